@@ -1,0 +1,31 @@
+"""tf2torch on each workload, at its default settings."""
+
+import torch
+
+import tf2torch
+from benchmarks.measure import count_rows, median_rate, peak_memory_mb
+from benchmarks.workloads import CATEGORIES, DENSE, WINDOW, WORKLOADS, files_of
+from tf2torch import Fixed, Image, VarLen
+
+
+def dataset(case, **options):
+    name = case.removesuffix("_crop")
+    features = None
+    if name == "irregular":
+        features = {key: Fixed(torch.float32, default=0.0) for key in DENSE}
+        features |= {key: Fixed(torch.int64, default=-1) for key in CATEGORIES}
+    elif name == "jpeg":
+        features = {"image": Image(224, None if case == name else "random"), "label": Fixed(int)}
+    elif name == "episodes":
+        features = {"steps/image": VarLen(Image()), "steps/action": VarLen(Fixed(float, (7,)))}
+        options = {"shuffle": True, **options}
+    options = {"paths": files_of(name), "batch_size": WORKLOADS[name].batch, **options}
+    records = tf2torch.TFRecordDataset(features=features, **options)
+    return records.windows(WINDOW, keys=features) if name == "episodes" else records
+
+
+def run(case, options=None):
+    before = peak_memory_mb()
+    loader = tf2torch.Loader(dataset(case, **options or {}))
+    rate = median_rate(lambda: count_rows(loader))
+    return {"rate": rate, "memory_mb": peak_memory_mb(), "added_mb": peak_memory_mb() - before}

@@ -1,0 +1,142 @@
+"""tf.data on each workload, into torch tensors, with the best of several tunings."""
+
+import tensorflow as tf
+import torch
+
+from benchmarks.measure import count_rows, median_rate, peak_memory_mb, rate_of
+from benchmarks.workloads import CATEGORIES, DENSE, EPISODE_STEPS, WINDOW, WORKLOADS, files_of
+
+AUTOTUNE = tf.data.AUTOTUNE
+Fixed, Ragged = tf.io.FixedLenFeature, tf.io.RaggedFeature
+
+TUNINGS = [
+    {"buffer": 1 << 20, "reads": None, "calls": AUTOTUNE},
+    {"buffer": 256 << 10, "reads": None, "calls": 2},
+    {"buffer": 1 << 20, "reads": 2, "calls": AUTOTUNE},
+    {"buffer": 1 << 20, "reads": "batches", "calls": AUTOTUNE},
+]
+
+
+def table(dense=None, category=None):
+    features = {key: Fixed([], tf.float32, dense) for key in DENSE}
+    return features | {key: Fixed([], tf.int64, category) for key in CATEGORIES}
+
+
+FEATURES = {
+    "tabular": table(),
+    "gzip": table(),
+    "irregular": table(0.0, -1),
+    "tokens": {"tokens": Fixed([1024], tf.int64)},
+    "vectors": {"vector": Fixed([1024], tf.float32)},
+    "int_lists": {f"ids_{i}": Ragged(tf.int64, row_splits_dtype=tf.int64) for i in range(4)},
+    "string_lists": {f"words_{i}": Ragged(tf.string) for i in range(2)},
+}
+
+
+def parse_sequences(records):
+    lists = {
+        "frame": tf.io.FixedLenSequenceFeature([16], tf.float32),
+        "token": tf.io.FixedLenSequenceFeature([], tf.int64),
+    }
+    context, steps, lengths = tf.io.parse_sequence_example(
+        records, {"label": Fixed([], tf.int64)}, lists
+    )
+    return {**context, **steps, "steps": lengths["token"]}
+
+
+def parse_image(record, crop, antialias):
+    parsed = tf.io.parse_single_example(
+        record, {"image": Fixed([], tf.string), "label": Fixed([], tf.int64)}
+    )
+    if crop:  # the ImageNet recipe, which decodes only the crop
+        begin, size, _ = tf.image.sample_distorted_bounding_box(
+            tf.image.extract_jpeg_shape(parsed["image"]),
+            tf.zeros([1, 0, 4]),
+            min_object_covered=0,
+            aspect_ratio_range=(3 / 4, 4 / 3),
+            area_range=(0.08, 1),
+            max_attempts=10,
+            use_image_if_no_bounding_boxes=True,
+        )
+        pixels = tf.io.decode_and_crop_jpeg(parsed["image"], tf.concat([begin[:2], size[:2]], 0), 3)
+    else:
+        pixels = tf.io.decode_jpeg(parsed["image"], 3)
+    resized = tf.image.resize(pixels, [224, 224], antialias=antialias)
+    return {"image": tf.cast(resized, tf.uint8), "label": parsed["label"]}
+
+
+def episode_windows(record):
+    features = {"steps/image": Ragged(tf.string), "steps/action": Ragged(tf.float32)}
+    parsed = tf.io.parse_single_example(record, features)
+    images, actions = parsed["steps/image"], tf.reshape(parsed["steps/action"], [-1, 7])
+    rows = tf.range(tf.size(images) - WINDOW + 1)[:, None] + tf.range(WINDOW)
+    return {"steps/image": tf.gather(images, rows), "steps/action": tf.gather(actions, rows)}
+
+
+def decode_window(window):
+    frames = [tf.io.decode_jpeg(window["steps/image"][i], 3) for i in range(WINDOW)]
+    return {**window, "steps/image": tf.stack(frames)}
+
+
+def pipeline(case, buffer, reads, calls, antialias=True):
+    name = case.removesuffix("_crop")
+    workload, files = WORKLOADS[name], files_of(name)
+
+    def read(paths, parallel=None):
+        return tf.data.TFRecordDataset(
+            paths, "GZIP" if workload.compressed else "", buffer, parallel
+        )
+
+    if name in ("jpeg", "episodes"):
+        records = read(files, 2 if reads else None)
+        if name == "jpeg":
+            items = records.map(lambda r: parse_image(r, case != name, antialias), calls)
+        else:
+            # Frames are shuffled encoded, and as many windows as our default buffer mixes.
+            windows = records.map(episode_windows, calls).unbatch()
+            items = windows.shuffle(250 * (EPISODE_STEPS - WINDOW + 1)).map(decode_window, calls)
+        return items.batch(workload.batch).prefetch(AUTOTUNE)
+    if reads == "batches":  # two files at once, handed over a batch rather than a record at a time
+        batches = tf.data.Dataset.from_tensor_slices(files).interleave(
+            lambda path: read(path).batch(workload.batch),
+            2,
+            num_parallel_calls=2,
+            deterministic=False,
+        )
+    else:
+        batches = read(files, reads).batch(workload.batch)
+    parse = (
+        parse_sequences if name == "sequences" else lambda r: tf.io.parse_example(r, FEATURES[name])
+    )
+    return batches.map(parse, calls).prefetch(AUTOTUNE)
+
+
+def to_torch(value):
+    if isinstance(value, tf.RaggedTensor):
+        return Rows(to_torch(value.row_splits), to_torch(value.values))
+    if value.dtype == tf.string:
+        return value.numpy()
+    return torch.from_dlpack(tf.experimental.dlpack.to_dlpack(value))
+
+
+class Rows:
+    def __init__(self, splits, values):
+        self.splits, self.values = splits, values
+
+    def __len__(self):
+        return len(self.splits) - 1
+
+
+def epoch_of(dataset):
+    return lambda: count_rows({key: to_torch(v) for key, v in batch.items()} for batch in dataset)
+
+
+def run(case, tuning=None, antialias=True):
+    """Without a `tuning`, tries each and returns the best one's number."""
+    if tuning is None:
+        epochs = [epoch_of(pipeline(case, **tuning, antialias=antialias)) for tuning in TUNINGS]
+        epochs[0]()
+        rates = [rate_of(epoch) for epoch in epochs]
+        return rates.index(max(rates))
+    rate = median_rate(epoch_of(pipeline(case, **TUNINGS[tuning], antialias=antialias)))
+    return {"rate": rate, "memory_mb": peak_memory_mb()}

@@ -1,0 +1,88 @@
+"""Feed PyTorch from TFRecord files and tf.data pipelines.
+
+>>> dataset = tf2torch.TFRecordDataset("data/train-*", batch_size=256, shuffle=True)
+>>> for batch in tf2torch.Loader(dataset):
+...     loss = model(batch["x"], batch["label"])
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tf2torch.errors import CorruptRecordError, SchemaError, Tf2TorchError, WorkerSafetyError
+
+if TYPE_CHECKING:
+    from tf2torch.dataset.mix import mix
+    from tf2torch.dataset.tfrecord_dataset import TFRecordDataset
+    from tf2torch.device.check import check
+    from tf2torch.device.loader import Loader
+    from tf2torch.device.resident import ResidentLoader
+    from tf2torch.schema.collate import collate
+    from tf2torch.schema.image import Image
+    from tf2torch.schema.ragged import Ragged
+    from tf2torch.schema.specs import FeatureList, Fixed, VarLen
+    from tf2torch.schema.tensors import Raw, Serialized
+    from tf2torch.tf.confine import configure_tensorflow, worker_init_fn
+    from tf2torch.tf.convert import to_tensorflow, to_torch
+    from tf2torch.tf.dataset import TFDataset
+    from tf2torch.tfds.load import from_tfds
+    from tf2torch.writer import TFRecordWriter
+
+__all__ = [
+    "CorruptRecordError",
+    "FeatureList",
+    "Fixed",
+    "Image",
+    "Loader",
+    "Ragged",
+    "Raw",
+    "ResidentLoader",
+    "SchemaError",
+    "Serialized",
+    "TFDataset",
+    "TFRecordDataset",
+    "TFRecordWriter",
+    "Tf2TorchError",
+    "VarLen",
+    "WorkerSafetyError",
+    "check",
+    "collate",
+    "configure_tensorflow",
+    "from_tfds",
+    "mix",
+    "to_tensorflow",
+    "to_torch",
+    "worker_init_fn",
+]
+
+# Imported on first use, so that the command starts without torch.
+_HOMES = {
+    "dataset.mix": ("mix",),
+    "dataset.tfrecord_dataset": ("TFRecordDataset",),
+    "device.check": ("check",),
+    "device.loader": ("Loader",),
+    "device.resident": ("ResidentLoader",),
+    "schema.collate": ("collate",),
+    "schema.image": ("Image",),
+    "schema.ragged": ("Ragged",),
+    "schema.specs": ("FeatureList", "Fixed", "VarLen"),
+    "schema.tensors": ("Raw", "Serialized"),
+    "tf.confine": ("configure_tensorflow", "worker_init_fn"),
+    "tf.convert": ("to_tensorflow", "to_torch"),
+    "tf.dataset": ("TFDataset",),
+    "tfds.load": ("from_tfds",),
+    "writer": ("TFRecordWriter",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("tf2torch")
+    for module, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"tf2torch.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'tf2torch' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""The tf2torch command."""

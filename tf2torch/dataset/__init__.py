@@ -1,0 +1,1 @@
+"""Datasets: a plan run over files with a schema."""

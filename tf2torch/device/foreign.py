@@ -1,0 +1,149 @@
+"""`Loader` over any other iterable of batches, a stock DataLoader included."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from tf2torch.dataset.bench import Allocator
+from tf2torch.device.check import check, unpicklable
+from tf2torch.device.sources import Items, Opened, Source, WorkerOptions
+from tf2torch.device.start_method import choose_context
+from tf2torch.order.state import Position
+from tf2torch.runtime.fork import tensorflow_has_run
+from tf2torch.tf.confine import confine_if_worker
+
+
+@dataclass(frozen=True)
+class _Snapshot(Position):
+    """The source's own state when a batch left it. By the hand-over it has moved on."""
+
+    state: Any = None
+
+
+class ForeignSource(Source):
+    def __init__(self, source: Any, workers: WorkerOptions) -> None:
+        super().__init__(source, workers)
+        name = type(source).__name__
+        map_style = isinstance(source, Dataset) and not isinstance(source, IterableDataset)
+        if map_style or (not isinstance(source, Iterable) and hasattr(source, "__getitem__")):
+            raise TypeError(
+                f"{name} is a map-style dataset, and Loader needs batches. Use "
+                "Loader(DataLoader(dataset, batch_size=...)), or ResidentLoader(dataset, batch_size) "
+                "if it can be indexed with a tensor."
+            )
+        if not isinstance(source, Iterable) or isinstance(source, (str, bytes, Mapping)):
+            raise TypeError(f"Loader needs a dataset or an iterable of batches, not {name}")
+        if workers.count or workers.context:
+            raise ValueError(
+                f"Loader cannot divide a {name} among workers. Give num_workers and "
+                "multiprocessing_context to a DataLoader, and wrap that."
+            )
+        self.has_state = hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
+        self._announced = 0
+        self._used = False
+
+    def own_epoch(self) -> int:
+        return 0
+
+    def save(self, position: Position) -> dict[str, Any]:
+        inner = position.state if isinstance(position, _Snapshot) else self.dataset.state_dict()
+        return {"version": 1, "epoch": position.epoch, "source": copy.deepcopy(inner)}
+
+    def load(self, state: Mapping[str, Any]) -> Position:
+        if state.get("version") != 1 or "source" not in state:
+            raise ValueError(
+                f"This is no version 1 state of a Loader over a {type(self.dataset).__name__}"
+            )
+        self._announce(state["epoch"])
+        self.dataset.load_state_dict(state["source"])
+        return _Snapshot(state["epoch"], state=state["source"])
+
+    def epoch_start(self, epoch: int, earlier: Position) -> Position:
+        self._announce(epoch)
+        return Position(epoch)
+
+    def _announce(self, epoch: int) -> None:
+        """Only on a change, so that an epoch which the user gave the sampler is left alone."""
+        if epoch == self._announced:
+            return
+        self._announced = epoch
+        for path in ("", "sampler", "batch_sampler", "batch_sampler.sampler", "dataset"):
+            owner = functools.reduce(
+                lambda o, name: getattr(o, name, None), filter(None, path.split(".")), self.dataset
+            )
+            if hasattr(owner, "set_epoch"):
+                owner.set_epoch(epoch)
+
+    def open(self, position: Position, pinned: Allocator | None) -> Opened:
+        source = self.dataset
+        if isinstance(source, Iterator) and self._used:
+            raise ValueError(
+                f"A {type(source).__name__} can be read only once. Give Loader something that "
+                "can be iterated again."
+            )
+        self._used = True
+        has_workers = isinstance(source, DataLoader) and source.num_workers > 0
+        with (
+            _safe_workers(source)
+            if has_workers and self._workers.check
+            else contextlib.nullcontext()
+        ):
+            iterator = iter(source)
+        states: dict[int, Any] = {}
+
+        def items() -> Items:
+            try:
+                for step, item in enumerate(iterator):
+                    if self.has_state:
+                        states[step + 1] = copy.deepcopy(source.state_dict())
+                    yield step, item
+            finally:
+                if has_workers and not source.persistent_workers:
+                    # Waiting for the iterator to be collected would leave them behind on an error.
+                    getattr(iterator, "_shutdown_workers", lambda: None)()
+
+        def after(steps: int) -> Position:
+            return _Snapshot(position.epoch, state=states.get(steps))
+
+        def forget_before(steps: int) -> None:
+            states.pop(steps - 1, None)
+
+        # A stateful source learns that its pass is over only by running off the end.
+        count = _exact_length(source) if not self.has_state else None
+        return Opened(items(), count, after, has_workers=has_workers, handed_over=forget_before)
+
+
+def _exact_length(source: Any) -> int | None:
+    dataset = getattr(source, "dataset", source)
+    if isinstance(dataset, IterableDataset) or not isinstance(source, Sized):
+        return None
+    try:
+        return len(source)
+    except TypeError:  # a DataLoader whose sampler has no length
+        return None
+
+
+@contextlib.contextmanager
+def _safe_workers(loader: DataLoader[Any]) -> Iterator[None]:
+    """While its workers start, gives a DataLoader a safe start method and our confinement."""
+    context, initializer = loader.multiprocessing_context, loader.worker_init_fn
+    try:
+        if context is None and tensorflow_has_run():
+            portable = not unpicklable("", (loader.dataset, loader.collate_fn, initializer))
+            loader.multiprocessing_context = choose_context(None, portable)
+        check(loader)
+        loader.worker_init_fn = functools.partial(_confine_then, initializer)
+        yield
+    finally:
+        loader.multiprocessing_context, loader.worker_init_fn = context, initializer
+
+
+def _confine_then(initializer: Callable[[int], None] | None, worker_id: int) -> None:
+    confine_if_worker(False)
+    if initializer:
+        initializer(worker_id)

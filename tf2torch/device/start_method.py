@@ -1,0 +1,51 @@
+"""Chooses how workers start, without touching the global setting."""
+
+import multiprocessing
+import multiprocessing.forkserver
+from multiprocessing.context import BaseContext
+
+from tf2torch.runtime.fork import tensorflow_has_run
+
+ContextLike = str | BaseContext | None
+
+
+def as_context(context: ContextLike) -> BaseContext | None:
+    if context is None or isinstance(context, BaseContext):
+        return context
+    if context not in multiprocessing.get_all_start_methods():
+        methods = multiprocessing.get_all_start_methods()
+        raise ValueError(f"multiprocessing_context must be one of {methods}, not {context!r}")
+    return multiprocessing.get_context(context)
+
+
+def default_method() -> str:
+    return (
+        multiprocessing.get_start_method(allow_none=True)
+        or multiprocessing.get_all_start_methods()[0]
+    )
+
+
+def choose_context(given: BaseContext | None, may_use_tensorflow: bool) -> BaseContext:
+    if given is not None:
+        return given
+    method = default_method()
+    if method == "fork" and may_use_tensorflow and tensorflow_has_run():
+        _start_preloaded_server()
+        method = "forkserver"
+    return multiprocessing.get_context(method)
+
+
+def _start_preloaded_server() -> None:
+    """Importing is safe before a fork, and saves each worker seconds in every epoch."""
+    server = getattr(multiprocessing.forkserver, "_forkserver", None)
+    preloaded = getattr(server, "_preload_modules", None)
+    if preloaded is None:
+        return
+    # Not __main__, whose top level may run an op.
+    multiprocessing.forkserver.set_forkserver_preload(
+        ["torch", "tensorflow", "tf2torch.device.loader"]
+    )
+    try:
+        multiprocessing.forkserver.ensure_running()
+    finally:
+        multiprocessing.forkserver.set_forkserver_preload(preloaded)

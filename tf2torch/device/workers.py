@@ -1,0 +1,206 @@
+"""`Loader`'s worker processes.
+
+They are not a DataLoader's, because those cannot be stopped at once, lose an exception's
+attributes, and need shared memory that containers often lack.
+"""
+
+import contextlib
+import os
+import pickle
+import queue
+import random
+import signal
+import socket
+import sys
+import threading
+import traceback
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from multiprocessing.context import BaseContext
+from typing import Any
+
+import numpy as np
+import torch
+import torch.utils.data._utils.worker as torch_worker
+
+from tf2torch.device import channel
+from tf2torch.errors import WorkerSafetyError
+from tf2torch.order.permutation import derive_key
+from tf2torch.tf.confine import confine_if_worker
+
+_REQUESTS_AHEAD = 2
+
+# Given the dataset, returns the function that answers each request in a worker.
+Server = Callable[[Any], Callable[[Any], Any]]
+
+_parent_ends: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+
+
+class Workers:
+    def __init__(
+        self, context: BaseContext, count: int, server: Server, dataset: Any, key: int
+    ) -> None:
+        self._connections: list[socket.socket] = []
+        self._processes: list[Any] = []
+        self.stop = weakref.finalize(self, _stop, self._connections, self._processes, os.getpid())
+        try:
+            for number in range(count):
+                ours, theirs = socket.socketpair()
+                ours.setblocking(True)  # whatever the default time-out
+                _parent_ends.add(ours)
+                self._connections.append(ours)
+                arguments = theirs, server, dataset, number, count, derive_key(key, number) >> 1
+                with theirs:
+                    process = context.Process(target=_serve, args=arguments, daemon=True)  # type: ignore[attr-defined]
+                    process.start()
+                self._processes.append(process)
+        except BaseException:
+            self.close()
+            raise
+        self.count = count
+
+    def ask(self, number: int, request: Any) -> None:
+        parts = channel.encode(request)
+        with contextlib.suppress(ConnectionError):  # `answer` reports a dead worker
+            channel.send(self._connections[number], parts)
+
+    def answer(self, number: int) -> Any:
+        try:
+            parts = channel.receive(self._connections[number])
+        except EOFError:
+            raise self._death(number) from None
+        result, failure, warned = channel.decode(parts)
+        for message, category in warned:
+            warnings.warn(message, category, stacklevel=1)
+        if failure:
+            raise _rebuild(*failure, number)
+        return result
+
+    def map(self, requests: Iterable[Any]) -> Generator[Any, None, None]:
+        """Deals requests to the workers in rotation, and yields the answers in that order."""
+        asked: deque[int] = deque()
+        for turn, request in enumerate(requests):
+            self.ask(turn % self.count, request)
+            asked.append(turn % self.count)
+            if len(asked) >= _REQUESTS_AHEAD * self.count:
+                yield self.answer(asked.popleft())
+        while asked:
+            yield self.answer(asked.popleft())
+
+    def drain(self) -> Generator[Any, None, None]:
+        """Takes from the workers in rotation, until each has answered with an empty list."""
+        turns = deque(range(self.count))
+        for number in [*turns] * _REQUESTS_AHEAD:
+            self.ask(number, None)
+        while turns:
+            number = turns.popleft()
+            if items := self.answer(number):
+                self.ask(number, None)
+                turns.append(number)
+                yield from items
+
+    def _death(self, number: int) -> WorkerSafetyError:
+        process = self._processes[number]
+        process.join(5)
+        code = process.exitcode
+        if code == -signal.SIGKILL:
+            cause = (
+                "was killed, most often for lack of memory. Use fewer workers or smaller batches"
+            )
+        elif code is not None and code < 0:
+            cause = f"was killed by {signal.Signals(-code).name}"
+        else:
+            cause = (
+                f"exited with code {code}; its error is printed above. Workers that are not forked "
+                "import your script, so its top level must be under if __name__ == '__main__':"
+            )
+        return WorkerSafetyError(f"Worker {number} (pid {process.pid}) {cause}")
+
+    def close(self) -> None:
+        self.stop()
+        for connection in self._connections:
+            connection.close()
+
+
+def _stop(connections: list[socket.socket], processes: list[Any], owner: int) -> None:
+    if os.getpid() != owner:
+        return
+    for connection in connections:
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+    for process in processes:
+        process.join(0.5)
+        process.kill()
+        process.join()
+
+
+def _serve(
+    connection: socket.socket, server: Server, dataset: Any, number: int, count: int, seed: int
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for inherited in list(_parent_ends):  # or the parent's death would go unnoticed
+        inherited.close()
+    connection.setblocking(True)
+    torch.set_num_threads(1)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+    torch_worker._worker_info = torch_worker.WorkerInfo(
+        id=number, num_workers=count, seed=seed, dataset=dataset
+    )
+    requests: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
+    warned: list[tuple[str, type[Warning]]] = []
+    warnings.showwarning = lambda message, category, *_, **__: warned.append(
+        (str(message), category)
+    )
+    respond = None
+    while True:
+        request = requests.get()
+        try:
+            confine_if_worker(False)
+            respond = respond or server(dataset)
+            parts = channel.encode((respond(channel.decode(request)), None, _portable(warned)))
+        except Exception as error:
+            parts = channel.encode((None, _describe(error), _portable(warned)))
+        warned.clear()
+        with contextlib.suppress(ConnectionError):
+            channel.send(connection, parts)
+
+
+def _listen(connection: socket.socket, requests: "queue.SimpleQueue[list[Any]]") -> None:
+    """Always reading, so that the parent's send never waits on this worker's."""
+    with contextlib.suppress(EOFError):
+        while True:
+            requests.put(channel.receive(connection))
+    with contextlib.suppress(Exception):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(0)
+
+
+def _portable(warned: list[tuple[str, type[Warning]]]) -> list[tuple[str, type[Warning]]]:
+    return [(text, kind if kind.__module__ == "builtins" else UserWarning) for text, kind in warned]
+
+
+def _describe(error: Exception) -> tuple[bytes | None, str]:
+    try:
+        pickled = pickle.dumps(error)
+    except Exception:
+        pickled = None
+    return pickled, "".join(traceback.format_exception(error))
+
+
+class WorkerTraceback(Exception):
+    """Shows where in the worker an error was raised."""
+
+
+def _rebuild(pickled: bytes | None, trace: str, number: int) -> BaseException:
+    error: BaseException = RuntimeError(trace.strip().splitlines()[-1])
+    with contextlib.suppress(Exception):
+        error = pickle.loads(pickled or b"")
+    error.__cause__ = WorkerTraceback(f"in worker {number}:\n{trace}")
+    return error

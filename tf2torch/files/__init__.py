@@ -1,0 +1,1 @@
+"""Finding, indexing and reading record files."""

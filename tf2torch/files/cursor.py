@@ -1,0 +1,60 @@
+"""Picks records out of a file that can only be read from its start."""
+
+import numpy as np
+
+from tf2torch.files.catalog import Catalog
+from tf2torch.files.records import Integers, Records
+from tf2torch.files.stream import Chunk, Gap, RecordStream
+
+
+def records_in(chunk: Chunk, file: int, chosen: Integers | slice = slice(None)) -> Records:
+    numbers = np.arange(chunk.first, chunk.first + len(chunk.sizes))[chosen]
+    starts = chunk.starts[chosen]
+    return Records.of(file, numbers, chunk.offset + starts, chunk.sizes[chosen], chunk.data, starts)
+
+
+def without_waste(records: Records) -> Records:
+    return records if 4 * records.nbytes >= 3 * len(records.buffers[0]) else records.compact()
+
+
+class Cursor:
+    """Moves only forward."""
+
+    def __init__(self, catalog: Catalog, file: int) -> None:
+        self._catalog, self._file = catalog, file
+        self._stream = iter(RecordStream(catalog.files[file], catalog.storage))
+        self._chunk: Chunk | None = None
+        self._end = 0  # the number of the record after the chunk
+        self._damaged = False
+
+    def take(self, numbers: Integers) -> Records:
+        """`numbers` rise, and none is below one taken before."""
+        parts, last = [], int(numbers[-1])
+        while len(numbers):
+            if numbers[0] >= self._end and not self._advance():
+                if not self._damaged:
+                    raise self._catalog.count_error(self._file, str(self._end))
+                parts.append(Records.of(self._file, numbers, 0, 0))
+                break
+            if self._chunk and (count := int(np.searchsorted(numbers, self._end))):
+                chosen = numbers[:count] - self._chunk.first
+                parts.append(without_waste(records_in(self._chunk, self._file, chosen)))
+                numbers = numbers[count:]
+        count = int(self._catalog.counts[self._file])
+        if last == count - 1 and (self._end > count or self._advance()):
+            raise self._catalog.count_error(self._file, f"more than {count}")
+        return Records.join(parts)
+
+    def _advance(self) -> bool:
+        self._chunk = None
+        for part in self._stream:
+            if not isinstance(part, Gap):
+                self._chunk, self._end = part, part.first + len(part.sizes)
+                return True
+            if not self._catalog.skip:
+                raise part.error(self._catalog.files[self._file])
+            self._damaged = True
+        return False
+
+    def close(self) -> None:
+        self._stream.close()

@@ -1,0 +1,128 @@
+"""Brings records into memory ahead of their use, for files without cheap random access."""
+
+import contextlib
+import itertools
+import threading
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tf2torch.files.catalog import Catalog
+from tf2torch.files.cursor import Cursor, without_waste
+from tf2torch.files.records import FILE, NUMBER, OFFSET, SIZE, Integers, Records
+from tf2torch.files.threads import REMOTE_THREADS, thread_pool
+
+_LARGEST_READ = 2 << 20
+# Unwanted bytes between two records are read through if there are this few.
+_LARGEST_GAP = 16 << 10
+_MOST_CURSORS = 32
+
+
+def fetch(
+    catalog: Catalog, pools: Iterable[Integers], threads: int, budget: int
+) -> Generator[Records, None, None]:
+    """Each pool's records, in its order. Pools being read or used take about `budget` bytes."""
+    source = iter(pools)
+    record_size = catalog.record_size
+    pending: deque[tuple[list[Future[Records]], Integers | None, float]] = deque()
+    with contextlib.ExitStack() as stack:
+        reader = stack.enter_context(contextlib.closing(_Reader(catalog, threads)))
+        executor = stack.enter_context(thread_pool(REMOTE_THREADS))
+        ids = next(source, None)
+        while ids is not None or pending:
+            while ids is not None:
+                size = len(ids) * record_size
+                if len(pending) > 1 and sum(entry[2] for entry in pending) + size > budget:
+                    break
+                order = None
+                if (ids[1:] <= ids[:-1]).any():
+                    ids, order = np.unique(ids, return_inverse=True)
+                pending.append((list(reader.start(executor, ids)), order, size))
+                ids = next(source, None)
+            yield _collect(*pending.popleft()[:2])
+
+
+def _collect(futures: list[Future[Records]], order: Integers | None) -> Records:
+    records = Records.join([future.result() for future in futures])
+    return records if order is None else records[order]
+
+
+@dataclass(eq=False)
+class _Lane:
+    """A cursor, and where the reads already asked of it will leave it."""
+
+    cursor: Cursor
+    file: int
+    next_record: int = 0
+    done: threading.Event | None = None
+
+
+class _Reader:
+    def __init__(self, catalog: Catalog, threads: int) -> None:
+        self._catalog = catalog
+        self._lanes: list[_Lane] = []
+        self._cores = threading.Semaphore(threads)
+
+    def start(self, executor: ThreadPoolExecutor, ids: Integers) -> Iterator[Future[Records]]:
+        """Starts reading `ids`, which rise."""
+        located = self._catalog.locate(ids)
+        for part in _split(located, np.diff(located.table[FILE]) != 0):
+            file = int(part.table[FILE, 0])
+            if self._catalog.is_stream[file]:
+                # Lanes far apart in one file each keep a cursor of their own.
+                for run in _split(part, np.diff(part.table[NUMBER]) > len(ids)):
+                    yield self._start_stream(executor, file, run.table[NUMBER].copy())
+            else:
+                offsets, sizes = part.table[OFFSET], part.table[SIZE]
+                gaps = offsets[1:] - offsets[:-1] - sizes[:-1]
+                for run in _split(part, (gaps > _LARGEST_GAP) | (gaps < 0)):
+                    reads = (run.table[OFFSET] - run.table[OFFSET, 0]) // _LARGEST_READ
+                    for piece in _split(run, np.diff(reads) != 0):
+                        yield executor.submit(self._read_range, file, piece)
+
+    def _read_range(self, file: int, wanted: Records) -> Records:
+        offsets, sizes = wanted.table[OFFSET], wanted.table[SIZE]
+        start, stop = int(offsets[0]), int(offsets[-1] + sizes[-1])
+        data = self._catalog.storage.read(self._catalog.files[file], start, stop - start)
+        numbers = wanted.table[NUMBER]
+        return without_waste(Records.of(file, numbers, offsets, sizes, data, offsets - start))
+
+    def _start_stream(
+        self, executor: ThreadPoolExecutor, file: int, numbers: Integers
+    ) -> Future[Records]:
+        usable = [x for x in self._lanes if x.file == file and x.next_record <= numbers[0]]
+        if usable:
+            lane = max(usable, key=lambda lane: lane.next_record)
+            self._lanes.remove(lane)
+        else:
+            lane = _Lane(Cursor(self._catalog, file), file)
+        before, done = lane.done, threading.Event()
+        future = executor.submit(self._read_stream, lane, before, numbers)
+        future.add_done_callback(lambda _: done.set())
+        lane.next_record, lane.done = int(numbers[-1]) + 1, done
+        if lane.next_record < self._catalog.counts[file]:
+            self._lanes = [*self._lanes, lane][-_MOST_CURSORS:]
+        return future
+
+    def _read_stream(
+        self, lane: _Lane, before: threading.Event | None, numbers: Integers
+    ) -> Records:
+        if before:
+            before.wait()
+        # A remote stream mostly waits for the network, and would hold a core's turn for nothing.
+        with contextlib.nullcontext() if self._catalog.files[lane.file].remote else self._cores:
+            return lane.cursor.take(numbers)
+
+    def close(self) -> None:
+        for lane in self._lanes:
+            with contextlib.suppress(ValueError):  # in a forked child it can seem to be running
+                lane.cursor.close()
+
+
+def _split(records: Records, after: NDArray[np.bool_]) -> Iterator[Records]:
+    cuts = [0, *(np.flatnonzero(after) + 1).tolist(), len(records)]
+    return (records[start:stop] for start, stop in itertools.pairwise(cuts))

@@ -1,0 +1,141 @@
+"""Gets each file's index from the cheapest place: beside the data, the cache, or a scan."""
+
+import contextlib
+import functools
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tf2torch.errors import CorruptRecordError
+from tf2torch.files import index_format, text_index
+from tf2torch.files.cache import cache_path, locked, store
+from tf2torch.files.index_format import BadIndexError, FileIndex
+from tf2torch.files.location import DataFile, base_name, is_http, sibling
+from tf2torch.files.scan import index_of_sizes, scan_file, tail_of
+from tf2torch.files.storage import Storage
+from tf2torch.files.threads import REMOTE_THREADS, map_ahead
+
+_SCAN_THREADS_REMOTE = 8  # each has several requests in flight
+
+
+class Indexer:
+    def __init__(self, storage: Storage, skip: bool) -> None:
+        self._storage, self._skip = storage, skip
+        self._read = functools.partial(storage.read, keep=False)
+
+    def existing(self, files: Sequence[DataFile]) -> list[FileIndex | None]:
+        """The indexes that can be had without reading through any file."""
+        tables = {
+            path: self._table_beside(path)
+            for path in dict.fromkeys(sibling(file.path, index_format.NAME) for file in files)
+        }
+
+        def find(file: DataFile) -> FileIndex | None:
+            index = tables[sibling(file.path, index_format.NAME)].get(base_name(file.path))
+            return index if index and self._fits(index, file) else self._from_cache(file)
+
+        if any(file.remote for file in files):
+            return list(map_ahead(find, files, REMOTE_THREADS))
+        return [find(file) for file in files]
+
+    def all(self, files: Sequence[DataFile], threads: int) -> list[FileIndex]:
+        indexes = dict(zip(files, self.existing(files), strict=True))
+        missing = [file for file, index in indexes.items() if index is None]
+        if missing:
+            # Processes that race start at different files, and so share the work.
+            turn = os.getpid() % len(missing)
+            missing = missing[turn:] + missing[:turn]
+            listing = functools.cache(self._listing)
+            threads = _SCAN_THREADS_REMOTE if any(file.remote for file in missing) else threads
+            built = map_ahead(lambda file: self.build(file, listing), missing, threads)
+            indexes.update(zip(missing, built, strict=True))
+        return [index for file in files if (index := indexes[file])]
+
+    def build(
+        self, file: DataFile, listing: Callable[[str], dict[str, DataFile]] | None = None
+    ) -> FileIndex:
+        with locked(self._cache_path(file)):
+            if index := self._from_cache(file):
+                return index
+            index = self._from_text(file, listing or self._listing)
+            return self._keep(file, index or scan_file(file, self._storage, self._skip))
+
+    def sizes(self, file: DataFile, index: FileIndex) -> NDArray[np.uint32]:
+        with contextlib.suppress(BadIndexError, CorruptRecordError, FileNotFoundError):
+            return index_format.read_sizes(index, self._read)
+        # The index was damaged, rewritten or removed after its table was read.
+        fresh = scan_file(file, self._storage, self._skip)
+        if (fresh.count, fresh.jumps) != (index.count, index.jumps) or fresh.sizes is None:
+            raise file.changed()
+        self._keep(file, fresh)
+        return index_format.read_sizes(fresh, self._read)
+
+    @staticmethod
+    def _cache_path(file: DataFile) -> Path:
+        return cache_path(f"index-{index_format.VERSION}", file.path)
+
+    def _keep(self, file: DataFile, index: FileIndex) -> FileIndex:
+        """Once it is in the cache, an index's sizes need not stay in memory."""
+        stored = store(self._cache_path(file), index_format.encode({"": index}))
+        return (self._from_cache(file) if stored else None) or index
+
+    def _fits(self, index: FileIndex, file: DataFile) -> bool:
+        if index.size != file.size:
+            return False
+        if file.remote and file.stamp and index.stamp == file.stamp:
+            return True
+        return index.tail == tail_of(file, self._storage)
+
+    def _from_cache(self, file: DataFile) -> FileIndex | None:
+        try:
+            stored = self._storage.file_at(os.path.abspath(self._cache_path(file)))
+            index = index_format.read_table(stored, self._read).get("") if stored else None
+        except (BadIndexError, CorruptRecordError, OSError):
+            return None
+        return index if index and index.stamp == file.stamp and self._fits(index, file) else None
+
+    def _table_beside(self, path: str) -> dict[str, FileIndex]:
+        if found := self._optional(path):
+            with _ignoring(found):
+                return index_format.read_table(found, self._read)
+        return {}
+
+    def _optional(self, path: str) -> DataFile | None:
+        try:
+            return self._storage.file_at(path)
+        except OSError:  # servers refuse a name that they do not know in many ways
+            return None
+
+    def _listing(self, folder: str) -> dict[str, DataFile]:
+        try:
+            entries = self._storage.children(folder)
+        except OSError:
+            return {}
+        return {base_name(entry.path): entry for entry in entries if isinstance(entry, DataFile)}
+
+    def _from_text(
+        self, file: DataFile, listing: Callable[[str], dict[str, DataFile]]
+    ) -> FileIndex | None:
+        for name in text_index.names_for(file):
+            if file.remote and not is_http(file.path):
+                found = listing(sibling(file.path, "")).get(name)
+            else:
+                found = self._optional(sibling(file.path, name))
+            if found and name != index_format.NAME:
+                with _ignoring(found):
+                    sizes = text_index.read_text_index(found, file, self._storage)
+                    return index_of_sizes(file, self._storage, sizes)
+        return None
+
+
+@contextlib.contextmanager
+def _ignoring(index: DataFile) -> Iterator[None]:
+    try:
+        yield
+    except (BadIndexError, PermissionError) as error:
+        advice = "Write it again with 'tf2torch index'."
+        warnings.warn(f"Ignoring the index {index.name}: {error}. {advice}", stacklevel=2)

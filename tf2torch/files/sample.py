@@ -1,0 +1,96 @@
+"""A bounded sample of a dataset's records, the same in every process."""
+
+import contextlib
+import functools
+import struct
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tf2torch.errors import place
+from tf2torch.files.cache import cache_path, cached
+from tf2torch.files.location import DataFile
+from tf2torch.files.storage import Storage
+from tf2torch.files.stream import Gap, checked_payloads
+from tf2torch.files.threads import REMOTE_THREADS, map_ahead
+
+_MOST_FILES = 32
+_SMALL_DATASET = 8 << 20  # stored bytes
+_BUDGET_WHEN_SMALL = 64 << 20  # inflated bytes
+_BUDGET = 4 << 20
+# Records may be larger than the budget, and one alone would show no length varying.
+_FEWEST_RECORDS = 16
+_BUDGET_FOR_FEWEST = 64 << 20
+_ROW = struct.Struct("<qqq")
+
+
+class Sampled(NamedTuple):
+    file: DataFile
+    record: int
+    offset: int
+    payload: bytes
+
+    @property
+    def place(self) -> str:
+        return place(self.file.name, self.record, self.offset)
+
+
+def sample_records(
+    files: Sequence[DataFile], storage: Storage, skip: bool, thorough: bool = True
+) -> Iterator[Sampled]:
+    """Damage is left for the read to report, unless it leaves a file nothing to sample."""
+    chosen = [file for file in files if file.size]
+    stored = sum(file.size for file in chosen)
+    if not thorough:
+        chosen, budgets = chosen[:1], [0] * len(chosen[:1])
+    elif stored <= _SMALL_DATASET and not (len(chosen) > _MOST_FILES and chosen[0].remote):
+        budgets = [_BUDGET_WHEN_SMALL * file.size // stored for file in chosen]
+    else:
+        count = min(len(chosen), _MOST_FILES)
+        chosen = [chosen[i * (len(chosen) - 1) // max(count - 1, 1)] for i in range(count)]
+        budgets = [_BUDGET // count] * count
+
+    def head(pair: tuple[DataFile, int]) -> Iterator[Sampled]:
+        file, budget = pair
+        read = functools.partial(_head, file, storage, skip, budget, len(chosen))
+        if not file.remote:
+            return read()
+        path = cache_path("sample-1", file.path, file.size, file.stamp, budget, len(chosen), skip)
+        return _unpack(file, cached(path, lambda: _pack(read())) if file.stamp else _pack(read()))
+
+    pairs = zip(chosen, budgets, strict=True)
+    remote = any(file.remote for file in chosen)
+    for records in map_ahead(head, pairs, REMOTE_THREADS) if remote else map(head, pairs):
+        yield from records
+
+
+def _head(
+    file: DataFile, storage: Storage, skip: bool, budget: int, files: int
+) -> Iterator[Sampled]:
+    count = size = 0
+    first_gap = None
+    with contextlib.closing(checked_payloads(file, storage, read_ahead=False)) as records:
+        for found in records:
+            if isinstance(found, Gap):
+                first_gap = first_gap or found
+                if not skip:
+                    break
+                continue
+            yield Sampled(file, *found)
+            count, size = count + 1, size + len(found[2]) + 16
+            enough = count * files >= _FEWEST_RECORDS or size * files >= _BUDGET_FOR_FEWEST
+            if size >= budget and enough:
+                break
+    if first_gap and not count and not skip:
+        raise first_gap.error(file)
+
+
+def _pack(records: Iterator[Sampled]) -> bytes:
+    return b"".join(_ROW.pack(r.record, r.offset, len(r.payload)) + r.payload for r in records)
+
+
+def _unpack(file: DataFile, data: bytes) -> Iterator[Sampled]:
+    at = 0
+    while at < len(data):
+        record, offset, size = _ROW.unpack_from(data, at)
+        at += _ROW.size + size
+        yield Sampled(file, record, offset, data[at - size : at])

@@ -1,0 +1,74 @@
+"""Builds a file's index by reading the file."""
+
+import array
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tf2torch.files.index_format import FileIndex
+from tf2torch.files.location import DataFile
+from tf2torch.files.storage import Storage
+from tf2torch.files.stream import Gap, RecordStream
+from tf2torch.files.threads import raise_if_abandoned
+from tf2torch.native import HEADER_SIZE, _core
+
+_TAIL = 32
+# With records this large, reading each header alone beats reading everything.
+_WORTH_SEEKING = 32 << 10
+
+
+def tail_of(file: DataFile, storage: Storage) -> int:
+    return _core.crc32c(storage.read(file, max(0, file.size - _TAIL), _TAIL, keep=False))
+
+
+def index_of_sizes(file: DataFile, storage: Storage, sizes: NDArray[np.uint32]) -> FileIndex:
+    tail = tail_of(file, storage)
+    return FileIndex(file.size, file.stamp, tail, "none", len(sizes), file.size, sizes=sizes)
+
+
+def scan_file(file: DataFile, storage: Storage, skip: bool) -> FileIndex:
+    """Without `skip`, the first damage raises."""
+    if not file.remote and (sizes := _seek_headers(file)) is not None:
+        return index_of_sizes(file, storage, sizes)
+    stream = RecordStream(file, storage)
+    parts, gaps, jumps = [np.zeros(0, np.uint32)], [], []
+    count = record_bytes = expected = 0
+    for part in stream:
+        if isinstance(part, Gap):
+            if not skip:
+                raise part.error(file)
+            gaps.append(part)
+            continue
+        if part.offset != expected:
+            jumps.append((part.first, part.offset))
+        size = int(part.sizes.sum())
+        count, record_bytes = count + len(part.sizes), record_bytes + size
+        expected = part.offset + size
+        if stream.compression == "none":
+            parts.append(part.sizes.astype(np.uint32))
+    return FileIndex(
+        file.size,
+        file.stamp,
+        tail_of(file, storage),
+        stream.compression,
+        count,
+        record_bytes,
+        tuple(gaps),
+        tuple(jumps),
+        np.concatenate(parts) if stream.compression == "none" else None,
+    )
+
+
+def _seek_headers(file: DataFile) -> NDArray[np.uint32] | None:
+    """The sizes of a sound plain file of large records; None for any other."""
+    sizes, at = array.array("I"), 0
+    with open(file.path, "rb", buffering=0) as opened:
+        while at < file.size:
+            raise_if_abandoned()
+            size = _core.scan(os.pread(opened.fileno(), HEADER_SIZE, at), 0)[2]
+            sizes.append(size)
+            at += size
+            if not size or at < (len(sizes) - 8) * _WORTH_SEEKING:
+                return None
+    return np.array(sizes, np.uint32) if at == file.size else None

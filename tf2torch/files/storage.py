@@ -1,0 +1,115 @@
+"""One way to list and read, whether a path is local or a URL."""
+
+import functools
+import glob
+import os
+import stat
+from collections import deque
+from collections.abc import Generator, Mapping
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from tf2torch.files.block_cache import read_through_cache
+from tf2torch.files.cache import replacing
+from tf2torch.files.location import DataFile, is_url
+from tf2torch.files.threads import raise_if_abandoned, thread_pool
+
+if TYPE_CHECKING:
+    from tf2torch.files.remote import Remote
+
+_LOCAL_PIECE = 512 << 10
+_FIRST_REMOTE_PIECE = 256 << 10
+_LARGEST_REMOTE_PIECE = 2 << 20
+_REQUESTS_AHEAD = 8
+
+
+class Storage:
+    """Listings give a `DataFile` for a file and the path, a str, for a folder."""
+
+    def __init__(self, options: Mapping[str, Any] | None = None, cache_bytes: int = 0) -> None:
+        if options is not None and not isinstance(options, Mapping):
+            raise TypeError(f"storage_options must be a dict, not {type(options).__name__}")
+        self._options = dict(options or {})
+        self.cache_bytes = cache_bytes
+
+    @property
+    def _remote(self) -> "Remote":
+        from tf2torch.files.remote import Remote  # asyncio is slow to import
+
+        return Remote(self._options)
+
+    def stat(self, path: str) -> DataFile | str:
+        if is_url(path):
+            return self._remote.stat(path)
+        status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return path
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError(f"{path} is a pipe, socket or device. Save its data to a file first.")
+        return DataFile.local(path, status)
+
+    def file_at(self, path: str) -> DataFile | None:
+        """The file, if there is one that may be read."""
+        try:
+            found = self.stat(path)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return None
+        return found if isinstance(found, DataFile) else None
+
+    def children(self, folder: str) -> list[DataFile | str]:
+        if is_url(folder):
+            return self._remote.children(folder)
+        return [self.stat(os.path.join(folder, n)) for n in os.listdir(folder) if n[0] != "."]
+
+    def glob(self, pattern: str) -> list[DataFile | str]:
+        if is_url(pattern):
+            return self._remote.glob(pattern)
+        return [self.stat(os.path.abspath(path)) for path in glob.glob(pattern, recursive=True)]
+
+    def read(self, file: DataFile, start: int, size: int, keep: bool = True) -> bytes:
+        """`size` bytes, or as many as the file has. `keep` lets the block cache hold them."""
+        raise_if_abandoned()
+        size = min(size, file.size - start)
+        if size <= 0:
+            return b""
+        if file.remote:
+            download = functools.partial(self._remote.read, file)
+            if self.cache_bytes and keep:
+                return read_through_cache(download, file, start, size, self.cache_bytes)
+            return download(start, size)
+        with open(file.path, "rb") as opened:
+            opened.seek(start)
+            data = opened.read(size)
+            if len(data) < size or DataFile.local(file.path, os.fstat(opened.fileno())) != file:
+                raise file.changed()
+        return data
+
+    def pieces(self, file: DataFile, read_ahead: bool = True) -> Generator[bytes, None, None]:
+        """The file from its start, in pieces."""
+        if not file.remote or not read_ahead:
+            size = _FIRST_REMOTE_PIECE // 2 if file.remote else _LOCAL_PIECE
+            for at in range(0, file.size, size):
+                yield self.read(file, at, size)
+            return
+        pending: deque[Future[bytes]] = deque()
+        requested = delivered = 0
+        with thread_pool(_REQUESTS_AHEAD) as pool:
+            while delivered < file.size:
+                # Read-ahead grows with what was used, so a reader that stops early wastes little.
+                ahead = max(_FIRST_REMOTE_PIECE, delivered)
+                while len(pending) < _REQUESTS_AHEAD and requested < min(
+                    delivered + ahead, file.size
+                ):
+                    size = min(max(_FIRST_REMOTE_PIECE, ahead // 4), _LARGEST_REMOTE_PIECE)
+                    pending.append(pool.submit(self.read, file, requested, size))
+                    requested += size
+                data = pending.popleft().result()
+                delivered += len(data)
+                yield data
+
+    def write(self, path: str, data: bytes) -> None:
+        if is_url(path):
+            self._remote.write(path, data)
+        else:
+            with replacing(path) as file:
+                file.write(data)

@@ -1,0 +1,172 @@
+"""Reads a file from its start, and cuts it into records."""
+
+import contextlib
+import itertools
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, place
+from tf2torch.files.compression import Compression, InflateError, detect, inflate
+from tf2torch.files.location import DataFile
+from tf2torch.files.storage import Storage
+from tf2torch.native import DAMAGE, HEADER_SIZE, _core
+
+_SEARCH_SPAN = 8 << 20
+
+_FOREIGN = {
+    b"version https://git-lfs": "is a Git LFS pointer, not the data. Run 'git lfs pull'",
+    b"/annex/objects/": "is a git-annex pointer, not the data. Run 'git annex get'",
+    b"PK\x03\x04": "is a ZIP archive. Unpack it first",
+    b"PAR1": "is a Parquet file",
+    b"\x28\xb5\x2f\xfd": "is compressed with Zstandard. Only GZIP and ZLIB are read",
+    b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "is an ArrayRecord or Riegeli file",
+    b"<!DOCTYPE": "is a web page. Did a download fail?",
+    b"<html": "is a web page. Did a download fail?",
+}
+
+
+class Chunk(NamedTuple):
+    """Consecutive frames, whose payloads are not yet checked."""
+
+    data: bytes
+    starts: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    first: int  # the first record's number
+    offset: int  # of `data` in the file, once inflated
+
+    def payloads(self) -> Iterator[bytes]:
+        for start, size in zip(self.starts.tolist(), self.sizes.tolist(), strict=True):
+            yield self.data[start + HEADER_SIZE : start + size - 4]
+
+    def damage(self) -> bytes:
+        """One code a record; 0 is a good one."""
+        return _core.check(self.data, self.starts, self.sizes)
+
+    def gap_at(self, index: int, code: int) -> "Gap":
+        offset = self.offset + int(self.starts[index])
+        return Gap(self.first + index, offset, DAMAGE[code])
+
+
+class Gap(NamedTuple):
+    """The start of bytes that hold no readable record."""
+
+    record: int
+    offset: int
+    reason: str
+
+    def describe(self, file: DataFile) -> str:
+        return f"{place(file.name, self.record, self.offset)}: {self.reason}"
+
+    def error(self, file: DataFile) -> CorruptRecordError:
+        advice = "" if self.reason.startswith("this file") else f" {SKIP_ADVICE}"
+        return CorruptRecordError(f"{self.describe(file).rstrip('.')}.{advice}")
+
+
+class RecordStream:
+    """Iterates over `Chunk`s and `Gap`s. Records are numbered without the gaps."""
+
+    def __init__(self, file: DataFile, storage: Storage, read_ahead: bool = True) -> None:
+        self.compression: Compression = "none"  # known once iteration has begun
+        self._file, self._storage, self._read_ahead = file, storage, read_ahead
+
+    def __iter__(self) -> Generator[Chunk | Gap, None, None]:
+        with contextlib.closing(self._storage.pieces(self._file, self._read_ahead)) as stored:
+            head = next(stored, b"")
+            self.compression = detect(head)
+            pieces: Iterator[bytes] = itertools.chain([head], stored)
+            size: int | None = self._file.size
+            if self.compression != "none":
+                pieces = inflate(pieces, self.compression, lambda: self._storage.pieces(self._file))
+                size = None
+            yield from _cut(_Window(pieces, size))
+
+
+class _Window:
+    """The unread bytes that are in memory, which start at `offset`."""
+
+    def __init__(self, pieces: Iterator[bytes], size: int | None) -> None:
+        self.data, self.offset, self.size = b"", 0, size
+        self.broken: str | None = None
+        self._pieces = pieces
+
+    def fill(self, wanted: int) -> bool:
+        parts, held = [self.data] if self.data else [], len(self.data)
+        try:
+            while held < wanted and (piece := next(self._pieces, b"")):
+                parts.append(piece)
+                held += len(piece)
+        except InflateError as error:
+            self.broken = str(error)
+        self.data = b"".join(parts)
+        return held >= wanted
+
+    def drop(self, count: int) -> None:
+        self.data, self.offset = self.data[count:], self.offset + count
+
+
+def _cut(window: _Window) -> Iterator[Chunk | Gap]:
+    record, wanted = 0, HEADER_SIZE
+    while (window.size is None or window.offset + wanted <= window.size) and window.fill(wanted):
+        packed, consumed, next_size, damage = _core.scan(window.data, 0)
+        if consumed:
+            sizes = np.frombuffer(packed, np.int64)
+            yield Chunk(window.data, np.cumsum(sizes) - sizes, sizes, record, window.offset)
+            record += len(sizes)
+            window.drop(consumed)
+        wanted = next_size or HEADER_SIZE
+        if damage:
+            start = window.offset
+            reason = _diagnose(window.data) if (start, damage) == (0, 1) else DAMAGE[damage]
+            yield Gap(record, start, reason)  # before the search, which those who raise are spared
+            _skip_damage(window)
+
+    left = len(window.data) if window.size is None else window.size - window.offset
+    if window.broken:
+        yield Gap(record, window.offset, window.broken)
+    elif left and wanted > HEADER_SIZE:
+        reason = f"the file ends after {left} of the record's {wanted} bytes"
+        yield Gap(record, window.offset, reason)
+    elif left:
+        reason = "the file ends inside the record's header"
+        if not window.offset:
+            reason = "this file is too short to be a TFRecord file"
+        yield Gap(record, window.offset, reason)
+
+
+def _skip_damage(window: _Window) -> None:
+    while True:
+        more = window.fill(_SEARCH_SPAN)
+        found = _core.find_next_frame(window.data)
+        if found >= 0 or not more:
+            window.drop(found if found >= 0 else len(window.data))
+            return
+        window.drop(len(window.data) - HEADER_SIZE)
+
+
+def _diagnose(head: bytes) -> str:
+    for magic, description in _FOREIGN.items():
+        if head.startswith(magic):
+            return f"this file {description}"
+    if head[257:262] == b"ustar":
+        return "this file is a tar archive. Unpack it first"
+    return "this file is no TFRecord file, or its first header is damaged"
+
+
+def checked_payloads(
+    file: DataFile, storage: Storage, read_ahead: bool = True
+) -> Generator[tuple[int, int, bytes] | Gap, None, None]:
+    """(record number, offset, payload) for each sound record, and a `Gap` for all else."""
+    with contextlib.closing(iter(RecordStream(file, storage, read_ahead))) as stream:
+        for part in stream:
+            if isinstance(part, Gap):
+                yield part
+                continue
+            rows = zip(part.damage(), part.starts.tolist(), part.payloads(), strict=True)
+            for index, (code, start, payload) in enumerate(rows):
+                if code:
+                    yield part.gap_at(index, code)
+                else:
+                    yield part.first + index, part.offset + start, payload

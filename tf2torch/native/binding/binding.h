@@ -1,0 +1,48 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include "buffer.h"
+
+namespace tf2torch {
+
+namespace nb = nanobind;
+
+using Integers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+inline Span span_of(nb::handle bytes) {
+  char* data;
+  Py_ssize_t size;
+  if (PyBytes_AsStringAndSize(bytes.ptr(), &data, &size)) throw nb::python_error();
+  const auto* begin = reinterpret_cast<const uint8_t*>(data);
+  return {begin, begin + size};
+}
+
+inline Span slice(Span whole, int64_t start, int64_t size) {
+  if (start < 0 || size < 0 || static_cast<uint64_t>(start) + size > whole.size())
+    throw nb::index_error("the range lies outside the buffer");
+  return {whole.begin + start, whole.begin + start + size};
+}
+
+inline nb::bytes to_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
+
+// `ends` holds where each string ends, after a leading 0.
+inline nb::object to_list(const Buffer& values, const Buffer& ends) {
+  const auto* at = reinterpret_cast<const int64_t*>(ends.data());
+  const size_t count = ends.size() / 8 - 1;
+  nb::object list = nb::steal(PyList_New(count));
+  if (!list) throw nb::python_error();
+  for (size_t i = 0; i < count; ++i) {
+    PyObject* item = PyBytes_FromStringAndSize(
+        reinterpret_cast<const char*>(values.data()) + at[i], at[i + 1] - at[i]);
+    if (!item) throw nb::python_error();
+    PyList_SET_ITEM(list.ptr(), i, item);
+  }
+  return list;
+}
+
+void bind_records(nb::module_& module);
+void bind_jobs(nb::module_& module);
+
+}  // namespace tf2torch

@@ -1,0 +1,70 @@
+#include "file_table.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace tf2torch {
+namespace {
+
+struct Closer {
+  int descriptor = -1;
+  ~Closer() {
+    if (descriptor >= 0) close(descriptor);
+  }
+};
+
+}  // namespace
+
+FileTable::FileTable(std::vector<File> files, int most_open)
+    : files_(std::move(files)), descriptors_(files_.size()), vacancies_(most_open) {
+  for (auto& descriptor : descriptors_) descriptor = -1;
+}
+
+FileTable::~FileTable() {
+  for (auto& descriptor : descriptors_) Closer{descriptor};
+}
+
+void FileTable::check_unchanged(int64_t file, int descriptor) const {
+  struct stat status;
+  if (fstat(descriptor, &status)) throw FileError{file, errno};
+#ifdef __APPLE__
+  const timespec modified = status.st_mtimespec;
+#else
+  const timespec modified = status.st_mtim;
+#endif
+  if (status.st_size != files_[file].size ||
+      modified.tv_sec * int64_t{1'000'000'000} + modified.tv_nsec != files_[file].modified_ns)
+    throw FileError{file, 0};
+}
+
+void FileTable::check_unchanged(int64_t file) const {
+  if (const int descriptor = descriptors_[file]; descriptor >= 0) check_unchanged(file, descriptor);
+}
+
+void FileTable::read(int64_t file, int64_t offset, uint8_t* out, size_t size) {
+  Closer temporary;
+  int descriptor = descriptors_[file];
+  if (descriptor < 0) {
+    descriptor = temporary.descriptor = open(files_[file].path.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) throw FileError{file, errno};
+    int closed = -1;
+    if (vacancies_ > 0 && descriptors_[file].compare_exchange_strong(closed, descriptor)) {
+      --vacancies_;
+      temporary.descriptor = -1;
+    }
+  }
+  // Not mmap: a file that shrinks under a mapping kills the process.
+  while (size > 0) {
+    const ssize_t got = pread(descriptor, out, std::min(size, size_t{1} << 30), offset);
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) throw FileError{file, got < 0 ? errno : 0};
+    out += got, offset += got, size -= got;
+  }
+  if (temporary.descriptor >= 0) check_unchanged(file, descriptor);
+}
+
+}  // namespace tf2torch

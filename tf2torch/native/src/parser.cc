@@ -1,0 +1,180 @@
+#include "parser.h"
+
+#include <algorithm>
+
+namespace tf2torch {
+namespace {
+
+bool is_scalar(const Column& column) { return column.is_dense() && column.width == 1; }
+
+int64_t last_of(const Buffer& offsets) { return load<int64_t>(offsets.data() + offsets.size() - 8); }
+
+void start_offsets(Buffer& offsets, size_t count) {
+  offsets.reserve(8 * (count + 1));
+  offsets.push(0);
+}
+
+// Stores a Feature that is exactly one packed number of `size` bytes. Needs kSlack.
+inline bool store_scalar(const NameTable::Slot& slot, const uint8_t* value, size_t size,
+                         uint8_t* column, size_t row) {
+  const uint64_t prefix = load<uint64_t>(value) & 0xffff'ffff'ffff;
+  if (size > 10 || prefix != slot.scalar_prefix + size * 0x0100'0100'0100) return false;
+  if (slot.is_float) {
+    if (size != 4) return false;
+    std::memcpy(column + 4 * row, value + 6, 4);
+    return true;
+  }
+  const uint64_t word = load<uint64_t>(value + 6);
+  const uint64_t ends = ~word & kContinuationBits;
+  uint64_t number;
+  if (ends) {
+    if (static_cast<size_t>(__builtin_ctzll(ends)) + 1 != 8 * size) return false;
+    number = join_groups(word & (ends ^ (ends - 1)));
+  } else {
+    const uint64_t ninth = value[14], tenth = value[15], has_tenth = ninth >> 7;
+    if (size != 9 + has_tenth || (has_tenth & tenth >> 7)) return false;
+    number = join_groups(word) | (ninth & 0x7f) << 56 | (tenth & has_tenth) << 63;
+  }
+  std::memcpy(column + 8 * row, &number, 8);
+  return true;
+}
+
+}  // namespace
+
+Parser::Parser(const Schema& schema)
+    : schema_(schema),
+      states_(schema.columns.size() + 8, kDone),
+      entries_(schema.columns.size()),
+      scalars_(schema.columns.size()) {}
+
+void Parser::begin(std::vector<ColumnData>& batch, size_t rows, size_t bytes) {
+  batch.resize(schema_.columns.size());
+  batch_ = batch.data();
+  rows_ = 0;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const Column& column = schema_.columns[i];
+    ColumnData& data = batch[i];
+    if (column.is_dense()) {
+      // Each value takes a byte of input or comes from the default, so a spec's shape alone
+      // cannot make us allocate.
+      const size_t width = std::min<size_t>(column.width, column.fallback ? SIZE_MAX : bytes);
+      const size_t values = column.fallback ? rows * width : std::min(rows * width, bytes + rows);
+      scalars_[i] = data.values.reserve(std::max(values, rows) * column.value_size());
+    } else {
+      data.values.reserve(bytes / batch.size());
+    }
+    if (column.kind == kBytes) start_offsets(data.ends, rows);
+    if (column.variable) start_offsets(data.offsets, rows);
+    if (column.is_list) start_offsets(data.steps, rows);
+  }
+}
+
+void Parser::finish() {
+  for (size_t i = 0; i < schema_.columns.size(); ++i) {
+    if (!is_scalar(schema_.columns[i])) continue;
+    batch_[i].values.clear();
+    batch_[i].values.commit(rows_ * schema_.columns[i].value_size());
+  }
+}
+
+void Parser::add(Span record) {
+  if (schema_.whole_records) {
+    batch_->values.append(record.begin, record.size());
+    batch_->ends.push(static_cast<int64_t>(batch_->values.size()));
+    ++rows_;
+    return;
+  }
+  // A later entry replaces an earlier one of the same name. Single numbers are simply overwritten;
+  // everything else is stored once the whole record has been walked.
+  const size_t columns = schema_.columns.size();
+  std::fill_n(states_.begin(), columns, kAbsent);
+  for_each_map(record, [&](bool is_list, Span map) {
+    if (!is_list) return read_features(map);
+    for_each_message(map, 1, [&](Span entry) { note_entry(schema_.lists, entry); });
+  });
+  for (size_t word = 0; word < columns; word += 8) {
+    uint64_t open = load<uint64_t>(reinterpret_cast<const uint8_t*>(&states_[word]));
+    for (; open; open &= open - 1) store(static_cast<int>(word + __builtin_ctzll(open) / 8));
+  }
+  ++rows_;
+}
+
+void Parser::read_features(Span map) {
+  const NameTable& names = schema_.features;
+  uint8_t* const* const scalars = scalars_.data();
+  State* const states = states_.data();
+  const size_t row = rows_;
+  const uint8_t* p = map.begin;
+  while (p < map.end) {
+    // The commonest entry: 0a <size> 0a <name size> <name> 12 <size> ..., under 128 bytes in all.
+    const uint32_t start = load<uint32_t>(p);
+    const size_t size = p[1], name_size = p[3];
+    if ((start & 0x80ff80ff) == 0x000a000a && size + 2 <= static_cast<size_t>(map.end - p) &&
+        name_size + 4 <= size) {
+      const uint8_t* value = p + 4 + name_size;
+      const NameTable::Slot* slot = names.find({p + 4, value});
+      if (slot && store_scalar(*slot, value, size - name_size - 8, scalars[slot->column], row)) {
+        states[slot->column] = kDone;
+        p += size + 2;
+        continue;
+      }
+      if (value[0] == 0x12 && value[1] == size - name_size - 4 && (slot || unknown_name_)) {
+        if (slot) states[slot->column] = kFound, entries_[slot->column] = {value, p + 2 + size};
+        p += size + 2;
+        continue;
+      }
+    }
+    Span rest{p, map.end};
+    const Field field = read_field(rest);
+    if (field.is_message(1)) note_entry(names, field.bytes);
+    p = rest.begin;
+  }
+}
+
+void Parser::note_entry(const NameTable& names, Span entry) {
+  const Span name = key_of(entry);
+  if (const NameTable::Slot* slot = names.find(name)) {
+    states_[slot->column] = kFound;
+    entries_[slot->column] = entry;
+  } else if (!unknown_name_) {
+    unknown_name_ = name.view();
+  }
+}
+
+void Parser::store(int index) {
+  const Column& column = schema_.columns[index];
+  const bool found = states_[index] == kFound;
+  const Span entry = found ? entries_[index] : Span{};
+  if (!column.is_list) return store_feature(index, Feature::of_entry(entry), -1);
+
+  if (!found && !column.optional) throw Mismatch{Mismatch::kMissing, index};
+  int64_t steps = 0;
+  for_each_step(entry, [&](Span step) { store_feature(index, Feature::of_step(step), steps++); });
+  Buffer& offsets = batch_[index].steps;
+  offsets.push(last_of(offsets) + steps);
+}
+
+void Parser::store_feature(int index, const Feature& feature, int64_t step) {
+  const Column& column = schema_.columns[index];
+  ColumnData& data = batch_[index];
+  if (feature.kind() == kNoKind && !column.variable) {
+    if (!column.fallback) throw Mismatch{Mismatch::kMissing, index, kNoKind, 0, step};
+    const auto* fallback = reinterpret_cast<const uint8_t*>(column.fallback->data());
+    const Span serialized{fallback, fallback + column.fallback->size() - kSlack};
+    return store_feature(index, Feature::of_step(serialized), step);
+  }
+  if (feature.kind() != kNoKind && feature.kind() != column.kind)
+    throw Mismatch{Mismatch::kWrongKind, index, feature.kind(), feature.count(), step};
+
+  if (is_scalar(column)) {  // its rows are placed by position, not appended
+    data.values.clear();
+    data.values.commit(rows_ * column.value_size());
+  }
+  const int64_t count = feature.append_to(data.values, data.ends);
+  const int64_t items = column.width > 1 ? count / column.width : column.width * count;
+  if (count != (column.variable ? items : 1) * column.width)
+    throw Mismatch{Mismatch::kWrongCount, index, feature.kind(), count, step};
+  if (column.variable) data.offsets.push(last_of(data.offsets) + items);
+}
+
+}  // namespace tf2torch

@@ -1,0 +1,59 @@
+// Parses records, one after another, into the columns of a batch.
+#pragma once
+
+#include "schema.h"
+
+namespace tf2torch {
+
+// A valid Example that does not fit its column.
+struct Mismatch {
+  enum Problem { kMissing, kWrongKind, kWrongCount };
+  Problem problem = kMissing;
+  int column = -1;
+  Kind kind = kNoKind;  // as found
+  int64_t count = 0;    // as found
+  int64_t step = -1;    // within a feature list
+};
+
+// The last three hold int64 offsets that start with 0, and are empty where a column needs none.
+struct ColumnData {
+  Buffer values;
+  Buffer ends;     // byte string -> its bytes in `values`
+  Buffer offsets;  // Feature -> its items, if the column is variable
+  Buffer steps;    // record -> its Features, if the column is a feature list
+};
+
+class Parser {
+ public:
+  explicit Parser(const Schema& schema);
+
+  // Starts a batch of at most `rows` records that take `bytes` in all. A dense column whose
+  // `values` were borrowed beforehand is written there.
+  void begin(std::vector<ColumnData>& batch, size_t rows, size_t bytes);
+  // Throws Malformed or Mismatch, after which the batch is unusable. Needs kSlack.
+  void add(Span record);
+  size_t rows() const { return rows_; }
+  // Completes the batch's sizes.
+  void finish();
+
+  // The first name that was met and is in no column.
+  const std::optional<std::string>& unknown_name() const { return unknown_name_; }
+
+ private:
+  enum State : uint8_t { kDone, kAbsent, kFound };
+
+  void read_features(Span map);
+  void note_entry(const NameTable& names, Span entry);
+  void store(int column);
+  void store_feature(int column, const Feature& feature, int64_t step);
+
+  const Schema& schema_;
+  ColumnData* batch_ = nullptr;
+  size_t rows_ = 0;
+  std::vector<State> states_;       // for the current record, padded to whole words
+  std::vector<Span> entries_;       // the last map entry of each kFound column
+  std::vector<uint8_t*> scalars_;   // where each column of single numbers starts
+  std::optional<std::string> unknown_name_;
+};
+
+}  // namespace tf2torch

@@ -1,0 +1,96 @@
+// What to take from each record, and how to find a column by its name.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "example.h"
+
+namespace tf2torch {
+
+struct Column {
+  std::string name;
+  Kind kind = kBytes;
+  int64_t width = 1;      // values in one item
+  bool variable = false;  // a Feature holds any number of items, rather than one
+  bool is_list = false;   // a SequenceExample's feature list
+  bool optional = false;  // a missing feature list has no steps
+  std::optional<std::string> fallback;  // the default, as a serialized Feature plus kSlack
+
+  bool is_dense() const { return !variable && !is_list && kind != kBytes; }
+  size_t value_size() const { return kind == kInt64 ? 8 : kind == kFloat ? 4 : 1; }
+};
+
+// A name's first and last 8 bytes and its size: all there is to most names.
+struct Key {
+  uint64_t head = 0, tail = 0;
+  size_t size = 0;
+
+  Key() = default;
+  explicit Key(Span name) : size(name.size()) {  // needs kSlack
+    head = load<uint64_t>(name.begin);
+    if (size < 8) {
+      head &= (uint64_t{1} << 8 * size) - 1;
+    } else {
+      tail = load<uint64_t>(name.end - 8);
+    }
+  }
+  bool operator==(const Key& other) const {
+    return ((head ^ other.head) | (tail ^ other.tail) | (size ^ other.size)) == 0;
+  }
+};
+
+// A hash table, so that speed does not depend on the order in which a writer put the keys.
+class NameTable {
+ public:
+  struct Slot {
+    Key key;
+    const char* name = nullptr;
+    int column = -1;
+    // For a column of single numbers: the 6 bytes before the value, were the value empty.
+    uint64_t scalar_prefix = uint64_t{1} << 63;
+    bool is_float = false;
+  };
+
+  NameTable(const std::vector<Column>& columns, bool lists);
+
+  const Slot* find(Span name) const {
+    const Key key(name);
+    for (size_t at = hash(key, name);; ++at) {
+      const Slot* slot = table_[at];
+      if (!slot) return nullptr;
+      if (slot->key == key && (key.size <= 16 || !std::memcmp(slot->name, name.begin, key.size)))
+        return slot;
+    }
+  }
+
+ private:
+  size_t hash(const Key& key, Span name) const {
+    uint64_t sum = key.head + (key.tail << 13 | key.tail >> 51);
+    for (size_t i = 8; i + 8 < key.size; i += 8) sum = sum * 31 + load<uint64_t>(name.begin + i);
+    return (sum * multiplier_) >> shift_;
+  }
+  size_t fill(uint64_t multiplier);
+
+  std::vector<Slot> slots_;
+  std::vector<const Slot*> table_;
+  uint64_t multiplier_ = 0;
+  int shift_ = 60;
+};
+
+struct Schema {
+  // With `whole_records`, the one column receives each payload unparsed.
+  Schema(std::vector<Column> wanted, bool whole_records)
+      : columns(std::move(wanted)),
+        features(columns, false),
+        lists(columns, true),
+        whole_records(whole_records) {}
+  Schema(const Schema&) = delete;
+
+  const std::vector<Column> columns;
+  const NameTable features, lists;
+  const bool whole_records;
+};
+
+}  // namespace tf2torch

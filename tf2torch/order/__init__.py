@@ -1,0 +1,1 @@
+"""Which records form which batch: arithmetic, with no I/O."""

@@ -1,0 +1,72 @@
+"""How many records a mixture takes from each source, and which."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from tf2torch.order.permutation import Ids
+from tf2torch.order.plan import Plan, Stretch
+from tf2torch.order.steps import share_edges
+
+
+class Quotas:
+    """Splits any number of slots among the sources. No count falls when the slots grow.
+
+    Slots are divided in two again and again down a Huffman tree of the weights, which keeps the
+    roundings on the way to any source from adding up to much more than one record.
+    """
+
+    def __init__(self, weights: Sequence[float]) -> None:
+        self._sources = len(weights)
+        heap = [(Fraction(weight), node) for node, weight in enumerate(weights) if weight]
+        heapq.heapify(heap)
+        self._splits: list[tuple[int, int, int, Fraction]] = []
+        while len(heap) > 1:
+            (light, left), (heavy, right) = heapq.heappop(heap), heapq.heappop(heap)
+            node = self._sources + len(self._splits)
+            self._splits.append((node, left, right, light / (light + heavy)))
+            heapq.heappush(heap, (light + heavy, node))
+        self._root = heap[0][1]
+
+    def counts(self, slots: int) -> list[int]:
+        counts = [0] * (self._sources + len(self._splits))
+        counts[self._root] = slots
+        for node, left, right, part in reversed(self._splits):
+            counts[left] = (2 * counts[node] * part.numerator + part.denominator) // (
+                2 * part.denominator
+            )
+            counts[right] = counts[node] - counts[left]
+        return counts[: self._sources]
+
+
+def cycle(
+    plan_of_pass: Callable[[int], Plan],
+    draws: Sequence[tuple[int, int]],
+    rank: int,
+    chunk: int,
+) -> Iterator[Ids]:
+    """One rank's ids from a source that repeats for ever.
+
+    `draws` has (world size, records each rank took) for each shape of the run; the last is the
+    present one. Records are dealt to the ranks like cards, and the deal carries on from one pass
+    into the next, so at any step all ranks are in the same pass or at its very end.
+    """
+    size = plan_of_pass(0).size
+    number, plan, dealt, turn = 0, plan_of_pass(0), 0, 0
+    for shape, (world, taken) in enumerate(draws):
+        if shape and dealt:
+            plan = plan.after(np.diff(share_edges(dealt, draws[shape - 1][0])))
+        dealt = world * taken
+        if dealt >= plan.size:
+            passes, dealt = divmod(dealt - plan.size, size)
+            number += passes + 1
+            plan = plan_of_pass(number)
+        turn = -dealt % world  # the rank that this pass's deal began with
+
+    for following in itertools.count(number + 1):
+        seat = (rank - turn) % world
+        yield from Stretch(plan, seat, world).pools(dealt // world + (seat < dealt % world), chunk)
+        plan, dealt, turn = plan_of_pass(following), 0, (turn + plan.size) % world

@@ -1,0 +1,77 @@
+"""A position in training, and its saved form."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tf2torch.order.plan import Shuffle
+
+VERSION = 1
+
+# One (world size, batch size, steps taken) for each shape that the run has had.
+History = tuple[tuple[int, int, int], ...]
+
+
+@dataclass(frozen=True)
+class Position:
+    epoch: int = 0
+    history: History = ()
+    # One for each source of records. None until a loaded state fixes them.
+    shuffles: tuple[Shuffle, ...] | None = None
+
+
+def save_state(identity: Mapping[str, Any], position: Position) -> dict[str, Any]:
+    """`identity` is what must be the same for the position to mean the same records."""
+    return {
+        "version": VERSION,
+        **copy.deepcopy(dict(identity)),
+        "shuffles": [asdict(shuffle) for shuffle in position.shuffles or ()],
+        "epoch": position.epoch,
+        "history": [list(entry) for entry in position.history],
+    }
+
+
+def load_state(identity: Mapping[str, Any], state: Mapping[str, Any]) -> Position:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"the state must be a dict from state_dict(), not {type(state).__name__}")
+    expected = {"version": VERSION, **(identity if state.get("version") == VERSION else {})}
+    differences = [
+        f"its {name} is {state.get(name)!r}, but here it is {here!r}"
+        for name, here in expected.items()
+        if state.get(name) != here
+    ]
+    if differences:
+        raise ValueError(
+            f"This state does not fit: {'; '.join(differences)}. Resume with the same data and "
+            "arguments, or start a new epoch with set_epoch()."
+        )
+    try:
+        history = tuple((world, batch, steps) for world, batch, steps in state["history"])
+        shuffles = tuple(Shuffle(**shuffle) for shuffle in state["shuffles"])
+        bounded = [(state["epoch"], 0), *((n, 1) for entry in history for n in entry)]
+        for shuffle in shuffles:
+            least_window = {"none": 0, "global": 0, "block": 1}[shuffle.mode]
+            bounded += [(shuffle.block, 0), (shuffle.window, least_window), (shuffle.lanes, 1)]
+        if not all(type(number) is int and number >= least for number, least in bounded):
+            raise ValueError("a count is out of range")
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"This state is damaged ({error!r}): {dict(state)!r}") from None
+    return Position(state["epoch"], history, shuffles)
+
+
+def settle_shuffles(position: Position, own: list[tuple[Shuffle, bool]]) -> None:
+    """Refuses loaded shuffles that contradict arguments. Automatic choices give way to them.
+
+    `own` pairs each of this run's shuffles with whether the user chose its mode.
+    """
+    loaded = position.shuffles or ()
+    fits = len(loaded) == len(own) and all(
+        theirs.mode == ours.mode or (not forced and "none" not in (theirs.mode, ours.mode))
+        for theirs, (ours, forced) in zip(loaded, own, strict=True)
+    )
+    if not fits:
+        raise ValueError(
+            f"This state does not fit: its shuffle is {[s.mode for s in loaded]}, but here it is "
+            f"{[s.mode for s, _ in own]}. Pass the shuffle= that it was saved with."
+        )

@@ -1,0 +1,86 @@
+"""An epoch number that reaches a DataLoader's persistent workers."""
+
+import contextlib
+import multiprocessing.sharedctypes
+import os
+import weakref
+from typing import Any
+
+from tf2torch.runtime.ranks import starting_a_process
+from tf2torch.runtime.workers import in_worker
+
+_EPOCH, _LAST_FINISHED, _WARNED, _RESUMED = range(4)
+_live: "weakref.WeakSet[SharedEpoch]" = weakref.WeakSet()
+
+
+class SharedEpoch:
+    """Moves into shared memory when a process starts, so a dataset at rest holds no resource.
+
+    Only workers read the shared number. Ranks forked from one parent each keep their own, or
+    one rank's `set_epoch` would move the others.
+    """
+
+    def __init__(self, epoch: int = 0) -> None:
+        self._epoch = epoch
+        self._cells: Any = [epoch, -1, 0, 0]
+        self.resumed = 0  # the last loaded state that a worker had used when this process forked
+        self._sharer: int | None = None
+        self._reader: int | None = None
+        _live.add(self)
+
+    def get(self) -> int:
+        return self._epoch
+
+    def latest(self) -> int:
+        """For readers that have no passes: a worker follows its parent at once."""
+        return int(self._cells[_EPOCH]) if in_worker() and self._sharer else self._epoch
+
+    def set(self, epoch: int) -> None:
+        self._epoch = epoch
+        self._reader = None
+        if self._sharer == os.getpid():
+            self._cells[_EPOCH] = epoch
+
+    def begin_pass(self) -> int:
+        # A worker's first pass uses the number it was started with: the shared one may move on
+        # while some workers are still starting.
+        if in_worker() and self._reader == os.getpid() and self._sharer is not None:
+            self._epoch = self._cells[_EPOCH]
+        self._reader = os.getpid()
+        return self._epoch
+
+    def finish_pass(self, epoch: int) -> bool:
+        """Returns True, once, when the same epoch has been finished twice in a row."""
+        if not in_worker() and self._sharer not in (None, os.getpid()):
+            self._cells, self._sharer = list(self._cells), None
+        repeated = self._cells[_LAST_FINISHED] == epoch and not self._cells[_WARNED]
+        self._cells[_LAST_FINISHED] = epoch
+        self._cells[_WARNED] |= repeated
+        return bool(repeated)
+
+    def note_resumed(self, token: int) -> None:
+        """Tells the parent that a loaded state is used up, so that later workers ignore it."""
+        if in_worker():
+            self._cells[_RESUMED] = token
+
+    def share(self) -> None:
+        self.resumed = self._cells[_RESUMED]
+        if self._sharer != os.getpid():
+            cells = [self._epoch, *self._cells[1:]]
+            self._cells = multiprocessing.sharedctypes.RawArray("q", cells)
+            self._sharer = os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not starting_a_process():
+            return SharedEpoch, (self._epoch,)
+        with contextlib.suppress(OSError):
+            self.share()
+        return SharedEpoch, (self._epoch,), vars(self)
+
+
+def _share_all() -> None:
+    for epoch in list(_live):
+        epoch.share()
+
+
+os.register_at_fork(before=_share_all)

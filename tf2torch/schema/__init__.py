@@ -1,0 +1,1 @@
+"""Feature specs, inference and decoding."""

@@ -1,0 +1,67 @@
+"""Batches single records the way that a dataset with a batch size would."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import default_collate
+
+from tf2torch.schema.nest import like
+from tf2torch.schema.ragged import Ragged
+from tf2torch.schema.rows import group, join_rows
+
+# Set on a record's variable-length tensors as (dim, pad), so that a batch is Ragged even when
+# its rows happen to be equally long.
+_MARK = "_tf2torch_ragged"
+
+
+def only_row(value: Any, pad: Any) -> Any:
+    """The record in a batch of one."""
+    row = value[0]
+    if isinstance(row, Tensor):
+        if isinstance(value, Ragged):
+            setattr(row, _MARK, (value.dim, None))
+        elif pad is not None:
+            setattr(row, _MARK, (0, pad))
+    return row
+
+
+def collate(records: Sequence[Any]) -> Any:
+    """A `collate_fn` for records that `default_collate` rejects or transposes.
+
+    Variable-length tensors become a `Ragged`, tensors that differ in several dimensions a list,
+    and lists of strings a list of lists.
+
+    >>> DataLoader(TFRecordDataset(paths), batch_size=32, collate_fn=collate)
+    """
+    first = records[0]
+    if isinstance(first, Mapping):
+        return {key: collate([record[key] for record in records]) for key in first}
+    if isinstance(first, tuple):
+        return like(first, [collate(column) for column in zip(*records, strict=True)])
+    if isinstance(first, Ragged):
+        return group(join_rows(records), torch.tensor([0, *map(len, records)]).cumsum(0))
+    if isinstance(first, np.ndarray) and first.dtype.kind not in "OSU":
+        return collate([torch.as_tensor(record) for record in records])
+    if isinstance(first, Tensor):
+        return _collate_tensors(records)
+    if isinstance(first, (int, float, np.number, np.bool_)):
+        return default_collate(list(records))
+    return list(records)
+
+
+def _collate_tensors(rows: Sequence[Any]) -> Any:
+    first = rows[0]
+    if not all(isinstance(row, Tensor) and row.ndim == first.ndim for row in rows):
+        return list(rows)
+    dim, pad = getattr(first, _MARK, (None, None))
+    varying = {d for row in rows for d in range(first.ndim) if row.shape[d] != first.shape[d]}
+    varying |= set() if dim is None else {dim}
+    if not varying:
+        return torch.stack(list(rows))
+    if len(varying) > 1:
+        return list(rows)
+    ragged = Ragged.from_rows(rows, varying.pop())
+    return ragged if pad is None else ragged.to_padded(pad)

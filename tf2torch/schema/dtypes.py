@@ -1,0 +1,76 @@
+"""The types that a spec can ask for, and how they are stored."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tf2torch.native import Kind
+from tf2torch.runtime.arguments import integer
+
+DType = torch.dtype | type[bytes] | type[str]
+
+STORED_AS: dict[Kind, DType] = {
+    Kind.BYTES: bytes,
+    Kind.FLOAT: torch.float32,
+    Kind.INT64: torch.int64,
+}
+_PYTHON = {int: torch.int64, float: torch.float32, bool: torch.bool, bytes: bytes, str: str}
+
+
+def as_dtype(dtype: Any) -> DType:
+    """Accepts torch, Python, NumPy and TensorFlow types, and their names."""
+    if isinstance(dtype, torch.dtype):
+        return dtype
+    if isinstance(dtype, type) and dtype in _PYTHON:
+        return _PYTHON[dtype]  # type: ignore[return-value]
+    if isinstance(dtype, type) and issubclass(dtype, np.generic):
+        dtype = np.dtype(dtype)
+    name = dtype if isinstance(dtype, str) else getattr(dtype, "name", None)
+    if name in ("string", "bytes"):
+        return bytes
+    found = getattr(torch, name, None) if isinstance(name, str) else None
+    if not isinstance(found, torch.dtype):
+        raise TypeError(f"expected a torch dtype, bytes or str, not {dtype!r}")
+    return found
+
+
+def numeric_dtype(dtype: Any) -> torch.dtype:
+    found = as_dtype(dtype)
+    if not isinstance(found, torch.dtype):
+        raise TypeError(f"expected a numeric dtype, not {dtype!r}")
+    return found
+
+
+def dtype_name(dtype: DType) -> str:
+    return str(dtype) if isinstance(dtype, torch.dtype) else dtype.__name__
+
+
+def kind_of(dtype: DType) -> Kind:
+    if not isinstance(dtype, torch.dtype):
+        return Kind.BYTES
+    return Kind.FLOAT if dtype.is_floating_point or dtype.is_complex else Kind.INT64
+
+
+def as_shape(shape: Any, least: int = 0) -> tuple[int, ...]:
+    sizes = [shape] if isinstance(shape, (int, np.integer)) else list(shape)
+    return tuple(integer("each size in shape", -1 if s is None else s, least) for s in sizes)
+
+
+def first_out_of_range(values: Tensor, dtype: torch.dtype) -> int | None:
+    """The position of the first of these int64 or float32 values that `dtype` cannot hold."""
+    array = values.numpy()
+    if kind_of(dtype) == Kind.FLOAT:
+        if torch.finfo(dtype).bits >= 32:
+            return None
+        bad = np.isfinite(array) & (np.abs(array) > torch.finfo(dtype).max)
+    else:
+        low, high = (
+            (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        )
+        high = min(high, 2**63 - 1)
+        if not array.size or (low <= array.min() and array.max() <= high):
+            return None
+        bad = (array < low) | (array > high)
+    return int(bad.argmax()) if bad.any() else None

@@ -1,0 +1,146 @@
+"""The spec for encoded images."""
+
+import math
+import random
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from tf2torch.native import Column, Kind
+from tf2torch.schema.context import Context, Stored
+from tf2torch.schema.dtypes import as_shape
+from tf2torch.schema.image_codecs import BadImageError, EncodedImage, require_codecs
+from tf2torch.schema.specs import Simple, set_fields
+
+_CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
+
+Box = tuple[int, int, int, int]  # top, left, height, width
+
+
+@dataclass(frozen=True, init=False)
+class Image(Simple):
+    """A JPEG, PNG, WebP, GIF (first frame) or BMP, as uint8 [B, C, H, W].
+
+    `size`, a side or (height, width), resizes with antialiasing; without it, a batch of unequal
+    images is a list. `crop="center"` keeps the aspect ratio and cuts off the excess.
+    `crop="random"` is ImageNet's random resized crop, decided by the seed, the epoch and the
+    record; all images of one record or window get the same one. `mode` is "RGB", "L" or "RGBA".
+
+    >>> Image(224, crop="random")
+    """
+
+    size: tuple[int, int] | None
+    crop: Literal["center", "random"] | None
+    mode: str
+
+    def __init__(
+        self,
+        size: int | tuple[int, int] | None = None,
+        crop: Literal["center", "random"] | None = None,
+        mode: str = "RGB",
+    ) -> None:
+        sides = None if size is None else as_shape(size, 1)
+        if sides is not None and len(sides) not in (1, 2):
+            raise ValueError(f"size must be one number or (height, width), not {size!r}")
+        if crop not in (None, "center", "random"):
+            raise ValueError(f"crop must be None, 'center' or 'random', not {crop!r}")
+        if crop and not sides:
+            raise ValueError("crop needs a size")
+        if mode not in _CHANNELS:
+            raise ValueError(f"mode must be 'RGB', 'L' or 'RGBA', not {mode!r}")
+        set_fields(self, size=sides and (sides[0], sides[-1]), crop=crop, mode=mode)
+
+    @property
+    def is_costly(self) -> bool:
+        return True
+
+    def column(self) -> Column:
+        require_codecs()
+        return Column(Kind.BYTES)
+
+    def assemble(self, stored: Stored, count: int, context: Context) -> Any:
+        return stored.values
+
+    def layout(self) -> tuple[int, torch.dtype, tuple[int, int] | None]:
+        """Channels, dtype, and the size that every image has, if that is known."""
+        return _CHANNELS[self.mode], torch.uint8, self.size
+
+    def finish(self, value: list[bytes], context: Context) -> Any:
+        channels, dtype, size = self.layout()
+        headers: dict[int, EncodedImage] = {}
+        for item, data in enumerate(value):
+            try:
+                headers[item] = EncodedImage(data)
+            except BadImageError as error:
+                context.undecodable(item, f"is not a usable image: {error}")
+        own_sizes = {item: (image.height, image.width) for item, image in headers.items()}
+        sizes = {size} if size else set(own_sizes.values()) or {(0, 0)}
+        batch: Any
+        if len(sizes) == 1:
+            batch = context.origin.allocate((len(value), channels, *sizes.pop()), dtype)
+            targets = batch.numpy()
+        else:
+            shapes = [own_sizes.get(item, (0, 0)) for item in range(len(value))]
+            batch = [torch.empty((channels, *shape), dtype=dtype) for shape in shapes]
+            targets = [image.numpy() for image in batch]
+        for item, image in headers.items():
+            try:
+                pixels = self._pixels(image, item, context)
+            except BadImageError as error:
+                context.undecodable(item, f"is not a usable image: {error}")
+                continue
+            if pixels.shape != (*targets[item].shape[1:], channels):
+                raise context.error(item, f"is an image of shape {pixels.shape}, unlike {self!r}.")
+            for channel in range(channels):  # several times quicker than one transposing copy
+                targets[item][channel] = pixels[:, :, channel]
+        return batch
+
+    def _pixels(self, image: EncodedImage, item: int, context: Context) -> Any:
+        if self.size is None:
+            return image.decode(self.mode)
+        if self.crop == "random":
+            key = context.origin.random_key(context.row_of(item))
+            top, left, height, width = random_box(image.height, image.width, key)
+        elif self.crop == "center":
+            top, left, height, width = _centred(
+                image.height, image.width, self.size[1] / self.size[0]
+            )
+        else:
+            top, left, height, width = 0, 0, image.height, image.width
+        spare = min(height // self.size[0], width // self.size[1])
+        pixels = image.decode(self.mode, next(n for n in (8, 4, 2, 1) if n <= max(spare, 1)))
+        down, across = pixels.shape[0] / image.height, pixels.shape[1] / image.width
+        pixels = pixels[
+            round(top * down) : round((top + height) * down),
+            round(left * across) : round((left + width) * across),
+        ]
+        return pixels if pixels.shape[:2] == self.size else _resize(pixels, self.size)
+
+
+def _resize(pixels: Any, size: tuple[int, int]) -> Any:
+    # On contiguous channels-last uint8, torch has a vectorised kernel.
+    source = torch.from_numpy(np.ascontiguousarray(pixels)[None]).permute(0, 3, 1, 2)
+    resized = torch.nn.functional.interpolate(source, size, mode="bilinear", antialias=True)
+    return resized.numpy()[0].transpose(1, 2, 0)
+
+
+def _centred(height: int, width: int, ratio: float) -> Box:
+    """The largest box whose width is `ratio` times its height."""
+    box_height = max(1, min(height, round(width / ratio)))
+    box_width = max(1, min(width, round(height * ratio)))
+    return (height - box_height) // 2, (width - box_width) // 2, box_height, box_width
+
+
+def random_box(height: int, width: int, key: int) -> Box:
+    """8% to 100% of the area, with an aspect ratio from 3/4 to 4/3."""
+    draw = random.Random(key).random  # the one method whose sequence Python keeps stable
+    for _ in range(10):
+        area = height * width * (0.08 + 0.92 * draw())
+        ratio = (4 / 3) ** (2 * draw() - 1)
+        box_height, box_width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+        if 0 < box_height <= height and 0 < box_width <= width:
+            top = int(draw() * (height - box_height + 1))
+            return top, int(draw() * (width - box_width + 1)), box_height, box_width
+    return _centred(height, width, min(max(width / height, 3 / 4), 4 / 3))

@@ -1,0 +1,89 @@
+"""Selects, groups and joins the rows of a batch's values: tensors, `Ragged`s and lists."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tf2torch.schema.nest import like
+from tf2torch.schema.ragged import Ragged
+
+
+def take_rows(value: Any, rows: Tensor) -> Any:
+    if isinstance(value, Tensor):
+        rows = rows.to(value.device, non_blocking=True)
+        return value.index_select(0, rows) if value.dtype.is_signed else value[rows]
+    if isinstance(value, Ragged):
+        return value[rows]
+    if isinstance(value, Mapping):
+        return {key: take_rows(inner, rows) for key, inner in value.items()}
+    if isinstance(value, tuple):
+        return like(value, [take_rows(inner, rows) for inner in value])
+    return [value[row] for row in rows.tolist()]
+
+
+def group(items: Any, offsets: Tensor) -> Any:
+    if not isinstance(items, list):
+        return Ragged(items, offsets)
+    edges = offsets.tolist()
+    return [items[start:stop] for start, stop in itertools.pairwise(edges)]
+
+
+def ungroup(value: Any) -> tuple[Any, Tensor]:
+    if isinstance(value, Ragged):
+        return value.values, value.offsets
+    offsets = torch.tensor([0, *itertools.accumulate(map(len, value))])
+    return list(itertools.chain.from_iterable(value)), offsets
+
+
+def reshape_list(items: list[Any], count: int, shape: Sequence[int]) -> list[Any]:
+    """Nests a flat list as [count, *shape]."""
+    for axis in reversed(range(len(shape))):
+        size, groups = shape[axis], count * torch.Size(shape[:axis]).numel()
+        items = [items[i * size : (i + 1) * size] for i in range(groups)]
+    return items
+
+
+def join_rows(parts: Sequence[Any], pad: Any = None) -> Any:
+    """The parts' rows, one part after another.
+
+    Tensors whose rows differ in shape are filled out with `pad`, or else become a list of rows.
+    For dicts, `pad` is a dict.
+    """
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if isinstance(first, Mapping):
+        pads = pad or {}
+        return {key: join_rows([part[key] for part in parts], pads.get(key)) for key in first}
+    if isinstance(first, tuple):
+        return like(first, [join_rows(inner) for inner in zip(*parts, strict=True)])
+    if all(isinstance(part, Ragged) for part in parts):
+        lengths = torch.cat([first.offsets[:1], *(part.lengths for part in parts)])
+        values = join_rows([part.values for part in parts], pad)
+        offsets = lengths.cumsum(0)
+        return group(values, offsets) if not first.dim else Ragged(values, offsets, first.dim)
+    if all(isinstance(part, Tensor) for part in parts):
+        parts = [part for part in parts if len(part)] or [first]
+        shape = torch.Size(map(max, zip(*(part.shape[1:] for part in parts), strict=False)))
+        if pad is not None:
+            parts = [_fill_out(part, shape, pad) for part in parts]
+        if all(part.shape[1:] == shape for part in parts):
+            return torch.cat(list(parts))
+    if not all(isinstance(part, (list, Tensor, Ragged)) for part in parts):
+        raise TypeError(f"cannot join the rows of batches of type {type(first).__name__}")
+    rows = [row.clone() if isinstance(row, Tensor) else row for part in parts for row in part]
+    return pad_lists(rows, pad) if isinstance(pad, (bytes, str)) else rows
+
+
+def pad_lists(rows: list[list[Any]], pad: Any) -> list[list[Any]]:
+    longest = max(map(len, rows), default=0)
+    return [row + [pad] * (longest - len(row)) for row in rows]
+
+
+def _fill_out(part: Tensor, shape: torch.Size, pad: Any) -> Tensor:
+    filled = part.new_full((len(part), *shape), pad)
+    filled[tuple(map(slice, part.shape))] = part
+    return filled

@@ -1,0 +1,291 @@
+"""The specs for values stored in a Feature's own lists."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tf2torch.native import Column, Kind
+from tf2torch.schema.context import Context, Stored
+from tf2torch.schema.dtypes import (
+    STORED_AS,
+    DType,
+    as_dtype,
+    as_shape,
+    dtype_name,
+    first_out_of_range,
+    kind_of,
+)
+from tf2torch.schema.encode import encode_feature
+from tf2torch.schema.ragged import Ragged
+from tf2torch.schema.rows import group, pad_lists, reshape_list, ungroup
+
+_MOST_VALUES = 2**31
+
+
+class Spec(ABC):
+    """How to read one feature.
+
+    Decoding has two stages. `assemble` is cheap and takes about the stored size; `finish` does
+    what is costly or large, so windows can put it off until they know which steps they use.
+    """
+
+    @abstractmethod
+    def columns(self, key: str) -> dict[str, Column]:
+        """The stored features that this one is made from, by name."""
+
+    @abstractmethod
+    def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
+        """Assembles the batch's value from the parser's columns."""
+
+    def finish(self, value: Any, context: Context) -> Any:
+        return value
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether `finish` is worth a thread."""
+        return False
+
+    @property
+    def padding(self) -> Any:
+        return None
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether windows cut this feature without being told to."""
+        return False
+
+
+class Simple(Spec):
+    """A spec for one stored feature."""
+
+    @abstractmethod
+    def column(self) -> Column: ...
+
+    @abstractmethod
+    def assemble(self, stored: Stored, count: int, context: Context) -> Any:
+        """The column's `count` items."""
+
+    def columns(self, key: str) -> dict[str, Column]:
+        return {key: self.column()}
+
+    def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
+        return self.assemble(stored[context.name], rows, context)
+
+
+def set_fields(spec: Spec, **fields: Any) -> None:
+    """For the `__init__` of a frozen dataclass."""
+    vars(spec).update(fields)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Fixed(Simple):
+    """A list of known length, as a tensor [B, *shape], or a list for `bytes` and `str`.
+
+    Integer and bool dtypes read an int64 list and float dtypes a float list; a value that the
+    dtype cannot hold is an error. `default` stands in for a missing feature, and must have as
+    many values as the shape.
+
+    >>> Fixed(torch.int32, (3,), default=[0, 0, 0])
+    """
+
+    dtype: DType
+    shape: tuple[int, ...]
+    default: Any
+
+    def __init__(self, dtype: Any, shape: Any = (), default: Any = None) -> None:
+        if not isinstance(shape, int) and any(size in (-1, None) for size in shape):
+            raise ValueError(f"Fixed needs every size of {shape}. For a varying one, use VarLen.")
+        default = default.numpy() if hasattr(default, "_numpy") else default  # a tf.Tensor
+        default = default.tolist() if hasattr(default, "tolist") else default
+        set_fields(self, dtype=as_dtype(dtype), shape=as_shape(shape), default=_frozen(default))
+        if math.prod(self.shape) > _MOST_VALUES:
+            raise ValueError(f"no record can hold the values of shape {self.shape}")
+        if default is not None:
+            _check_fill(self, "default", default, math.prod(self.shape))
+
+    def column(self) -> Column:
+        kind = kind_of(self.dtype)
+        final = self.dtype is STORED_AS[kind] and not (kind == Kind.BYTES and self.shape)
+        return Column(
+            kind,
+            math.prod(self.shape),
+            default=None if self.default is None else encode_feature(self.default, kind),
+            shape=self.shape if final else None,
+        )
+
+    def assemble(self, stored: Stored, count: int, context: Context) -> Any:
+        values, width = stored.values, max(1, math.prod(self.shape))
+        if isinstance(values, list):
+            items = _decode_text(values, width, context) if self.dtype is str else values
+            return reshape_list(items, count, self.shape)
+        assert isinstance(self.dtype, torch.dtype)
+        if values.dtype != self.dtype:
+            if (bad := first_out_of_range(values, self.dtype)) is not None:
+                raise context.error(
+                    bad // width,
+                    f"has the value {values[bad].item()}, which {self.dtype} cannot hold. "
+                    f"Use {values.dtype}.",
+                )
+            values = values.to(self.dtype)
+        return values.view(count, *self.shape) if self.shape else values
+
+    def __repr__(self) -> str:
+        shape = f", {self.shape}" if self.shape else ""
+        default = "" if self.default is None else f", default={self.default!r}"
+        return f"Fixed({dtype_name(self.dtype)}{shape}{default})"
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
+
+
+def _flat(value: Any) -> list[Any]:
+    if isinstance(value, (list, tuple)):
+        return [item for inner in value for item in _flat(inner)]
+    return [value]
+
+
+def _check_fill(spec: Fixed, name: str, value: Any, count: int) -> None:
+    values, kind = _flat(value), kind_of(spec.dtype)
+    if len(values) != count:
+        raise ValueError(f"{name} has {len(values)} values, but the shape needs {count}")
+    try:
+        encode_feature(values, kind)
+    except TypeError:
+        raise TypeError(f"{name}={value!r:.80} is not of type {dtype_name(spec.dtype)}") from None
+    if isinstance(spec.dtype, torch.dtype):
+        stored = torch.tensor(values, dtype=torch.float32 if kind == Kind.FLOAT else torch.int64)
+        if first_out_of_range(stored, spec.dtype) is not None:
+            raise ValueError(f"{spec.dtype} cannot hold {name}={value!r:.80}")
+
+
+def _decode_text(values: list[bytes], width: int, context: Context) -> list[str]:
+    try:
+        return [value.decode() for value in values]
+    except UnicodeDecodeError as error:
+        problem = f"is not UTF-8 text ({error.reason}). Read it as bytes."
+        raise context.error(values.index(error.object) // width, problem) from None
+
+
+class Repeated(Simple):
+    """A spec whose rows are runs of another spec's items."""
+
+    item: Simple
+
+    @abstractmethod
+    def _offsets(self, stored: Stored) -> Tensor: ...
+
+    def assemble(self, stored: Stored, count: int, context: Context) -> Any:
+        offsets = self._offsets(stored)
+        items = self.item.assemble(stored, offsets.numpy().item(-1), context.within(offsets))
+        return group(items, offsets)
+
+    def finish(self, value: Any, context: Context) -> Any:
+        if not self.item.is_costly and self.item.padding is None:
+            return value
+        items, offsets = ungroup(value)
+        return group(self.item.finish(items, context.within(offsets)), offsets)
+
+    @property
+    def is_costly(self) -> bool:
+        return self.item.is_costly
+
+    @property
+    def padding(self) -> Any:
+        return self.item.padding
+
+    def _describe_item(self) -> str:
+        item = self.item
+        plain = type(item) is Fixed and not item.shape and item.default is None
+        return dtype_name(item.dtype) if isinstance(item, Fixed) and plain else repr(item)
+
+
+def _as_item(item: Any) -> Simple:
+    return item if isinstance(item, Simple) else Fixed(item)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class VarLen(Repeated):
+    """Any number of items, as a `Ragged`, or with `pad` a tensor as wide as the longest row.
+
+    `item` is a dtype or a spec. Strings come as lists of lists. A missing feature is empty.
+
+    >>> VarLen(torch.int64, pad=0)
+    >>> VarLen(Fixed(torch.float32, (4,)))  # boxes
+    """
+
+    item: Simple
+    pad: Any
+
+    def __init__(self, item: Any, pad: Any = None) -> None:
+        set_fields(self, item=_as_item(item), pad=pad)
+        if isinstance(self.item, Repeated):
+            raise TypeError(f"a Feature is a flat list, so VarLen cannot hold {self.item!r}")
+        if not self.item.column().width:
+            raise ValueError(f"VarLen cannot count items of {self.item!r}, which has no values")
+        if pad is not None and isinstance(self.item, Fixed):
+            _check_fill(self.item, "pad", pad, 1)
+
+    def column(self) -> Column:
+        return replace(self.item.column(), variable=True, default=None, shape=None)
+
+    def _offsets(self, stored: Stored) -> Tensor:
+        return stored.offsets
+
+    def finish(self, value: Any, context: Context) -> Any:
+        value = super().finish(value, context)
+        if self.pad is None:
+            return value
+        return (
+            value.to_padded(self.pad) if isinstance(value, Ragged) else pad_lists(value, self.pad)
+        )
+
+    @property
+    def padding(self) -> Any:
+        return self.pad
+
+    def __repr__(self) -> str:
+        pad = "" if self.pad is None else f", pad={self.pad!r}"
+        return f"VarLen({self._describe_item()}{pad})"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class FeatureList(Repeated):
+    """A SequenceExample's feature list, as a `Ragged` over its steps.
+
+    `item`, a dtype or a spec, describes one step. A record without the list is an error, unless
+    `allow_missing` makes it empty.
+
+    >>> FeatureList(Fixed(torch.float32, (128,)))
+    """
+
+    item: Simple
+    allow_missing: bool
+
+    def __init__(self, item: Any, allow_missing: bool = False) -> None:
+        set_fields(self, item=_as_item(item), allow_missing=bool(allow_missing))
+        if isinstance(self.item, FeatureList):
+            raise TypeError("feature lists do not nest")
+
+    def column(self) -> Column:
+        return replace(self.item.column(), is_list=True, optional=self.allow_missing, shape=None)
+
+    def _offsets(self, stored: Stored) -> Tensor:
+        return stored.steps
+
+    @property
+    def has_steps(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        missing = ", allow_missing=True" if self.allow_missing else ""
+        return f"FeatureList({self._describe_item()}{missing})"
+
+
+def innermost(spec: Spec) -> Spec:
+    return innermost(spec.item) if isinstance(spec, Repeated) else spec

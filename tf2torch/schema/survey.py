@@ -1,0 +1,96 @@
+"""What sampled records hold. Imports no torch, so that the command can use it."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from tf2torch.errors import SchemaError
+from tf2torch.native import Kind, _core, name_to_bytes, name_to_text
+
+LIST_PREFIX = "feature_lists/"
+NOT_AN_EXAMPLE = (
+    "the record is not an Example or SequenceExample. To get the serialized records and parse "
+    "them yourself, pass features=bytes."
+)
+
+
+class Sample(Protocol):
+    @property
+    def payload(self) -> bytes: ...
+    @property
+    def place(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One feature, or feature list, over the sample."""
+
+    name: str
+    is_list: bool
+    kinds: tuple[Kind, ...]
+    records: int  # that have it
+    everywhere: bool
+    fewest: int  # values in a Feature
+    most: int
+    fewest_steps: int
+    most_steps: int
+
+    @property
+    def kind(self) -> Kind:
+        return self.kinds[0] if self.kinds else Kind.BYTES
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """Of one Feature, if it is always the same and never absent."""
+        if self.fewest != self.most or not self.most or not (self.everywhere or self.is_list):
+            return None
+        return () if self.most == 1 else (self.most,)
+
+
+class Survey:
+    """`features` has a batch's keys: a list that clashes with a feature gets LIST_PREFIX."""
+
+    def __init__(self, samples: Iterable[Sample]) -> None:
+        self.samples = list(samples)
+        native = _core.Survey()
+        for sample in self.samples:
+            try:
+                native.add(sample.payload)
+            except ValueError:
+                raise SchemaError(f"{sample.place}: {NOT_AN_EXAMPLE}") from None
+        found: dict[str, Seen] = {}
+        tallies = sorted(native.tallies(), key=lambda tally: tally[1])
+        for raw_name, is_list, bits, records, *counts in tallies:
+            name = name_to_text(raw_name)
+            kinds = tuple(kind for kind in Kind if kind and bits >> kind & 1)
+            key = LIST_PREFIX + name if name in found else name
+            found[key] = Seen(name, is_list, kinds, records, records == native.records, *counts)
+        self.features = dict(sorted(found.items()))
+
+    def require_features(self) -> None:
+        # Other messages often parse as an Example with nothing, or nothing usable, in it.
+        usable = any(seen.kinds or (seen.is_list and seen.name) for seen in self.features.values())
+        if self.samples and not usable:
+            raise SchemaError(f"{self.samples[0].place}: {NOT_AN_EXAMPLE}")
+
+    def values_of(self, name: str, is_list: bool) -> Iterator[tuple[Sample, int, Any]]:
+        """The kind and values of each sampled Feature of that name."""
+        raw_name = name_to_bytes(name)
+        for sample in self.samples:
+            features, lists = _core.decode_record(sample.payload)
+            found = lists.get(raw_name, []) if is_list else [features.get(raw_name, (0, []))]
+            yield from ((sample, kind, values) for kind, values in found)
+
+
+def near_names(name: str, names: Iterable[str]) -> list[str]:
+    by_case = {other.lower(): other for other in names}
+    return [by_case[match] for match in difflib.get_close_matches(name.lower(), by_case, 4)]
+
+
+def suggest(name: str, names: Iterable[str]) -> str:
+    names = sorted(names)
+    if near := near_names(name, names):
+        return f"Did you mean {' or '.join(map(repr, near))}?"
+    listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
+    return f"The features are: {listed or 'none'}."

@@ -1,0 +1,1 @@
+"""The only code that imports TensorFlow, and only when it is called."""
