@@ -108,7 +108,7 @@ def data_folder():
 
 
 def files_of(name):
-    """The workload's shards. Each holds the same records in another order, which is quick to make."""
+    """The workload's shards. Each holds the same records in another order."""
     workload, folder = WORKLOADS[name], data_folder() / name
     paths = [str(folder / f"{name}-{i:05}-of-{SHARDS:05}") for i in range(SHARDS)]
     if (folder / "_SUCCESS").exists():

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from tf2torch.dataset.bench import Workbench, writable_bytes
 from tf2torch.dataset.origin import BatchOrigin, place_of, warn_of_skipped
@@ -21,7 +22,7 @@ from tf2torch.schema.schema import WHOLE_RECORD, Schema
 from tf2torch.schema.survey import NOT_AN_EXAMPLE
 
 # The public wrapper doubles the cost of each tensor, and a batch can have hundreds.
-_from_dlpack = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
+_from_dlpack = getattr(torch._C, "_from_dlpack", from_dlpack)
 
 # Smaller columns are quicker to pack together than to pin and copy one by one.
 WORTH_PINNING = 64 << 10

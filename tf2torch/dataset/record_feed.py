@@ -3,13 +3,14 @@
 import functools
 import hashlib
 import math
+import warnings
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tf2torch.dataset.bench import Workbench
-from tf2torch.dataset.feed import LANES, PlannedFeed, default_buffer
+from tf2torch.dataset.feed import LANES, PlannedFeed, Run, default_buffer
 from tf2torch.dataset.parse import Parser
 from tf2torch.dataset.tasks import Task
 from tf2torch.files.catalog import Catalog
@@ -18,7 +19,9 @@ from tf2torch.files.records import Records
 from tf2torch.files.storage import Storage
 from tf2torch.order.permutation import Ids
 from tf2torch.order.plan import Shuffle
+from tf2torch.order.schedule import Batching
 from tf2torch.order.sequences import Runs
+from tf2torch.order.state import Position
 from tf2torch.runtime.workers import thread_budget
 
 _BLOCK_BYTES = 1 << 20
@@ -97,6 +100,21 @@ class RecordFeed(PlannedFeed):
 
     def groups(self, shuffle: Shuffle) -> Ids:
         return self.pieces[:, 2]
+
+    def begin(self, position: Position, batching: Batching, rank: int, world: int) -> Run:
+        catalog = self.catalog
+        streams = sum(
+            f.remote and bool(s) for f, s in zip(catalog.files, catalog.is_stream, strict=True)
+        )
+        # Each rank after the first starts inside a file, and downloads half of one to get there.
+        if 0 < streams < 2.5 * (world - 1) and not self._storage.cache_bytes:
+            warnings.warn(
+                f"{world} ranks share {streams} remote file(s) that can only be read from their "
+                "start, so much is downloaded several times. Pass cache_mb= to download once a "
+                "machine, or use more files, or plain ones with 'tf2torch index'.",
+                stacklevel=1,
+            )
+        return super().begin(position, batching, rank, world)
 
     def make_shuffle(self, choice: bool | str) -> Shuffle:
         if not choice:

@@ -135,6 +135,7 @@ class TFRecordDataset(IndexedDataset):
             raise ValueError("index=False reads whole files, so it cannot read a slice of a split")
         super().__init__(feed, options)
         self._files = known.files
+        self._step_keys: list[str] | None = None  # where metadata names them
 
     def windows(
         self, size: int, *, stride: int = 1, pad: bool = False, keys: Iterable[str] | None = None
@@ -150,7 +151,9 @@ class TFRecordDataset(IndexedDataset):
         if not isinstance(self._feed, RecordFeed):
             raise ValueError("windows need record counts. Create the dataset with index=True.")
         shape = integer("size", size, 1), integer("stride", stride, 1), flag("pad", pad)
-        return IndexedDataset(WindowFeed(self._feed, *shape, keys), self._options)
+        return IndexedDataset(
+            WindowFeed(self._feed, *shape, self._step_keys if keys is None else keys), self._options
+        )
 
     def __repr__(self) -> str:
         others = f" and {len(self._files) - 1} more" if len(self._files) > 1 else ""

@@ -26,7 +26,7 @@ from tf2torch.runtime.workers import thread_budget
 from tf2torch.schema.context import Context
 from tf2torch.schema.rows import join_rows
 from tf2torch.schema.schema import Schema
-from tf2torch.schema.specs import Repeated, Spec
+from tf2torch.schema.specs import FeatureList, Repeated, Simple, Spec
 from tf2torch.schema.survey import suggest
 
 MASK = "mask"
@@ -207,13 +207,17 @@ class WindowFeed(PlannedFeed):
 def _step_keys(specs: Mapping[str, Spec], keys: Iterable[str] | None) -> list[str]:
     if isinstance(keys, str):
         raise TypeError(f"keys must be a list of names, such as [{keys!r}]")
-    names = [key for key, spec in specs.items() if spec.has_steps] if keys is None else list(keys)
+    names = (
+        [k for k, s in specs.items() if isinstance(s, FeatureList)] if keys is None else list(keys)
+    )
     if not names:
         raise ValueError("No feature is known to have steps. Name those that do with keys=[...].")
     for name in names:
         if name not in specs:
             raise ValueError(f"keys names {name!r}, which is no feature. {suggest(name, specs)}")
         spec = specs[name]
-        if not (isinstance(spec, Repeated) or spec.has_steps or getattr(spec, "shape", None)):
+        if isinstance(spec, Simple) and not (
+            isinstance(spec, Repeated) or getattr(spec, "shape", None)
+        ):
             raise ValueError(f"{name!r} is {spec!r}, which has no steps to cut into windows")
     return list(dict.fromkeys(names))

@@ -114,7 +114,7 @@ class _DryPickler(pickle.Pickler):
 
 def _pickling_error(value: Any, by_value: bool) -> str | None:
     try:
-        (cloudpickle.Pickler if by_value else _DryPickler)(_Sink()).dump(value)  # type: ignore[arg-type]
+        (cloudpickle.Pickler if by_value else _DryPickler)(_Sink()).dump(value)
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None

@@ -33,7 +33,7 @@ class ForeignSource(Source):
         if map_style or (not isinstance(source, Iterable) and hasattr(source, "__getitem__")):
             raise TypeError(
                 f"{name} is a map-style dataset, and Loader needs batches. Use "
-                "Loader(DataLoader(dataset, batch_size=...)), or ResidentLoader(dataset, batch_size) "
+                "Loader(DataLoader(dataset, batch_size=...)), or ResidentLoader "
                 "if it can be indexed with a tensor."
             )
         if not isinstance(source, Iterable) or isinstance(source, (str, bytes, Mapping)):

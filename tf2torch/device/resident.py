@@ -111,7 +111,7 @@ class ResidentLoader:
         for step, ids in enumerate(_batches(schedule), schedule.first + 1):
             indices = torch.from_numpy(ids)
             if len(homes) == 1:  # one copy of the indices serves every tensor
-                indices = indices.to(*homes, non_blocking=True)
+                indices = indices.to(next(iter(homes)), non_blocking=True)
             batch = take_rows(self._data, indices) if self._is_nest else self._data[indices]
             batch = move_now(batch, device)
             batch = self._transform(batch) if self._transform else batch

@@ -70,8 +70,9 @@ class Transfer:
             sizes = [tensor.numel() for tensor in members.values()]
             packed = self.pinned((sum(sizes),), dtype)
             torch.cat([tensor.reshape(-1) for tensor in members.values()], out=packed)
-            parts = torch.split_with_sizes_copy(packed.to(self.device, non_blocking=True), sizes)
-            for (key, tensor), part in zip(members.items(), parts, strict=True):  # type: ignore[arg-type]
+            moved = packed.to(self.device, non_blocking=True)
+            parts: Any = torch.split_with_sizes_copy(moved, sizes)  # type: ignore[func-returns-value]
+            for (key, tensor), part in zip(members.items(), parts, strict=True):
                 copies[key] = part if tensor.ndim == 1 else part.view(tensor.shape)
         return copies
 

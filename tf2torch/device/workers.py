@@ -75,7 +75,7 @@ class Workers:
         for message, category in warned:
             warnings.warn(message, category, stacklevel=1)
         if failure:
-            raise _rebuild(*failure, number)
+            raise _rebuild(number, *failure)
         return result
 
     def map(self, requests: Iterable[Any]) -> Generator[Any, None, None]:
@@ -198,7 +198,7 @@ class WorkerTraceback(Exception):
     """Shows where in the worker an error was raised."""
 
 
-def _rebuild(pickled: bytes | None, trace: str, number: int) -> BaseException:
+def _rebuild(number: int, pickled: bytes | None, trace: str) -> BaseException:
     error: BaseException = RuntimeError(trace.strip().splitlines()[-1])
     with contextlib.suppress(Exception):
         error = pickle.loads(pickled or b"")

@@ -39,7 +39,7 @@ def inflate(pieces: Iterator[bytes], kind: Compression, reopen: Callable[[], Pie
         for data in _inflate_quickly(pieces, kind):
             delivered += len(data)
             yield data
-    except igzip_lib.IsalError as error:
+    except igzip_lib.IsalError as error:  # type: ignore[misc]
         # An error discards the output of its whole call, so go over that ground again in steps.
         with contextlib.closing(reopen()) as again:
             for data in _inflate_carefully(again, kind):

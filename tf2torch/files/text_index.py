@@ -47,4 +47,4 @@ def read_text_index(index: DataFile, file: DataFile, storage: Storage) -> NDArra
         header = storage.read(file, int(starts[row]), HEADER_SIZE, keep=False)
         if _core.scan(header, 0)[2] != sizes[row]:
             raise BadIndexError(f"line {row + 1} does not match that record of {file.name}")
-    return sizes.astype(np.uint32)
+    return np.asarray(sizes, np.uint32)

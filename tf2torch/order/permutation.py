@@ -25,7 +25,7 @@ def _noise(key: int, count: int) -> Ids:
     x = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return ((x ^ (x >> np.uint64(31))) >> np.uint64(1)).astype(np.int64)
+    return np.asarray((x ^ (x >> np.uint64(31))) >> np.uint64(1), np.int64)
 
 
 class Permutation:

@@ -130,7 +130,7 @@ def _settle(name: str, spec: Spec, survey: Callable[[], Survey]) -> Spec:
     for sample, kind, values in survey().values_of(stored_name, is_list):
         for value in values if kind == Kind.BYTES else ():
             try:
-                shapes.add(parse_tensor(value)[1])
+                shapes.add(parse_tensor(value, expand=False)[1])
             except ValueError as error:
                 problem = f"feature {name!r} is not a serialized tensor: {error}."
                 raise SchemaError(f"{sample.place}: {problem}") from None

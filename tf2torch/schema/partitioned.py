@@ -27,7 +27,6 @@ class Partitioned(Spec):
     values_key: str
     values: VarLen
     partitions: tuple[tuple[str, Any], ...]
-    steps: bool = False
 
     def columns(self, key: str) -> dict[str, Column]:
         names = [name for _, name in self.partitions if isinstance(name, str)]
@@ -58,10 +57,6 @@ class Partitioned(Spec):
     @property
     def is_costly(self) -> bool:
         return self.values.is_costly
-
-    @property
-    def has_steps(self) -> bool:
-        return self.steps
 
 
 def _lengths(encoding: str, indices: Any, total: int) -> Any:

@@ -74,7 +74,9 @@ def join_rows(parts: Sequence[Any], pad: Any = None) -> Any:
             return torch.cat(list(parts))
     if not all(isinstance(part, (list, Tensor, Ragged)) for part in parts):
         raise TypeError(f"cannot join the rows of batches of type {type(first).__name__}")
-    rows = [row.clone() if isinstance(row, Tensor) else row for part in parts for row in part]
+    rows: list[Any] = [
+        row.clone() if isinstance(row, Tensor) else row for part in parts for row in part
+    ]
     return pad_lists(rows, pad) if isinstance(pad, (bytes, str)) else rows
 
 

@@ -54,11 +54,6 @@ class Spec(ABC):
     def padding(self) -> Any:
         return None
 
-    @property
-    def has_steps(self) -> bool:
-        """Whether windows cut this feature without being told to."""
-        return False
-
 
 class Simple(Spec):
     """A spec for one stored feature."""
@@ -277,10 +272,6 @@ class FeatureList(Repeated):
 
     def _offsets(self, stored: Stored) -> Tensor:
         return stored.steps
-
-    @property
-    def has_steps(self) -> bool:
-        return True
 
     def __repr__(self) -> str:
         missing = ", allow_missing=True" if self.allow_missing else ""

@@ -40,8 +40,11 @@ def _by_number(message: Any) -> defaultdict[int, list[Any]]:
     return found
 
 
-def parse_tensor(message: bytes) -> tuple[str, tuple[int, ...], bytes]:
-    """The dtype's name, the shape and the values' bytes. Raises ValueError."""
+def parse_tensor(message: bytes, expand: bool = True) -> tuple[str, tuple[int, ...], bytes]:
+    """The dtype's name, the shape and the values' bytes. Raises ValueError.
+
+    Without `expand`, values that the message only implies are left out.
+    """
     fields = _by_number(message)
     code = fields[1][-1] if fields[1] else None
     if code not in _TYPES:
@@ -62,6 +65,8 @@ def parse_tensor(message: bytes) -> tuple[str, tuple[int, ...], bytes]:
     values = _listed_values(fields[listed_in], np.dtype(layout))
     if len(values) > math.prod(shape):
         raise ValueError(f"it has more values than its shape {shape}")
+    if not expand:
+        return name, shape, values.tobytes()
     # The last value listed stands for all that follow.
     filler = values[-1:].tobytes() or bytes(values.itemsize)
     return name, shape, values.tobytes() + filler * (math.prod(shape) - len(values))

@@ -66,7 +66,7 @@ class Raw(Simple):
         dim, offsets = self.shape.index(-1), torch.from_numpy(edges // unit)
         if math.prod(self.shape[:dim]) == 1 or not len(sizes):
             return Ragged(values.view(int(offsets[-1]), *known), offsets, dim)
-        rows = values.split((sizes // self.dtype.itemsize).tolist())
+        rows = torch.split(values, (sizes // self.dtype.itemsize).tolist())
         lengths = (sizes // unit).tolist()
         shaped = [
             row.view(*known[:dim], n, *known[dim:]) for row, n in zip(rows, lengths, strict=True)

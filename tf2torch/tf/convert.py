@@ -127,7 +127,7 @@ def _ragged_to_tensorflow(tf: Any, ragged: Any) -> Any:
     return result
 
 
-def _sparse_to_tensorflow(tf: Any, tensor: Tensor) -> Any:
+def _sparse_to_tensorflow(tf: Any, tensor: Any) -> Any:
     tensor = tensor.detach()
     if tensor.is_mkldnn:
         return dense_to_tensorflow(tf, tensor.to_dense())

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 _ALIGNMENT = 64
 _QUANTIZED = {
@@ -39,7 +40,7 @@ def dense_to_torch(tf: Any, tensor: Any, copy: bool) -> Any:
             with tf.device("/CPU:0"):
                 return dense_to_torch(tf, tf.identity(tensor), copy)
         tf.test.experimental.sync_devices()  # it offers no stream to wait on
-    result = torch.from_dlpack(tf.experimental.dlpack.to_dlpack(tensor))
+    result = from_dlpack(tf.experimental.dlpack.to_dlpack(tensor))
     # TensorFlow keeps one tensor for each Python number, and hands it out again and again.
     return _copy(result) if copy or result.numel() <= 1 else result
 
@@ -86,7 +87,7 @@ def dense_to_tensorflow(tf: Any, tensor: Tensor) -> Any:
         if tensor.is_cuda:
             torch.cuda.synchronize(tensor.device)
     tensor = tensor.view(-1).view(tensor.shape)  # resets the strides of dimensions of size 1
-    return tf.experimental.dlpack.from_dlpack(torch.utils.dlpack.to_dlpack(tensor))
+    return tf.experimental.dlpack.from_dlpack(tensor.__dlpack__())
 
 
 def _same_gpus(tf: Any) -> bool:

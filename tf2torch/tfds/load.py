@@ -1,1 +1,171 @@
-def from_tfds(): ...
+"""`from_tfds`."""
+
+import functools
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tf2torch.dataset.tfrecord_dataset import KnownFiles, TFRecordDataset
+from tf2torch.files.catalog import Catalog
+from tf2torch.files.find import PathLike
+from tf2torch.files.location import DataFile, public_name
+from tf2torch.files.sample import sample_records
+from tf2torch.files.storage import Storage
+from tf2torch.files.threads import REMOTE_THREADS, map_ahead
+from tf2torch.runtime.workers import thread_budget
+from tf2torch.schema.image import Image
+from tf2torch.schema.infer import infer
+from tf2torch.schema.survey import Survey, suggest
+from tf2torch.tfds.features import in_sequences, spec_of
+from tf2torch.tfds.folder import Folder
+from tf2torch.tfds.slices import pick
+from tf2torch.tfds.tree import Leaf, flatten
+
+
+class TFDSDataset(TFRecordDataset):
+    class_names: dict[str, list[str]]
+
+
+def from_tfds(
+    folder: PathLike,
+    split: str,
+    *,
+    select: str | Iterable[str] | None = None,
+    **dataset_options: Any,
+) -> TFDSDataset:
+    """A `TFRecordDataset` over a dataset that TFDS prepared, read in place without TensorFlow.
+
+    Keys are flat, such as "steps/observation/image". `class_names` on the result maps each
+    label's key to its names.
+
+    >>> from_tfds("~/tensorflow_datasets/cifar10", "train[:90%]", batch_size=256, shuffle=True)
+
+    Args:
+        folder: The dataset's folder, a config's, or a version's.
+        split: In TFDS's syntax, such as "train[:10%]" or "train+test".
+        select: Keys, or prefixes such as "steps/observation". Nothing else is decoded.
+        dataset_options: Those of `TFRecordDataset`. A `features` dict replaces the specs of the
+            keys that it names; an `Image` there also applies to each frame of a sequence.
+    """
+    storage = Storage(dataset_options.get("storage_options"))
+    found = Folder(folder, storage)
+    known = _files(found, split)
+    skip = dataset_options.get("on_error") == "skip"
+    survey = functools.cache(lambda: Survey(sample_records(known.files, storage, skip)))
+    overrides = dataset_options.pop("features", None) or {}
+    leaves = _selected(_leaves(found, survey), select)
+    features: Any = bytes if overrides is bytes else _specs(leaves, overrides, survey)
+
+    dataset = TFDSDataset(known, features, **dataset_options)
+    labelled = (leaf for leaf in leaves if leaf.kind in ("ClassLabel", "LabeledImage"))
+    names = {leaf.key: found.lines(f"{leaf.file_stem}.labels.txt") for leaf in labelled}
+    dataset.class_names = {key: lines for key, lines in names.items() if lines is not None}
+    stepped = [leaf for leaf in leaves if leaf.in_dataset] or [x for x in leaves if x.lengths]
+    dataset._step_keys = [
+        leaf.key for leaf in stepped if features is not bytes and leaf.key in features
+    ]
+    return dataset
+
+
+def _files(folder: Folder, split: str) -> KnownFiles:
+    def stat_all(paths: list[str]) -> list[DataFile]:
+        files = []
+        for path, file in zip(
+            paths, map_ahead(folder.storage.file_at, paths, REMOTE_THREADS), strict=True
+        ):
+            if file is None:
+                raise FileNotFoundError(
+                    f"The shard {public_name(path)} is listed in dataset_info.json but is missing "
+                    "or unreadable. Restore it, or prepare the dataset again."
+                )
+            files.append(file)
+        return files
+
+    @functools.cache
+    def counts_of(name: str) -> list[int]:
+        listed = folder.splits[name]
+        if listed.counts is not None:
+            return listed.counts
+        counted: list[int] = Catalog(
+            stat_all(listed.paths), folder.storage, False, thread_budget()
+        ).counts.tolist()
+        return counted
+
+    picked = list(pick(split, folder.splits, counts_of))
+    if not picked:
+        raise ValueError(f"The split {split!r} holds no records")
+    shards = {key: n for n, key in enumerate(dict.fromkeys(entry[:2] for entry in picked))}
+    counts = [counts_of(name)[shard] for name, shard in shards]
+    pieces = [(shards[name, shard], first, count) for name, shard, first, count in picked]
+    whole = pieces == [(number, 0, count) for number, count in enumerate(counts)]
+    files = stat_all([folder.splits[name].paths[shard] for name, shard in shards])
+    return KnownFiles(files, counts, None if whole else pieces)
+
+
+def _leaves(folder: Folder, survey: Any) -> list[Leaf]:
+    description = folder.json("features.json")
+    if description is None:  # from before TFDS wrote one
+        return [Leaf(key, kind="not described") for key in survey().features]
+    try:
+        return flatten(description)
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{public_name(folder.path)}/features.json is malformed: {error!r}"
+        ) from None
+
+
+def _under(key: str, prefix: str) -> bool:
+    return key == prefix or key.startswith(prefix.rstrip("/") + "/")
+
+
+def _selected(leaves: list[Leaf], select: str | Iterable[str] | None) -> list[Leaf]:
+    if select is None:
+        return leaves
+    prefixes = [select] if isinstance(select, str) else list(select)
+    keys = [leaf.key for leaf in leaves]
+    chosen = set()
+    for prefix in prefixes:
+        # "image" can stand beside "image/id"; the key itself wins, and "image/" means the others.
+        matches = [prefix] if prefix in keys else [key for key in keys if _under(key, prefix)]
+        if not matches:
+            raise ValueError(
+                f"select names {prefix!r}, which is no feature. {suggest(prefix, keys)}"
+            )
+        chosen.update(matches)
+    return [leaf for leaf in leaves if leaf.key in chosen]
+
+
+def _specs(leaves: list[Leaf], overrides: Any, survey: Any) -> dict[str, Any]:
+    if not isinstance(overrides, Mapping):
+        raise TypeError("features must be a dict of specs to replace. To choose keys, use select=.")
+    keys = [leaf.key for leaf in leaves]
+    for key in overrides.keys() - set(keys):
+        raise ValueError(f"features names {key!r}, which is not selected. {suggest(key, keys)}")
+    specs: dict[str, Any] = {}
+    unknown = []
+    for leaf in leaves:
+        if isinstance(given := overrides.get(leaf.key), Image):
+            specs[leaf.key] = in_sequences(leaf.key, leaf.lengths, given)
+        elif spec := given or _described(leaf):
+            specs[leaf.key] = spec
+        else:
+            unknown.append(f"{leaf.key!r} ({leaf.kind})")
+            stored = survey().features.items()
+            specs |= {
+                k: infer(s)
+                for k, s in stored
+                if k == leaf.key or (_under(k, leaf.key) and k not in keys)
+            }
+    if unknown:
+        warnings.warn(
+            f"These features' types are unknown, so they come as stored: {', '.join(unknown)}",
+            stacklevel=3,
+        )
+    return specs
+
+
+def _described(leaf: Leaf) -> Any:
+    try:
+        return spec_of(leaf)
+    except (TypeError, ValueError):  # a dtype or shape that we have no spec for
+        return None

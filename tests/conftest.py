@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Nothing may leave this machine: several libraries look for cloud credentials unless told not to.
+os.environ.update(
+    AWS_ACCESS_KEY_ID="test",
+    AWS_SECRET_ACCESS_KEY="test",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    GLOO_SOCKET_IFNAME="lo" if os.path.exists("/sys/class/net/lo") else "lo0",
+    TF_CPP_MIN_LOG_LEVEL="3",
+    PYTHONPATH=str(Path(__file__).parents[1]),
+)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("TF2TORCH_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tf():
+    import tensorflow
+
+    import tf2torch
+
+    tf2torch.configure_tensorflow()
+    return tensorflow
+
+
+@pytest.fixture(params=["vector", "portable"])
+def code_path(request):
+    from tf2torch.native import _core
+
+    _core.use_portable_code(request.param == "portable")
+    yield
+    _core.use_portable_code(False)

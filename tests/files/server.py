@@ -1,0 +1,109 @@
+"""An HTTP server on loopback that counts what it sends and can misbehave."""
+
+import contextlib
+import http.server
+import json
+import re
+import threading
+import time
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body=b"", headers=(), cut=False):
+        self.send_response(status)
+        for name, value in [("Content-Length", len(body)), *headers]:
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.close_connection = cut
+        with contextlib.suppress(OSError):
+            self.wfile.write(body[: len(body) // 2] if cut else body)
+
+    def do_GET(self):
+        server = self.server
+        with server.lock:
+            server.requests += 1
+            fault = server.fault(server.requests)
+        time.sleep(fault if isinstance(fault, float) else server.delay)
+        if isinstance(fault, int):
+            return self.reply(fault)
+        url = urlsplit(self.path)
+        name = unquote(url.path)
+        if match := re.fullmatch(r"(/download)?/storage/v1/b/[^/]+/o/?(.*)", name):
+            if not match[1]:
+                return self.describe(match[2], parse_qs(url.query))
+            name = match[2]
+        path = Path(server.folder, name.lstrip("/"))
+        if not path.is_file():
+            return self.reply(404)
+        size, tag = path.stat().st_size, ("ETag", f'"{path.stat().st_mtime_ns}"')
+        span = (
+            None
+            if fault == "ignore range"
+            else re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        )
+        start, stop = (int(span[1]), min(int(span[2]) + 1, size)) if span else (0, size)
+        if span and start >= size:
+            return self.reply(416)
+        with open(path, "rb") as file:
+            file.seek(start)
+            body = file.read(stop - start)
+        cut = fault == "drop" and len(body) > 1
+        with server.lock:
+            server.sent += len(body) // 2 if cut else len(body)
+        ranged = [("Content-Range", f"bytes {start}-{stop - 1}/{size}")] if span else []
+        return self.reply(206 if span else 200, body, [tag, *ranged, *server.headers], cut)
+
+    def describe(self, name, query):
+        """As much of Google Cloud Storage's JSON API as gcsfs needs to list and read."""
+        root = Path(self.server.folder)
+        items = {
+            str(path.relative_to(root)): {
+                "size": str(path.stat().st_size),
+                "etag": str(path.stat().st_mtime_ns),
+            }
+            for path in sorted(root.rglob("*"))
+            if path.is_file()
+        }
+        items = {
+            key: {"kind": "storage#object", "name": key, "bucket": "bucket", **item}
+            for key, item in items.items()
+        }
+        if name and name not in items:
+            return self.reply(404)
+        listed = [
+            item for key, item in items.items() if key.startswith(query.get("prefix", [""])[0])
+        ]
+        body = items[name] if name else {"kind": "storage#objects", "items": listed}
+        return self.reply(200, json.dumps(body).encode(), [("Content-Type", "application/json")])
+
+
+class Server(http.server.ThreadingHTTPServer):
+    """`fault(n)` gives the nth request a status, a pause in seconds, "drop" or "ignore range"."""
+
+    request_queue_size = 256
+
+    def __init__(self, folder, delay=0.0):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.folder, self.delay, self.headers = folder, delay, []
+        self.lock, self.requests, self.sent = threading.Lock(), 0, 0
+        self.fault = lambda number: None
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def handle_error(self, *_):  # clients hang up on purpose
+        pass
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()

@@ -1,0 +1,65 @@
+import pytest
+
+from tests.helpers import ids_of, write
+from tf2torch import CorruptRecordError, TFRecordDataset
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    for i in (2, 0, 1):
+        write(tmp_path / "d [x]" / f"train-{i:05}-of-00003", [{"id": i}], [None, "gzip", "zlib"][i])
+    for name in ["_SUCCESS", ".train.crc", "info.json", "other.idx", "schema.pbtxt"]:
+        (tmp_path / "d [x]" / name).write_text("not data")
+    for name in ["train-0.spec", "train_stats.pb"]:
+        write(tmp_path / "d [x]" / name, [{"id": 99}])
+    monkeypatch.chdir(tmp_path / "d [x]")
+    return tmp_path / "d [x]"
+
+
+def test_every_spelling_finds_the_data_files_in_order(folder):
+    for paths in [
+        folder,
+        str(folder),
+        folder.as_uri(),
+        ".",
+        "train*",
+        "*",
+        "**/train-*",
+        "train@3",
+        ["train@3"],
+    ]:
+        assert ids_of(TFRecordDataset(paths)) == [0, 1, 2], paths
+
+
+def test_a_list_keeps_its_order_and_a_named_sidecar_is_read(folder):
+    paths = ["train-00002-of-00003", folder / "train-00000-of-00003", "train-0.spec"]
+    assert ids_of(TFRecordDataset(iter(paths))) == [2, 0, 99]
+
+
+def test_a_dataset_outlives_a_change_of_directory(folder, monkeypatch):
+    dataset = TFRecordDataset("train-*")
+    monkeypatch.chdir("/")
+    assert ids_of(dataset) == [0, 1, 2]
+
+
+def test_a_shard_damaged_beyond_recognition_is_not_taken_for_a_sidecar(folder):
+    (folder / "train-00001-of-00003").write_bytes(b"\xff" * 50)
+    with pytest.raises(CorruptRecordError, match="train-00001"):
+        list(TFRecordDataset(folder))
+
+
+@pytest.mark.parametrize(
+    ("paths", "error", "message"),
+    [
+        ("valid-*", FileNotFoundError, r"No file matches valid-\*"),
+        ("absent", FileNotFoundError, "absent"),
+        ("train@4", FileNotFoundError, "train-00000-of-00004"),
+        ("..", FileNotFoundError, "subfolders"),
+        ([], ValueError, "empty"),
+        (3, TypeError, "str or PathLike"),
+        ("/dev/null", ValueError, "device"),
+    ],
+)
+def test_paths_that_lead_to_no_data_say_so(folder, paths, error, message):
+    with pytest.raises(error, match=message):
+        TFRecordDataset(paths)

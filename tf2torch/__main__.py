@@ -1,0 +1,3 @@
+from tf2torch.cli.main import main
+
+main()

@@ -1,0 +1,171 @@
+"""`tf2torch head`."""
+
+import base64
+import contextlib
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tf2torch.cli.common import (
+    Data,
+    PathsArgument,
+    StorageOption,
+    complain,
+    open_data,
+    print_json,
+    say,
+    size_text,
+)
+from tf2torch.cli.values import IMAGE_FORMATS, content_of, json_number, numbers_of
+from tf2torch.errors import import_extra
+from tf2torch.files.cache import replacing
+from tf2torch.files.sample import Sampled
+from tf2torch.files.stream import Gap, checked_payloads
+from tf2torch.native import Kind, _core, name_to_text
+from tf2torch.schema.image_codecs import BadImageError, EncodedImage, require_codecs
+from tf2torch.schema.survey import LIST_PREFIX
+
+_SHOWN_VALUES, _SHOWN_STEPS, _SHOWN_TEXT = 8, 3, 100
+_TILE, _CAPTION, _IMAGES_A_FEATURE, _MOST_IMAGES = 160, 14, 8, 400
+
+
+def head(
+    paths: PathsArgument,
+    number: Annotated[int, typer.Option("--number", "-n", min=1, help="How many records.")] = 5,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print each record whole, as a line of JSON.")
+    ] = False,
+    images: Annotated[
+        Path | None,
+        typer.Option(metavar="SHEET.png", help="Draw the records' images on one sheet."),
+    ] = None,
+    storage_options: StorageOption = None,
+) -> None:
+    """Show the first records."""
+    data = open_data(paths, storage_options)
+    if images and images.suffix.lower() != ".png":
+        raise ValueError("--images must name a .png file")
+    tiles: list[tuple[str, bytes]] = []
+    with contextlib.closing(_records(data)) as records:
+        for position, record in enumerate(itertools.islice(records, number)):
+            features = _features(record.payload)
+            if as_json:
+                shown = features and {key: _json(value) for key, value in features.items()}
+                print_json(_json_string(record.payload) if features is None else shown, None)
+            else:
+                _print(record, features)
+            if images and len(tiles) < _MOST_IMAGES:
+                tiles += _images(position, features or {"": (Kind.BYTES, [record.payload])})
+    if images:
+        _draw(tiles[:_MOST_IMAGES], images)
+
+
+def _records(data: Data) -> Any:
+    for file in data.files:
+        with contextlib.closing(checked_payloads(file, data.storage, read_ahead=False)) as found:
+            for record in found:
+                if isinstance(record, Gap):
+                    raise record.error(file)
+                yield Sampled(file, *record)
+
+
+def _features(payload: bytes) -> dict[str, Any] | None:
+    """A (kind, values) for each feature and a list of them for each feature list."""
+    try:
+        features, lists = _core.decode_record(payload)
+    except ValueError:
+        return None
+    found: dict[str, Any] = {name_to_text(name): value for name, value in features.items()}
+    for name, steps in lists.items():
+        found[(LIST_PREFIX if name in features else "") + name_to_text(name)] = steps
+    return found if found or len(payload) <= 4 else None
+
+
+def _json_string(value: bytes) -> Any:
+    if content_of(value) in ("text", "empty"):
+        return value.decode()
+    return {"base64": base64.b64encode(value).decode()}
+
+
+def _json(feature: Any) -> Any:
+    if isinstance(feature, list):
+        return [_json(step) for step in feature]
+    kind, values = feature
+    if kind in (Kind.BYTES, Kind.NONE):
+        return [_json_string(value) for value in values] if kind else None
+    return [json_number(number) for number in numbers_of(kind, values)]
+
+
+def _string_text(value: bytes) -> str:
+    content = content_of(value)
+    if content not in ("text", "empty"):
+        return repr(value) if len(value) <= 16 else f"<{content}, {size_text(len(value))}>"
+    text = value.decode()
+    return repr(text[:_SHOWN_TEXT]) + (
+        f"... ({len(text)} characters)" if len(text) > _SHOWN_TEXT else ""
+    )
+
+
+def _text(feature: Any) -> str:
+    if isinstance(feature, list):
+        parts, count, unit = [_text(step) for step in feature[:_SHOWN_STEPS]], len(feature), "steps"
+    elif feature[0] == Kind.NONE:
+        return "(missing)"
+    else:
+        strings = feature[0] == Kind.BYTES
+        values = feature[1] if strings else numbers_of(*feature)
+        parts = [_string_text(v) if strings else str(v) for v in values[:_SHOWN_VALUES]]
+        count, unit = len(values), "values"
+        if count == 1:
+            return parts[0]
+    return f"[{', '.join(parts)}" + (f", ...] ({count} {unit})" if count > len(parts) else "]")
+
+
+def _print(record: Sampled, features: dict[str, Any] | None) -> None:
+    say(record.place, "bold")
+    if features is None:
+        say(f"  not an Example: {_string_text(record.payload)}")
+    for key, feature in (features or {}).items():
+        say(f"  {key if key.isprintable() else repr(key)}: {_text(feature)}")
+
+
+def _images(position: int, features: dict[str, Any]) -> Iterator[tuple[str, bytes]]:
+    for key, feature in features.items():
+        steps = feature if isinstance(feature, list) else [feature]
+        strings = [value for kind, values in steps if kind == Kind.BYTES for value in values]
+        found = [value for value in strings if content_of(value) in IMAGE_FORMATS]
+        for value in found[:: math.ceil(len(found) / _IMAGES_A_FEATURE) or 1]:
+            yield f"{position} {ascii(key)[1:-1][-24:]}", value
+
+
+def _draw(tiles: list[tuple[str, bytes]], path: Path) -> None:
+    require_codecs()
+    pillow, drawing = import_extra("PIL.Image", "image"), import_extra("PIL.ImageDraw", "image")
+    if not tiles:
+        raise ValueError("These records hold no JPEG, PNG, WebP, GIF or BMP image to draw")
+    columns = min(len(tiles), 8)
+    sheet = pillow.new(
+        "RGB", (columns * _TILE, math.ceil(len(tiles) / columns) * (_TILE + _CAPTION)), "white"
+    )
+    for number, (caption, encoded) in enumerate(tiles):
+        left, top = number % columns * _TILE, number // columns * (_TILE + _CAPTION)
+        try:
+            image = pillow.fromarray(EncodedImage(encoded).decode("RGB"))
+            scale = (_TILE - 4) / max(image.size)
+            size = [max(1, round(side * scale)) for side in image.size]
+            sheet.paste(
+                image.resize(size, pillow.NEAREST if scale > 2 else pillow.LANCZOS),
+                (left + 2, top + _CAPTION),
+            )
+        except BadImageError as error:
+            complain("warning", f"the image {caption} cannot be drawn: {error}")
+        drawing.Draw(sheet).text((left + 2, top + 1), caption, "black")
+    if not os.path.isdir(path.parent):
+        raise FileNotFoundError(f"There is no folder {path.parent}")
+    with replacing(path) as file:
+        sheet.save(file, "PNG")

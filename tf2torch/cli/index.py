@@ -1,0 +1,95 @@
+"""`tf2torch index`."""
+
+import contextlib
+import dataclasses
+from typing import Annotated
+
+import typer
+
+from tf2torch.cli.common import (
+    Data,
+    JsonOption,
+    PathsArgument,
+    StorageOption,
+    complain,
+    open_data,
+    print_json,
+    progress_bar,
+    say,
+)
+from tf2torch.files import index_format
+from tf2torch.files.index import Indexer
+from tf2torch.files.index_format import BadIndexError, FileIndex
+from tf2torch.files.location import DataFile, base_name, public_name, sibling
+from tf2torch.files.text_index import format_text_index
+from tf2torch.files.threads import map_ahead
+
+
+def index(
+    paths: PathsArgument,
+    dali: Annotated[
+        bool, typer.Option("--dali", help="Also write NAME.idx for DALI and the tfrecord package.")
+    ] = False,
+    as_json: JsonOption = False,
+    storage_options: StorageOption = None,
+) -> None:
+    """Write tf2torch.index beside the data, so that no machine has to scan it again."""
+    data = open_data(paths, storage_options)
+    indexer = Indexer(data.storage, skip=False)
+
+    def load(pair: tuple[DataFile, FileIndex | None]) -> FileIndex:
+        file, found = pair
+        built = found or indexer.build(file)
+        if built.gaps:
+            raise built.gaps[0].error(file)
+        sizes = None if built.sizes is None else indexer.sizes(file, built)
+        return dataclasses.replace(built, stamp=file.stamp, sizes=sizes)
+
+    folders: dict[str, dict[str, FileIndex]] = {}
+    written, records = [], 0
+    pairs = zip(data.files, indexer.existing(data.files), strict=True)
+    with progress_bar("Indexing", sum(file.size for file in data.files)) as advance:
+        for file, built in zip(data.files, map_ahead(load, pairs, data.threads), strict=True):
+            folders.setdefault(sibling(file.path, index_format.NAME), {})[base_name(file.path)] = (
+                built
+            )
+            records += built.count
+            if dali and built.sizes is None:
+                complain(
+                    "warning", f"{file.name} is compressed, which DALI's index cannot describe"
+                )
+            elif dali:
+                sizes = index_format.read_sizes(built, data.storage.read)
+                written.append(sibling(file.path, f"{base_name(file.path)}.idx"))
+                data.storage.write(written[-1], format_text_index(built.starts(sizes), sizes))
+            advance(file.size)
+    for path, entries in folders.items():
+        data.storage.write(path, index_format.encode({**_entries_in(path, data), **entries}))
+        written.append(path)
+    if as_json:
+        print_json(
+            {
+                "files": len(data.files),
+                "records": records,
+                "written": list(map(public_name, written)),
+            }
+        )
+    else:
+        for path in written:
+            say(f"Wrote {public_name(path)}")
+        say(f"{records:,} records in {len(data.files):,} file(s).", "bold")
+
+
+def _entries_in(path: str, data: Data) -> dict[str, FileIndex]:
+    """What an earlier run wrote for other files in the folder."""
+    entries = {}
+    with contextlib.suppress(BadIndexError):
+        file = data.storage.file_at(path)
+        for name, entry in (
+            index_format.read_table(file, data.storage.read) if file else {}
+        ).items():
+            sizes = (
+                None if entry.sizes is None else index_format.read_sizes(entry, data.storage.read)
+            )
+            entries[name] = dataclasses.replace(entry, sizes=sizes)
+    return entries

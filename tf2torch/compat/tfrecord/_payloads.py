@@ -1,0 +1,74 @@
+"""The records of one file, or of one shard of it, with both checksums verified."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tf2torch.files.compression import detect
+from tf2torch.files.find import absolute, normalize
+from tf2torch.files.index_format import BadIndexError
+from tf2torch.files.location import DataFile
+from tf2torch.files.storage import Storage
+from tf2torch.files.stream import Chunk, Gap, RecordStream
+from tf2torch.files.text_index import read_text_index
+from tf2torch.native import HEADER_SIZE
+
+_READ_SIZE = 1 << 20
+
+Shard = tuple[int, int] | None
+
+
+def file_at(path: Any, storage: Storage) -> DataFile:
+    found = storage.stat(absolute(normalize(path)))
+    if isinstance(found, str):
+        raise IsADirectoryError(f"{path} is a folder")
+    return found
+
+
+def payloads(
+    data_path: Any, index_path: Any, shard: Shard, compression_type: str | None
+) -> Iterator[tuple[bytes, tuple[str, int, int]]]:
+    """Each payload, with its file, record number and offset."""
+    if compression_type not in (None, "gzip", "zlib"):  # it is found from the content anyway
+        raise ValueError(
+            f"compression_type must be 'gzip', 'zlib' or None, not {compression_type!r}"
+        )
+    number, shards = shard or (0, 1)
+    if not 0 <= number < shards:
+        raise ValueError(f"shard must be (index, count) with the index below the count: {shard}")
+    storage = Storage()
+    file = file_at(data_path, storage)
+    chunks: Any = RecordStream(file, storage)
+    if index_path is not None and detect(storage.read(file, 0, HEADER_SIZE)) == "none":
+        chunks, number, shards = _indexed(file, file_at(index_path, storage), storage, shard), 0, 1
+    name = file.name
+    for chunk in chunks:
+        if isinstance(chunk, Gap):
+            raise chunk.error(file)
+        rows = zip(chunk.damage(), chunk.starts.tolist(), chunk.payloads(), strict=True)
+        for row, (damage, start, payload) in enumerate(rows):
+            if damage:
+                raise chunk.gap_at(row, damage).error(file)
+            if (chunk.first + row) % shards == number:
+                yield payload, (name, chunk.first + row, chunk.offset + start)
+
+
+def _indexed(file: DataFile, index: DataFile, storage: Storage, shard: Shard) -> Iterator[Chunk]:
+    try:
+        sizes = read_text_index(index, file, storage).astype(np.int64)
+    except BadIndexError as error:
+        raise ValueError(f"Cannot use the index {index.name}: {error}. Create it again.") from None
+    count, edges = len(sizes), np.concatenate([[0], np.cumsum(sizes)])
+    if shard is None:  # the package starts an indexed file at a random record
+        first = np.random.randint(max(count, 1))
+        spans = [(first, count), (0, first)]
+    else:
+        spans = [(count * shard[0] // shard[1], count * (shard[0] + 1) // shard[1])]
+    for start, stop in spans:
+        while start < stop:
+            end = min(stop, int(np.searchsorted(edges, edges[start] + _READ_SIZE)))
+            offset = int(edges[start])
+            data = storage.read(file, offset, int(edges[end]) - offset)
+            yield Chunk(data, edges[start:end] - offset, sizes[start:end], start, offset)
+            start = end

@@ -1,0 +1,133 @@
+"""Iterable datasets that divide their records among ranks and workers."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from torch.utils.data import IterableDataset, get_worker_info
+
+from tf2torch.compat.tfrecord._payloads import Shard
+from tf2torch.compat.tfrecord.iterator_utils import shuffle_iterator
+from tf2torch.compat.tfrecord.reader import Description, multi_tfrecord_loader, tfrecord_loader
+from tf2torch.runtime.ranks import Ranks, refuse_second_sharding
+from tf2torch.runtime.workers import worker_slot
+
+__all__ = ["MultiTFRecordDataset", "TFRecordDataset"]
+
+
+class _Sharded(IterableDataset[Any]):
+    def __init__(
+        self,
+        description: Description,
+        shuffle_queue_size: int | None,
+        transform: Callable[[Any], Any] | None,
+        sequence_description: Description,
+        compression_type: str | None,
+        ranks: Ranks,
+    ) -> None:
+        self.description, self.sequence_description = description, sequence_description
+        self.shuffle_queue_size, self.transform = shuffle_queue_size, transform
+        self.compression_type, self._ranks = compression_type, ranks
+
+    def _records(self, shard: Shard) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Any]:
+        refuse_second_sharding(self._ranks)
+        (rank, world), (worker, workers) = self._ranks.resolve(), worker_slot()
+        if world > 1 and worker == 0 and self._ranks.given == (None, None):
+            warnings.warn(
+                f"Each of the {world} ranks reads its own share of the records. If this program "
+                "already gives each rank different files, pass rank=0, world_size=1.",
+                stacklevel=2,
+            )
+        if info := get_worker_info():
+            np.random.seed(info.seed % 2**32)
+        records = self._records(
+            (rank * workers + worker, world * workers) if info or world > 1 else None
+        )
+        if self.shuffle_queue_size:
+            records = shuffle_iterator(records, self.shuffle_queue_size)
+        return map(self.transform, records) if self.transform else records
+
+
+class TFRecordDataset(_Sharded):
+    """The records of one file, as dicts of NumPy arrays."""
+
+    def __init__(
+        self,
+        data_path: Any,
+        index_path: Any,
+        description: Description = None,
+        shuffle_queue_size: int | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        sequence_description: Description = None,
+        compression_type: str | None = None,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        ranks = Ranks(rank, world_size)
+        super().__init__(
+            description,
+            shuffle_queue_size,
+            transform,
+            sequence_description,
+            compression_type,
+            ranks,
+        )
+        self.data_path, self.index_path = data_path, index_path
+
+    def _records(self, shard: Shard) -> Iterator[Any]:
+        return tfrecord_loader(
+            self.data_path,
+            self.index_path,
+            self.description,
+            shard,
+            self.sequence_description,
+            self.compression_type,
+        )
+
+
+class MultiTFRecordDataset(_Sharded):
+    """Samples from several files by weight, for ever unless `infinite` is False."""
+
+    def __init__(
+        self,
+        data_pattern: str,
+        index_pattern: str | None,
+        splits: Mapping[str, float],
+        description: Description = None,
+        shuffle_queue_size: int | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        sequence_description: Description = None,
+        compression_type: str | None = None,
+        infinite: bool = True,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        ranks = Ranks(rank, world_size)
+        super().__init__(
+            description,
+            shuffle_queue_size,
+            transform,
+            sequence_description,
+            compression_type,
+            ranks,
+        )
+        self.data_pattern, self.index_pattern = data_pattern, index_pattern
+        self.splits, self.infinite = splits, infinite
+
+    def _records(self, shard: Shard) -> Iterator[Any]:
+        return multi_tfrecord_loader(
+            self.data_pattern,
+            self.index_pattern,
+            self.splits,
+            self.description,
+            self.sequence_description,
+            self.compression_type,
+            self.infinite,
+            shard,
+        )

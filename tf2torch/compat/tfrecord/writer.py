@@ -1,0 +1,56 @@
+"""Writes records given as {name: (value, "int" | "float" | "byte")}."""
+
+import os
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from tf2torch import writer
+from tf2torch.compat.tfrecord.reader import KINDS
+from tf2torch.native import _core
+from tf2torch.schema.encode import encode_feature, encode_feature_list, encode_record
+
+__all__ = ["TFRecordWriter"]
+
+Datum = Mapping[str, tuple[Any, str]]
+
+
+class TFRecordWriter:
+    def __init__(self, data_path: str | os.PathLike[str]) -> None:
+        self._writer = writer.TFRecordWriter(data_path)
+        # Programs for the package often never close their writers.
+        self._finish = weakref.finalize(self, _close, self._writer, os.getpid())
+
+    def close(self) -> None:
+        self._finish()
+
+    def write(self, datum: Datum, sequence_datum: Datum | None = None) -> None:
+        if sequence_datum is None:
+            self._writer.write(self.serialize_tf_example(datum))
+        else:
+            self._writer.write(self.serialize_tf_sequence_example(datum, sequence_datum))
+
+    @staticmethod
+    def masked_crc(data: bytes) -> bytes:
+        return _core.frame(bytes(data))[-4:]
+
+    @staticmethod
+    def serialize_tf_example(datum: Datum) -> bytes:
+        return encode_record(_features(datum))
+
+    @staticmethod
+    def serialize_tf_sequence_example(context_datum: Datum, features_datum: Datum) -> bytes:
+        lists = {
+            name: encode_feature_list(encode_feature(step, KINDS[kind]) for step in steps)
+            for name, (steps, kind) in features_datum.items()
+        }
+        return encode_record(_features(context_datum), lists)
+
+
+def _features(datum: Datum) -> dict[str, bytes]:
+    return {name: encode_feature(value, KINDS[kind]) for name, (value, kind) in datum.items()}
+
+
+def _close(inner: writer.TFRecordWriter, owner: int) -> None:
+    if os.getpid() == owner:
+        inner.close()

@@ -1,0 +1,96 @@
+"""The spec that reads each leaf of a TFDS feature tree."""
+
+import math
+from typing import Any
+
+import torch
+
+from tf2torch.schema.dtypes import DType, as_dtype, numeric_dtype
+from tf2torch.schema.image import Image
+from tf2torch.schema.partitioned import Partitioned
+from tf2torch.schema.specs import Fixed, Simple, Spec, VarLen
+from tf2torch.schema.tensors import Raw
+from tf2torch.tfds.encodings import Deflated, Dynamic, ExactImage, Reshaped, Stacked, Unsigned64
+from tf2torch.tfds.tree import Leaf
+
+_MODES = {-1: "RGB", 1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def spec_of(leaf: Leaf) -> Spec | None:
+    """None for a type that is not known."""
+    key, lengths, options = leaf.key, leaf.lengths, leaf.options
+    if leaf.kind in ("Image", "LabeledImage"):
+        return in_sequences(key, lengths, _image(leaf))
+    if leaf.kind == "ClassLabel":
+        return _listed(key, lengths, torch.int64, ())
+    if leaf.kind == "Text" and options.get("use_encoder"):
+        return _listed(key, lengths, torch.int64, (-1,))
+    if leaf.kind == "Text":  # features.json does not say whether a Text is optional
+        return _listed(key, lengths, bytes, (), optional=True)
+    if leaf.kind == "BBoxFeature":
+        return _listed(key, lengths, torch.float32, (4,))
+    if leaf.kind == "Audio" and options.get("lazy_decode"):
+        return _listed(key, lengths, bytes, ())
+    if leaf.kind not in ("Tensor", "Scalar", "Audio"):
+        return None
+
+    encoding = str(options.get("encoding") or "none").lower()
+    if encoding == "none":
+        return _listed(
+            key, lengths, as_dtype(leaf.dtype), leaf.shape, bool(options.get("optional"))
+        )
+    if encoding not in ("bytes", "zlib"):
+        return None
+    dtype = numeric_dtype(leaf.dtype)
+    if leaf.shape.count(-1) > 1:
+        shapes = _listed(f"{key}/shape", lengths, torch.int64, (len(leaf.shape),))
+        contents = _listed(f"{key}/value", lengths, bytes, ())
+        return shapes and contents and Dynamic(key, shapes, contents, dtype, encoding == "zlib")
+    raw = Raw(dtype, leaf.shape)
+    return in_sequences(key, lengths, Deflated(raw) if encoding == "zlib" else raw)
+
+
+def in_sequences(key: str, lengths: tuple[int, ...], item: Simple) -> Spec:
+    if len(lengths) > 1:
+        rows = tuple(
+            ("RowLengths", f"{key}/ragged_row_lengths_{i}") for i in range(len(lengths) - 1)
+        )
+        return Partitioned(f"{key}/ragged_flat_values", VarLen(item), rows)
+    if not lengths:
+        return item
+    return VarLen(item) if lengths[0] == -1 else Stacked(item, lengths[0])
+
+
+def _image(leaf: Leaf) -> Image:
+    channels = leaf.shape[-1] if leaf.shape else 3
+    dtype = numeric_dtype(leaf.dtype or "uint8")
+    if dtype == torch.uint8 and channels in _MODES:
+        return Image(mode=_MODES[channels])
+    return ExactImage(dtype, max(channels, 1))
+
+
+def _listed(
+    key: str, lengths: tuple[int, ...], dtype: DType, shape: tuple[int, ...], optional: bool = False
+) -> Spec | None:
+    """Values in a Feature's own list."""
+    fixed = Unsigned64 if dtype == torch.uint64 else Fixed
+    if len(lengths) > 1:
+        return None if -1 in shape else in_sequences(key, lengths, fixed(dtype, shape))
+    whole = (*lengths, *shape)
+    if -1 not in whole:
+        default = [_stand_in(dtype)] * math.prod(whole) if optional and not lengths else None
+        return fixed(dtype, whole, default)
+    if whole.count(-1) > 1 or (whole[0] != -1 and dtype is bytes):
+        return None
+    return (
+        VarLen(fixed(dtype, whole[1:])) if whole[0] == -1 else Reshaped(VarLen(fixed(dtype)), whole)
+    )
+
+
+def _stand_in(dtype: DType) -> Any:
+    """What TFDS gives for an optional value that is absent."""
+    if not isinstance(dtype, torch.dtype):
+        return b""
+    if dtype.is_floating_point:
+        return max(torch.finfo(dtype).min, torch.finfo(torch.float32).min)
+    return 0 if dtype == torch.bool else torch.iinfo(dtype).min

@@ -1,0 +1,103 @@
+"""Finds a prepared dataset's version folder, and reads its splits. Imports no torch."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tf2torch.files.find import PathLike, absolute, normalize
+from tf2torch.files.location import DataFile, base_name, child, is_http, public_name
+from tf2torch.files.storage import Storage
+from tf2torch.files.text import read_json, read_text
+
+LARGEST_METADATA = 64 << 20
+_INFO = "dataset_info.json"
+_DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+
+
+@dataclass(frozen=True)
+class Split:
+    paths: list[str]
+    counts: list[int] | None  # the oldest metadata has none
+
+
+class Folder:
+    """`path` may be `name/`, `name/config/` or a version's folder."""
+
+    def __init__(self, path: PathLike, storage: Storage) -> None:
+        self.storage = storage
+        found = find_version(absolute(normalize(path)), storage)
+        if found is None:
+            raise FileNotFoundError(
+                f"{public_name(normalize(path))} is no prepared TFDS dataset: there is no {_INFO} "
+                "in it, or in a version or default config below it. Name the dataset's own "
+                "folder, such as ~/tensorflow_datasets/mnist, and its config if it has several."
+            )
+        self.path = found
+        info = self.json(_INFO)
+        try:
+            self.name = str(info["name"])
+            stored_as = info.get("fileFormat", "tfrecord")
+            self.splits = {
+                str(split["name"]): self._split(split) for split in info.get("splits", [])
+            }
+        except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"{public_name(child(found, _INFO))} is malformed: {error!r}"
+            ) from None
+        if stored_as != "tfrecord":
+            raise ValueError(
+                f"{public_name(found)} is stored as {stored_as}. Prepare it again with "
+                "file_format='tfrecord'."
+            )
+
+    def json(self, name: str) -> Any:
+        file = self.storage.file_at(child(self.path, name))
+        return file and read_json(file, self.storage, LARGEST_METADATA)
+
+    def lines(self, name: str) -> list[str] | None:
+        file = self.storage.file_at(child(self.path, name))
+        if file is None:
+            return None
+        lines = re.split(r"\r\n?|\n", read_text(file, self.storage, LARGEST_METADATA))
+        return [line.strip() for line in lines if line.strip()]
+
+    def _split(self, split: dict[str, Any]) -> Split:
+        counts = [int(count) for count in split.get("shardLengths", [])]
+        shards = len(counts) or int(split.get("numShards", 0))
+        if not 0 <= shards <= 1_000_000 or not all(0 <= count < 2**40 for count in counts):
+            raise ValueError("a count is out of range")
+        digits = max(5, len(str(shards)))
+        template = split.get("filepathTemplate") or _DEFAULT_TEMPLATE
+        template = template.replace("{SHARD_X_OF_Y}", "{SHARD_INDEX}-of-{NUM_SHARDS}")
+        known = {
+            "DATASET": self.name,
+            "SPLIT": split["name"],
+            "FILEFORMAT": "tfrecord",
+            "NUM_SHARDS": f"{shards:0{digits}}",
+        }
+        for name, value in known.items():
+            template = template.replace(f"{{{name}}}", value)
+        names = [template.replace("{SHARD_INDEX}", f"{i:0{digits}}") for i in range(shards)]
+        return Split(
+            [child(self.path, name) for name in names], counts if counts or not shards else None
+        )
+
+
+def find_version(path: str, storage: Storage) -> str | None:
+    """The newest version at or below `path`, in the default config."""
+    if storage.file_at(child(path, _INFO)):
+        return path
+    if is_http(path):
+        return None
+    try:
+        folders = [entry.rstrip("/") for entry in storage.children(path) if isinstance(entry, str)]
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if versions := [f for f in folders if re.fullmatch(r"\d+\.\d+\.\d+", base_name(f))]:
+        newest = max(versions, key=lambda folder: [int(n) for n in base_name(folder).split(".")])
+        return newest if storage.file_at(child(newest, _INFO)) else None
+    metadata: DataFile | None = storage.file_at(child(path, ".config/metadata.json"))
+    settings = metadata and read_json(metadata, storage, LARGEST_METADATA)
+    default = settings.get("default_config_name") if isinstance(settings, dict) else None
+    chosen = [folder for folder in folders if base_name(folder) == default]
+    return find_version(chosen[0], storage) if chosen else None
