@@ -240,7 +240,7 @@ def test_a_bad_argument_is_named(tmp_path, options):
 
 def test_importing_and_creating_a_dataset_start_and_hold_nothing(tmp_path):
     code = """
-        import json, multiprocessing, os, sys, psutil
+        import json, multiprocessing, os, sys, time, psutil
         environment = dict(os.environ)
         import tf2torch
         light = not {"torch", "tensorflow"} & set(sys.modules) and environment == dict(os.environ)
@@ -251,6 +251,7 @@ def test_importing_and_creating_a_dataset_start_and_hold_nothing(tmp_path):
         before = me.num_fds(), me.num_threads()
         dataset = tf2torch.TFRecordDataset(sys.argv[1])
         len(dataset)
+        time.sleep(0.2)  # a joined thread takes a moment to vanish
         held = (me.num_fds(), me.num_threads()) != before
         list(tf2torch.Loader(dataset, num_workers=1))
         method = multiprocessing.get_start_method(allow_none=True)

@@ -1,5 +1,6 @@
 """An HTTP server on loopback that counts what it sends and can misbehave."""
 
+import collections
 import contextlib
 import http.server
 import json
@@ -30,7 +31,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server = self.server
         with server.lock:
             server.requests += 1
-            fault = server.fault(server.requests)
+            wanted = self.path, self.headers.get("Range", "").partition("-")[2]
+            server.attempts[wanted] += 1
+            fault = server.fault(server.attempts[wanted])
         time.sleep(fault if isinstance(fault, float) else server.delay)
         if isinstance(fault, int):
             return self.reply(fault)
@@ -86,7 +89,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Server(http.server.ThreadingHTTPServer):
-    """`fault(n)` gives the nth request a status, a pause in seconds, "drop" or "ignore range"."""
+    """`fault(n)` gives a read's nth attempt a status, a pause, "drop" or "ignore range"."""
 
     request_queue_size = 256
 
@@ -94,6 +97,7 @@ class Server(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.delay, self.headers = folder, delay, []
         self.lock, self.requests, self.sent = threading.Lock(), 0, 0
+        self.attempts = collections.Counter()
         self.fault = lambda number: None
         self.url = f"http://127.0.0.1:{self.server_port}"
 

@@ -50,7 +50,7 @@ def test_a_retry_continues_from_the_byte_reached(tmp_path, server):
 def test_a_request_that_hangs_times_out_and_is_retried(tmp_path, server, monkeypatch):
     numbered(tmp_path, [5])
     monkeypatch.setattr(retry, "TIMEOUT", 0.5)
-    server.fault = lambda number: 400.0 if number == 2 else None
+    server.fault = lambda number: 30.0 if number == 1 else None
     assert ids_of(TFRecordDataset(urls(server, 1))) == list(range(5))
 
 

@@ -140,7 +140,7 @@ def test_the_order_that_version_1_states_stand_for_never_changes():
                 repr(next(cycle(lambda n, p=plan: p, [(3, 11), (2, 9)], 1, 9)).tolist()).encode()
             )
     digest.update(repr([Quotas([0.5, 0.2, 0.2, 0.1]).counts(n) for n in range(99)]).encode())
-    assert digest.hexdigest()[:16] == "PINNED"
+    assert digest.hexdigest()[:16] == "b8579636c1e175ab"
 
 
 @given(st.lists(st.floats(0.001, 100) | st.just(0.0), min_size=1, max_size=30).filter(any))

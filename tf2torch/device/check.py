@@ -79,7 +79,8 @@ def explain_worker_failure(error: BaseException) -> WorkerSafetyError | None:
         return None
     return WorkerSafetyError(
         f'A worker process tried to use the GPU ("{found[0]}"), which only the main process can. '
-        f"Look for .to(device), .cuda() or a CUDA tensor in the dataset or its transform. {_ON_DEVICE}"
+        "Look for .to(device), .cuda() or a CUDA tensor in the dataset or its transform. "
+        + _ON_DEVICE
     )
 
 

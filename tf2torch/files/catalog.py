@@ -65,7 +65,8 @@ class Catalog:
                 self.bytes[number] = index.record_bytes
         described = [(base_name(file.path), file.size) for file in files], marks
         self.digest = hashlib.sha256(ascii((described, self.counts.tolist())).encode()).hexdigest()
-        self.is_direct = not self.is_stream.any() and not any(file.remote for file in files)
+        self.is_remote = any(file.remote for file in files)
+        self.is_direct = not self.is_stream.any() and not self.is_remote
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Recognising and inflating GZIP and ZLIB files."""
 
+import collections
 import contextlib
 import itertools
 import zlib
@@ -13,8 +14,8 @@ from tf2torch.native import HEADER_SIZE, _core
 Compression = Literal["none", "gzip", "zlib"]
 Pieces = Generator[bytes, None, None]
 
-# Fits a core's cache, and bounds what a small file of zeros can make us allocate.
-_PIECE = 512 << 10
+# Bounds what a small file of zeros can make us allocate.
+_PIECE = 2 << 20
 
 
 class InflateError(Exception):
@@ -47,6 +48,14 @@ def inflate(pieces: Iterator[bytes], kind: Compression, reopen: Callable[[], Pie
                     yield data[delivered:]
                 delivered = max(0, delivered - len(data))
         raise InflateError(f"the {kind} stream is damaged ({error})") from None
+
+
+def is_sound(pieces: Iterator[bytes], kind: Compression) -> bool:
+    try:
+        collections.deque(_inflate_quickly(pieces, kind), maxlen=0)
+    except (InflateError, igzip_lib.IsalError):  # type: ignore[misc]
+        return False
+    return True
 
 
 def _inflate_quickly(pieces: Iterator[bytes], kind: Compression) -> Pieces:

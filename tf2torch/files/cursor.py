@@ -29,7 +29,8 @@ class Cursor:
 
     def take(self, numbers: Integers) -> Records:
         """`numbers` rise, and none is below one taken before."""
-        parts, last = [], int(numbers[-1])
+        parts, asked, last = [], len(numbers), int(numbers[-1])
+        unbroken = last - numbers[0] == asked - 1
         while len(numbers):
             if numbers[0] >= self._end and not self._advance():
                 if not self._damaged:
@@ -38,7 +39,10 @@ class Cursor:
                 break
             if self._chunk and (count := int(np.searchsorted(numbers, self._end))):
                 chosen = numbers[:count] - self._chunk.first
-                parts.append(without_waste(records_in(self._chunk, self._file, chosen)))
+                records = records_in(self._chunk, self._file, chosen)
+                # The next call usually takes the rest of a chunk that this one began.
+                dense = unbroken and 2 * asked > len(self._chunk.sizes)
+                parts.append(records if dense else without_waste(records))
                 numbers = numbers[count:]
         count = int(self._catalog.counts[self._file])
         if last == count - 1 and (self._end > count or self._advance()):

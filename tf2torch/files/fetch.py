@@ -2,9 +2,8 @@
 
 import contextlib
 import itertools
-import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -20,6 +19,7 @@ _LARGEST_READ = 2 << 20
 # Unwanted bytes between two records are read through if there are this few.
 _LARGEST_GAP = 16 << 10
 _MOST_CURSORS = 32
+_MOST_POOLS = 64
 
 
 def fetch(
@@ -30,13 +30,14 @@ def fetch(
     record_size = catalog.record_size
     pending: deque[tuple[list[Future[Records]], Integers | None, float]] = deque()
     with contextlib.ExitStack() as stack:
-        reader = stack.enter_context(contextlib.closing(_Reader(catalog, threads)))
-        executor = stack.enter_context(thread_pool(REMOTE_THREADS))
+        reader = stack.enter_context(contextlib.closing(_Reader(catalog)))
+        executor = stack.enter_context(thread_pool(REMOTE_THREADS if catalog.is_remote else threads))
         ids = next(source, None)
         while ids is not None or pending:
             while ids is not None:
                 size = len(ids) * record_size
-                if len(pending) > 1 and sum(entry[2] for entry in pending) + size > budget:
+                full = sum(entry[2] for entry in pending) + size > budget
+                if len(pending) >= (2 if full else _MOST_POOLS):
                     break
                 order = None
                 if (ids[1:] <= ids[:-1]).any():
@@ -58,14 +59,13 @@ class _Lane:
     cursor: Cursor
     file: int
     next_record: int = 0
-    done: threading.Event | None = None
+    last: Future[Records] | None = None
 
 
 class _Reader:
-    def __init__(self, catalog: Catalog, threads: int) -> None:
+    def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._lanes: list[_Lane] = []
-        self._cores = threading.Semaphore(threads)
 
     def start(self, executor: ThreadPoolExecutor, ids: Integers) -> Iterator[Future[Records]]:
         """Starts reading `ids`, which rise."""
@@ -100,27 +100,44 @@ class _Reader:
             self._lanes.remove(lane)
         else:
             lane = _Lane(Cursor(self._catalog, file), file)
-        before, done = lane.done, threading.Event()
-        future = executor.submit(self._read_stream, lane, before, numbers)
-        future.add_done_callback(lambda _: done.set())
-        lane.next_record, lane.done = int(numbers[-1]) + 1, done
+        lane.last = _after(lane.last, executor, lane.cursor.take, numbers)
+        lane.next_record = int(numbers[-1]) + 1
         if lane.next_record < self._catalog.counts[file]:
             self._lanes = [*self._lanes, lane][-_MOST_CURSORS:]
-        return future
-
-    def _read_stream(
-        self, lane: _Lane, before: threading.Event | None, numbers: Integers
-    ) -> Records:
-        if before:
-            before.wait()
-        # A remote stream mostly waits for the network, and would hold a core's turn for nothing.
-        with contextlib.nullcontext() if self._catalog.files[lane.file].remote else self._cores:
-            return lane.cursor.take(numbers)
+        return lane.last
 
     def close(self) -> None:
         for lane in self._lanes:
             with contextlib.suppress(ValueError):  # in a forked child it can seem to be running
                 lane.cursor.close()
+
+
+def _after(
+    earlier: Future[Records] | None,
+    executor: ThreadPoolExecutor,
+    take: Callable[[Integers], Records],
+    numbers: Integers,
+) -> Future[Records]:
+    """Runs `take` once `earlier` is done, without holding a thread meanwhile."""
+    future: Future[Records] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(take(numbers))
+        except BaseException as error:
+            future.set_exception(error)
+
+    def submit(_: object) -> None:
+        try:
+            executor.submit(run)
+        except RuntimeError as error:  # the pass, or Python, is ending
+            future.set_exception(error)
+
+    if earlier is None:
+        submit(None)
+    else:
+        earlier.add_done_callback(submit)
+    return future
 
 
 def _split(records: Records, after: NDArray[np.bool_]) -> Iterator[Records]:

@@ -40,11 +40,12 @@ def scan_file(file: DataFile, storage: Storage, skip: bool) -> FileIndex:
                 raise part.error(file)
             gaps.append(part)
             continue
-        if part.offset != expected:
-            jumps.append((part.first, part.offset))
+        offset = part.offset + int(part.starts[0])
+        if offset != expected:
+            jumps.append((part.first, offset))
         size = int(part.sizes.sum())
         count, record_bytes = count + len(part.sizes), record_bytes + size
-        expected = part.offset + size
+        expected = offset + size
         if stream.compression == "none":
             parts.append(part.sizes.astype(np.uint32))
     return FileIndex(

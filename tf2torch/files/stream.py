@@ -1,6 +1,7 @@
 """Reads a file from its start, and cuts it into records."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, place
-from tf2torch.files.compression import Compression, InflateError, detect, inflate
+from tf2torch.files.compression import Compression, InflateError, detect, inflate, is_sound
 from tf2torch.files.location import DataFile
 from tf2torch.files.storage import Storage
 from tf2torch.native import DAMAGE, HEADER_SIZE, _core
@@ -81,39 +82,66 @@ class RecordStream:
             if self.compression != "none":
                 pieces = inflate(pieces, self.compression, lambda: self._storage.pieces(self._file))
                 size = None
-            yield from _cut(_Window(pieces, size))
+            sound = functools.cache(self._inflates_soundly)
+            for part in _cut(_Window(pieces, size)):
+                yield part
+                # A broken stream goes on to repeat earlier bytes, whole valid records among them.
+                if isinstance(part, Gap) and self.compression != "none" and not sound():
+                    return
+
+    def _inflates_soundly(self) -> bool:
+        with contextlib.closing(self._storage.pieces(self._file)) as stored:
+            return is_sound(stored, self.compression)
 
 
 class _Window:
-    """The unread bytes that are in memory, which start at `offset`."""
+    """The unread bytes that are in memory: `data[start:]`, which is at `offset` in the file."""
 
     def __init__(self, pieces: Iterator[bytes], size: int | None) -> None:
-        self.data, self.offset, self.size = b"", 0, size
+        self.data, self.start, self.offset, self.size = b"", 0, 0, size
         self.broken: str | None = None
         self._pieces = pieces
+        self._spare: tuple[bytes, int] | None = None  # a piece, and how much of it is used
+
+    @property
+    def held(self) -> int:
+        return len(self.data) - self.start
 
     def fill(self, wanted: int) -> bool:
-        parts, held = [self.data] if self.data else [], len(self.data)
-        try:
-            while held < wanted and (piece := next(self._pieces, b"")):
-                parts.append(piece)
-                held += len(piece)
-        except InflateError as error:
-            self.broken = str(error)
-        self.data = b"".join(parts)
+        """Copies only a record that straddles two pieces, never the rest of the second."""
+        if not self.held:
+            self.data, self.start = self._next_piece()
+        if (held := self.held) >= wanted:
+            return True
+        parts = [memoryview(self.data)[self.start :]]
+        while held < wanted and (found := self._next_piece())[0]:
+            piece, used = found
+            parts.append(memoryview(piece)[used : used + wanted - held])
+            held, used = held + len(parts[-1]), used + len(parts[-1])
+            self._spare = (piece, used) if used < len(piece) else None
+        self.data, self.start = b"".join(parts), 0
         return held >= wanted
 
+    def _next_piece(self) -> tuple[bytes, int]:
+        spare, self._spare = self._spare, None
+        try:
+            return spare or (next(self._pieces, b""), 0)
+        except InflateError as error:
+            self.broken = str(error)
+            return b"", 0
+
     def drop(self, count: int) -> None:
-        self.data, self.offset = self.data[count:], self.offset + count
+        self.start, self.offset = self.start + count, self.offset + count
 
 
 def _cut(window: _Window) -> Iterator[Chunk | Gap]:
     record, wanted = 0, HEADER_SIZE
     while (window.size is None or window.offset + wanted <= window.size) and window.fill(wanted):
-        packed, consumed, next_size, damage = _core.scan(window.data, 0)
+        packed, consumed, next_size, damage = _core.scan(window.data, window.start)
         if consumed:
             sizes = np.frombuffer(packed, np.int64)
-            yield Chunk(window.data, np.cumsum(sizes) - sizes, sizes, record, window.offset)
+            starts = sizes.cumsum() - sizes + window.start
+            yield Chunk(window.data, starts, sizes, record, window.offset - window.start)
             record += len(sizes)
             window.drop(consumed)
         wanted = next_size or HEADER_SIZE
@@ -123,7 +151,7 @@ def _cut(window: _Window) -> Iterator[Chunk | Gap]:
             yield Gap(record, start, reason)  # before the search, which those who raise are spared
             _skip_damage(window)
 
-    left = len(window.data) if window.size is None else window.size - window.offset
+    left = window.held if window.size is None else window.size - window.offset
     if window.broken:
         yield Gap(record, window.offset, window.broken)
     elif left and wanted > HEADER_SIZE:
@@ -139,11 +167,11 @@ def _cut(window: _Window) -> Iterator[Chunk | Gap]:
 def _skip_damage(window: _Window) -> None:
     while True:
         more = window.fill(_SEARCH_SPAN)
-        found = _core.find_next_frame(window.data)
+        found = _core.find_next_frame(window.data[window.start :])
         if found >= 0 or not more:
-            window.drop(found if found >= 0 else len(window.data))
+            window.drop(found if found >= 0 else window.held)
             return
-        window.drop(len(window.data) - HEADER_SIZE)
+        window.drop(window.held - HEADER_SIZE)
 
 
 def _diagnose(head: bytes) -> str:

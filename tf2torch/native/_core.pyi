@@ -24,6 +24,10 @@ def check(data: bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64], /) -
     """One damage code a frame; 0 is a good one."""
 
 def gather(data: bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64], /) -> bytes: ...
+def split_rgb(pixels: NDArray[np.uint8], planes: NDArray[np.uint8], /) -> None:
+    """Writes [height, width, 3] into [3, height, width]."""
+
+def group(items: list[Any], offsets: NDArray[np.int64], /) -> list[list[Any]]: ...
 def fields(message: bytes, /) -> list[tuple[int, Any]]:
     """(number, int or bytes) for each field of any message. Raises ValueError."""
 

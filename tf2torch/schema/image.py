@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from tf2torch.native import Column, Kind
+from tf2torch.native import Column, Kind, _core
 from tf2torch.schema.context import Context, Stored
 from tf2torch.schema.dtypes import as_shape
 from tf2torch.schema.image_codecs import BadImageError, EncodedImage, require_codecs
@@ -93,8 +93,10 @@ class Image(Simple):
                 continue
             if pixels.shape != (*targets[item].shape[1:], channels):
                 raise context.error(item, f"is an image of shape {pixels.shape}, unlike {self!r}.")
-            for channel in range(channels):  # several times quicker than one transposing copy
-                targets[item][channel] = pixels[:, :, channel]
+            if channels == 3 and dtype == torch.uint8:
+                _core.split_rgb(np.ascontiguousarray(pixels), targets[item])
+            else:
+                targets[item][...] = pixels.transpose(2, 0, 1)
         return batch
 
     def _pixels(self, image: EncodedImage, item: int, context: Context) -> Any:

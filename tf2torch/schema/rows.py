@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tf2torch.native import _core
 from tf2torch.schema.nest import like
 from tf2torch.schema.ragged import Ragged
 
@@ -27,8 +28,7 @@ def take_rows(value: Any, rows: Tensor) -> Any:
 def group(items: Any, offsets: Tensor) -> Any:
     if not isinstance(items, list):
         return Ragged(items, offsets)
-    edges = offsets.tolist()
-    return [items[start:stop] for start, stop in itertools.pairwise(edges)]
+    return _core.group(items, offsets.numpy(force=True))
 
 
 def ungroup(value: Any) -> tuple[Any, Tensor]:

@@ -4,6 +4,7 @@
 #include "binding.h"
 #include "cpu.h"
 #include "framing.h"
+#include "pixels.h"
 #include "survey.h"
 
 namespace tf2torch {
@@ -64,6 +65,15 @@ nb::bytes varints(Integers values) {
   return nb::bytes(out.data(), size);
 }
 
+template <typename Byte>
+using Array = nb::ndarray<Byte, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
+
+void split_channels(Array<const uint8_t> pixels, Array<uint8_t> planes) {
+  if (pixels.shape(2) != 3 || pixels.size() != planes.size())
+    throw nb::value_error("the pixels do not fit the planes");
+  split_rgb(pixels.data(), pixels.size() / 3, planes.data());
+}
+
 nb::list fields(nb::bytes message) {
   nb::list found;
   for (Span in = span_of(message); !in.empty();) {
@@ -72,6 +82,18 @@ nb::list fields(nb::bytes message) {
                                        : nb::make_tuple(field.number, to_bytes(field.bytes.view())));
   }
   return found;
+}
+
+nb::list group(nb::list items, Integers offsets) {
+  const bool only_strings = !PyObject_GC_IsTracked(items.ptr());  // see to_list
+  nb::list rows;
+  for (size_t i = 1; i < offsets.size(); ++i) {
+    const nb::object row = nb::steal(PyList_GetSlice(items.ptr(), offsets(i - 1), offsets(i)));
+    if (!row) throw nb::python_error();
+    if (only_strings) PyObject_GC_UnTrack(row.ptr());
+    rows.append(row);
+  }
+  return rows;
 }
 
 nb::tuple decode(const Feature& feature) {
@@ -121,6 +143,8 @@ void bind_records(nb::module_& module) {
   module.def("scan", scan).def("check", check).def("gather", gather).def("frame", frame);
   module.def("find_next_frame", [](nb::bytes data) { return find_next_frame(span_of(data)); });
   module.def("varints", varints).def("fields", fields).def("decode_record", decode_record);
+  module.def("split_rgb", split_channels, nb::arg(), nb::arg().noconvert());
+  module.def("group", group);
   nb::class_<Survey>(module, "Survey")
       .def(nb::init<>())
       .def("add", [](Survey& survey, nb::bytes payload) { survey.add(span_of(payload)); })

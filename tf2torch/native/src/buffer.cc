@@ -7,6 +7,10 @@
 #include <mutex>
 #include <new>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace tf2torch {
 namespace {
 
@@ -73,6 +77,10 @@ void Buffer::trim() {
   for (void*& head : kept.heads)
     while (head) std::free(std::exchange(head, *static_cast<void**>(head)));
   kept.bytes = 0;
+#ifdef __GLIBC__
+  // Each pass has new threads, and each thread's arena would keep its own peak for ever.
+  malloc_trim(0);
+#endif
 }
 
 void Buffer::grow(size_t bytes) {

@@ -35,11 +35,17 @@ class Buffer {
     return data_ + size_;
   }
   void commit(size_t bytes) { size_ += bytes; }
-  void clear() { size_ = 0; }
+  void truncate(size_t size) { size_ = size; }
 
   void append(const void* source, size_t bytes) {
     std::memcpy(reserve(bytes), source, bytes);
     commit(bytes);
+  }
+  // For a source with kSlack, where a short copy can be one of fixed size.
+  void append(Span source) {
+    if (source.size() > 64 || spare() < 64) return append(source.begin, source.size());
+    std::memcpy(data_ + size_, source.begin, 64);
+    commit(source.size());
   }
   void push(int64_t value) { append(&value, sizeof value); }
 

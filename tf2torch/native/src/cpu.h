@@ -28,15 +28,24 @@ inline bool has_crc32c() {
   return found && !portable_only.load(std::memory_order_relaxed);
 }
 
-inline bool has_fast_pext() {
+inline bool has_avx2() {
 #if defined(__x86_64__)
-  // AMD emulated PEXT in microcode until Zen 3, which is slower than doing without.
-  static const bool found = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") &&
-                            !__builtin_cpu_is("amdfam15h") && !__builtin_cpu_is("amdfam17h");
+  static const bool found = __builtin_cpu_supports("avx2");
 #else
   constexpr bool found = false;
 #endif
   return found && !portable_only.load(std::memory_order_relaxed);
+}
+
+inline bool has_fast_pext() {
+#if defined(__x86_64__)
+  // AMD emulated PEXT in microcode until Zen 3, which is slower than doing without.
+  static const bool found = __builtin_cpu_supports("bmi2") && !__builtin_cpu_is("amdfam15h") &&
+                            !__builtin_cpu_is("amdfam17h");
+#else
+  constexpr bool found = false;
+#endif
+  return found && has_avx2();
 }
 
 }  // namespace tf2torch::cpu

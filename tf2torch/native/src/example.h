@@ -39,6 +39,13 @@ inline void for_each_step(Span entry, Visit&& visit) {
   for_each_message(entry, 2, [&](Span list) { for_each_message(list, 1, visit); });
 }
 
+inline void append_varints(Span packed, Buffer& values) {
+  while (!packed.empty()) {
+    auto* out = reinterpret_cast<int64_t*>(values.reserve(8));
+    values.commit(8 * decode_varints(packed, out, values.spare() / 8));
+  }
+}
+
 // One Feature. It may come in pieces, which merge: lists of one kind add up, another kind replaces.
 class Feature {
  public:
@@ -85,15 +92,12 @@ class Feature {
     const size_t values_before = values.size(), ends_before = ends.size();
     for_each_run([&](const Field& run) {
       if (kind_ != kInt64) {
-        values.append(run.bytes.begin, run.bytes.size());
+        values.append(run.bytes);
         if (kind_ == kBytes) ends.push(static_cast<int64_t>(values.size()));
       } else if (run.type == kVarint) {
         values.push(static_cast<int64_t>(run.varint));
       } else {
-        for (Span packed = run.bytes; !packed.empty();) {
-          auto* out = reinterpret_cast<int64_t*>(values.reserve(8));
-          values.commit(8 * decode_varints(packed, out, values.spare() / 8));
-        }
+        append_varints(run.bytes, values);
       }
     });
     if (kind_ == kBytes) return (ends.size() - ends_before) / 8;

@@ -38,26 +38,32 @@ class FrameReader {
       __builtin_prefetch(place.memory + at);
   }
 
+  // Scattered records are read a group at a time too: a system call between every two records
+  // would evict the parser from the CPU's caches.
   void load(size_t record) {
-    const Place& first = job_.places[record];
-    int64_t size = first.size;
-    for (loaded_until_ = record + 1; !first.memory && loaded_until_ < job_.places.size();) {
-      const Place& place = job_.places[loaded_until_];
-      if (place.memory || place.file != first.file || place.offset != first.offset + size ||
-          size + place.size > kReadSize)
-        break;
+    const std::vector<Place>& places = job_.places;
+    int64_t size = places[record].size;
+    for (loaded_until_ = record + 1; !places[record].memory && loaded_until_ < places.size();) {
+      const Place& place = places[loaded_until_];
+      if (place.memory || size + place.size > kReadSize) break;
       size += place.size;
       ++loaded_until_;
     }
     uint8_t* out = scratch_.reserve(size + kSlack);
-    if (first.memory) {
-      std::memcpy(out, first.memory, size);
-    } else {
-      job_.files->read(first.file, first.offset, out, size);
-      if (!seen_recently(first.file)) files_.push_back(first.file);
-    }
-    std::memset(out + size, 0, kSlack);
     next_ = out;
+    std::memset(out + size, 0, kSlack);
+    if (places[record].memory) std::memcpy(out, places[record].memory, size);
+    while (record < loaded_until_ && !places[record].memory) {
+      const Place& first = places[record];
+      int64_t run = 0;
+      while (record < loaded_until_ && places[record].file == first.file &&
+             places[record].offset == first.offset + run)
+        run += places[record++].size;
+      if (run == 0) continue;
+      job_.files->read(first.file, first.offset, out, run);
+      if (!seen_recently(first.file)) files_.push_back(first.file);
+      out += run;
+    }
   }
 
   bool seen_recently(int64_t file) {

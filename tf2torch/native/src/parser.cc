@@ -61,7 +61,7 @@ void Parser::begin(std::vector<ColumnData>& batch, size_t rows, size_t bytes) {
       const size_t values = column.fallback ? rows * width : std::min(rows * width, bytes + rows);
       scalars_[i] = data.values.reserve(std::max(values, rows) * column.value_size());
     } else {
-      data.values.reserve(bytes / batch.size());
+      data.values.reserve(bytes / batch.size() * (column.kind == kInt64 ? 3 : 1));
     }
     if (column.kind == kBytes) start_offsets(data.ends, rows);
     if (column.variable) start_offsets(data.offsets, rows);
@@ -72,7 +72,7 @@ void Parser::begin(std::vector<ColumnData>& batch, size_t rows, size_t bytes) {
 void Parser::finish() {
   for (size_t i = 0; i < schema_.columns.size(); ++i) {
     if (!is_scalar(schema_.columns[i])) continue;
-    batch_[i].values.clear();
+    batch_[i].values.truncate(0);
     batch_[i].values.commit(rows_ * schema_.columns[i].value_size());
   }
 }
@@ -96,11 +96,16 @@ void Parser::add(Span record) {
     uint64_t open = load<uint64_t>(reinterpret_cast<const uint8_t*>(&states_[word]));
     for (; open; open &= open - 1) store(static_cast<int>(word + __builtin_ctzll(open) / 8));
   }
+  // Too many columns are written at once for the CPU to see where each is heading.
+  for (size_t i = rows_ % 8; i < columns; i += 8)
+    if (scalars_[i])
+      __builtin_prefetch(scalars_[i] + (rows_ + 24) * schema_.columns[i].value_size(), 1);
   ++rows_;
 }
 
 void Parser::read_features(Span map) {
-  const NameTable& names = schema_.features;
+  // Locals, which the compiler need not reload after each store.
+  const NameTable::Finder names = schema_.features.finder();
   uint8_t* const* const scalars = scalars_.data();
   State* const states = states_.data();
   const size_t row = rows_;
@@ -126,14 +131,14 @@ void Parser::read_features(Span map) {
     }
     Span rest{p, map.end};
     const Field field = read_field(rest);
-    if (field.is_message(1)) note_entry(names, field.bytes);
+    if (field.is_message(1)) note_entry(schema_.features, field.bytes);
     p = rest.begin;
   }
 }
 
 void Parser::note_entry(const NameTable& names, Span entry) {
   const Span name = key_of(entry);
-  if (const NameTable::Slot* slot = names.find(name)) {
+  if (const NameTable::Slot* slot = names.finder().find(name)) {
     states_[slot->column] = kFound;
     entries_[slot->column] = entry;
   } else if (!unknown_name_) {
@@ -145,13 +150,61 @@ void Parser::store(int index) {
   const Column& column = schema_.columns[index];
   const bool found = states_[index] == kFound;
   const Span entry = found ? entries_[index] : Span{};
-  if (!column.is_list) return store_feature(index, Feature::of_entry(entry), -1);
+  Span rest = entry, value;
+  if (found) take_usual(rest, 1, value);  // the name
+  const bool usual = found && is_only(rest, 2, value);
+  if (!column.is_list) {
+    if (usual && !is_scalar(column) && store_usual(index, value, -1)) return;
+    return store_feature(index, Feature::of_entry(entry), -1);
+  }
 
   if (!found && !column.optional) throw Mismatch{Mismatch::kMissing, index};
   int64_t steps = 0;
-  for_each_step(entry, [&](Span step) { store_feature(index, Feature::of_step(step), steps++); });
+  const auto store_step = [&](Span step) {
+    if (!store_usual(index, step, steps)) store_feature(index, Feature::of_step(step), steps);
+    ++steps;
+  };
+  if (usual) {
+    for (Span step; take_usual(value, 1, step);) store_step(step);
+    for_each_message(value, 1, store_step);
+  } else {
+    for_each_step(entry, store_step);
+  }
   Buffer& offsets = batch_[index].steps;
   offsets.push(last_of(offsets) + steps);
+}
+
+// Stores a Feature that is one list in its usual form, and does nothing with any other.
+inline bool Parser::store_usual(int index, Span feature, int64_t step) {
+  const Kind kind = schema_.columns[index].kind;
+  ColumnData& data = batch_[index];
+  const size_t before = data.values.size();
+  Span list, run;
+  if (!is_only(feature, kind, list)) return false;
+  if (kind == kBytes) {
+    const size_t ends_before = data.ends.size();
+    while (take_usual(list, 1, run)) {
+      data.values.append(run);
+      data.ends.push(static_cast<int64_t>(data.values.size()));
+    }
+    if (!list.empty()) return data.values.truncate(before), data.ends.truncate(ends_before), false;
+    count_in(index, (data.ends.size() - ends_before) / 8, step);
+    return true;
+  }
+  if (!is_only(list, 1, run) || (kind == kFloat && run.size() % 4)) return false;
+  if (kind == kFloat) {
+    data.values.append(run);
+    count_in(index, run.size() / 4, step);
+    return true;
+  }
+  const uint64_t word = load<uint64_t>(run.begin), ends = ~word & kContinuationBits;
+  if (ends && static_cast<size_t>(__builtin_ctzll(ends)) + 1 == 8 * run.size()) {
+    data.values.push(static_cast<int64_t>(join_groups(word & (ends ^ (ends - 1)))));
+  } else {
+    append_varints(run, data.values);
+  }
+  count_in(index, (data.values.size() - before) / 8, step);
+  return true;
 }
 
 void Parser::store_feature(int index, const Feature& feature, int64_t step) {
@@ -167,14 +220,19 @@ void Parser::store_feature(int index, const Feature& feature, int64_t step) {
     throw Mismatch{Mismatch::kWrongKind, index, feature.kind(), feature.count(), step};
 
   if (is_scalar(column)) {  // its rows are placed by position, not appended
-    data.values.clear();
+    data.values.truncate(0);
     data.values.commit(rows_ * column.value_size());
   }
-  const int64_t count = feature.append_to(data.values, data.ends);
-  const int64_t items = column.width > 1 ? count / column.width : column.width * count;
-  if (count != (column.variable ? items : 1) * column.width)
-    throw Mismatch{Mismatch::kWrongCount, index, feature.kind(), count, step};
-  if (column.variable) data.offsets.push(last_of(data.offsets) + items);
+  count_in(index, feature.append_to(data.values, data.ends), step);
+}
+
+inline void Parser::count_in(int index, int64_t values, int64_t step) {
+  const Column& column = schema_.columns[index];
+  const int64_t items = !column.variable ? 1 : column.width > 1 ? values / column.width : values;
+  if (values != items * column.width)
+    throw Mismatch{Mismatch::kWrongCount, index, column.kind, values, step};
+  if (Buffer& offsets = batch_[index].offsets; column.variable)
+    offsets.push(last_of(offsets) + items);
 }
 
 }  // namespace tf2torch

@@ -45,7 +45,9 @@ class Parser {
   void read_features(Span map);
   void note_entry(const NameTable& names, Span entry);
   void store(int column);
+  bool store_usual(int column, Span feature, int64_t step);
   void store_feature(int column, const Feature& feature, int64_t step);
+  void count_in(int column, int64_t values, int64_t step);
 
   const Schema& schema_;
   ColumnData* batch_ = nullptr;

@@ -42,7 +42,7 @@ size_t NameTable::fill(uint64_t multiplier) {
   size_t collisions = 0;
   for (const Slot& slot : slots_) {
     const auto* name = reinterpret_cast<const uint8_t*>(slot.name);
-    size_t at = hash(slot.key, {name, name + slot.key.size});
+    size_t at = finder().hash(slot.key, {name, name + slot.key.size});
     for (; table_[at]; ++at) ++collisions;
     table_[at] = &slot;
   }

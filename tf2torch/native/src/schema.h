@@ -22,6 +22,9 @@ struct Column {
   size_t value_size() const { return kind == kInt64 ? 8 : kind == kFloat ? 4 : 1; }
 };
 
+constexpr uint64_t kLowBytes[8] = {
+    0, 0xff, 0xffff, 0xffffff, 0xffffffff, 0xffffffffff, 0xffffffffffff, 0xffffffffffffff};
+
 // A name's first and last 8 bytes and its size: all there is to most names.
 struct Key {
   uint64_t head = 0, tail = 0;
@@ -31,7 +34,7 @@ struct Key {
   explicit Key(Span name) : size(name.size()) {  // needs kSlack
     head = load<uint64_t>(name.begin);
     if (size < 8) {
-      head &= (uint64_t{1} << 8 * size) - 1;
+      head &= kLowBytes[size];
     } else {
       tail = load<uint64_t>(name.end - 8);
     }
@@ -55,22 +58,29 @@ class NameTable {
 
   NameTable(const std::vector<Column>& columns, bool lists);
 
-  const Slot* find(Span name) const {
-    const Key key(name);
-    for (size_t at = hash(key, name);; ++at) {
-      const Slot* slot = table_[at];
-      if (!slot) return nullptr;
-      if (slot->key == key && (key.size <= 16 || !std::memcmp(slot->name, name.begin, key.size)))
-        return slot;
+  struct Finder {
+    const Slot* const* table;
+    uint64_t multiplier;
+    int shift;
+
+    const Slot* find(Span name) const {
+      const Key key(name);
+      for (size_t at = hash(key, name);; ++at) {
+        const Slot* slot = table[at];
+        if (!slot) return nullptr;
+        if (slot->key == key && (key.size <= 16 || !std::memcmp(slot->name, name.begin, key.size)))
+          return slot;
+      }
     }
-  }
+    size_t hash(const Key& key, Span name) const {
+      uint64_t sum = key.head + (key.tail << 13 | key.tail >> 51);
+      for (size_t i = 8; i + 8 < key.size; i += 8) sum = sum * 31 + load<uint64_t>(name.begin + i);
+      return (sum * multiplier) >> shift;
+    }
+  };
+  Finder finder() const { return {table_.data(), multiplier_, shift_}; }
 
  private:
-  size_t hash(const Key& key, Span name) const {
-    uint64_t sum = key.head + (key.tail << 13 | key.tail >> 51);
-    for (size_t i = 8; i + 8 < key.size; i += 8) sum = sum * 31 + load<uint64_t>(name.begin + i);
-    return (sum * multiplier_) >> shift_;
-  }
   size_t fill(uint64_t multiplier);
 
   std::vector<Slot> slots_;

@@ -1,5 +1,7 @@
 #include "varints.h"
 
+#include <algorithm>
+
 #include "cpu.h"
 
 #if defined(__x86_64__)
@@ -25,6 +27,11 @@ size_t portable(Span& in, int64_t* out, size_t room) {
 }
 
 #if defined(__x86_64__)
+// The bits that hold a varint's value, by its size.
+constexpr uint64_t kGroups[66] = {
+    0, 0x7f, 0x7f7f, 0x7f7f7f, 0x7f7f7f7f, 0x7f7f7f7f7f, 0x7f7f7f7f7f7f, 0x7f7f7f7f7f7f7f,
+    0x7f7f7f7f7f7f7f7f};
+
 // One mask gives the ends of all varints in 64 bytes, so no value waits for the one before it.
 __attribute__((target("avx2,bmi,bmi2,popcnt"))) size_t vectorised(Span& in, int64_t* out,
                                                                  size_t room) {
@@ -39,22 +46,31 @@ __attribute__((target("avx2,bmi,bmi2,popcnt"))) size_t vectorised(Span& in, int6
     uint64_t ends = in.size() < 64 ? _bzhi_u64(~continued, in.size()) : ~continued;
     const size_t found = _mm_popcnt_u64(ends);
     if (found == 0) throw Malformed();
-    if (found > room - count) return count + portable(in, out + count, room - count);
 
     uint64_t run = continued & continued >> 1;
     run &= run >> 2;
     run &= run >> 4;
     if (in.size() < 64 ? _bzhi_u64(run, in.size()) : run) {  // some value is longer than a word
-      count += portable(in, out + count, found);
+      count += portable(in, out + count, std::min(found, room - count));
       continue;
     }
-    in.begin += 64 - __builtin_clzll(ends);
-    for (size_t start = 0; ends; ends = _blsr_u64(ends)) {
-      const size_t end = _tzcnt_u64(ends) + 1;
-      const uint64_t groups = _bzhi_u64(~kContinuationBits, 8 * (end - start));
-      out[count++] = static_cast<int64_t>(_pext_u64(load<uint64_t>(p + start), groups));
-      start = end;
+    // A fixed number of values a round, because a loop of varying length is mispredicted. In a
+    // short round the extra values are rubbish, and are overwritten or never counted.
+    const size_t taken = std::min<size_t>(found, 16);
+    if (room - count < 16) return count + portable(in, out + count, room - count);
+    in.begin += _tzcnt_u64(_pdep_u64(uint64_t{1} << (taken - 1), ends)) + 1;
+    __builtin_prefetch(out + count + 128, 1);
+    __builtin_prefetch(out + count + 136, 1);
+    ptrdiff_t last = -1;
+#pragma GCC unroll 16
+    for (size_t i = 0; i < 16; ++i) {
+      const auto end = static_cast<ptrdiff_t>(_tzcnt_u64(ends));
+      const uint64_t word = load<uint64_t>(p + (last + 1));
+      out[count + i] = static_cast<int64_t>(_pext_u64(word, kGroups[end - last]));
+      ends = _blsr_u64(ends);
+      last = end;
     }
+    count += taken;
   }
   return count;
 }

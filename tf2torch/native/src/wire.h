@@ -74,6 +74,26 @@ inline Field read_field(Span& in) {
   return read_any_field(in);
 }
 
+// Takes field `number` from the front of `in` if it is there in its usual form: a message under
+// 16 KiB. Needs kSlack.
+inline bool take_usual(Span& in, int number, Span& contents) {
+  const uint8_t* p = in.begin;
+  size_t size = p[1], head = 2;
+  if (size >= 0x80) {
+    if (p[2] >= 0x80) return false;
+    size += (size_t{p[2]} << 7) - 0x80, head = 3;
+  }
+  if (p[0] != (number << 3 | kDelimited) || head + size > in.size()) return false;
+  contents = {p + head, p + head + size};
+  in.begin = contents.end;
+  return true;
+}
+
+// Whether `in` is nothing but one such field.
+inline bool is_only(Span in, int number, Span& contents) {
+  return take_usual(in, number, contents) && in.empty();
+}
+
 // Calls `visit` with the contents of each occurrence of the message field `number`.
 template <typename Visit>
 inline void for_each_message(Span in, uint32_t number, Visit&& visit) {
