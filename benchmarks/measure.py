@@ -54,3 +54,18 @@ def in_process(function, *arguments):
     if done.returncode:
         raise RuntimeError(f"{function}{arguments} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def print_table(headings, rows):
+    for cells in [headings, ["---"] * len(headings), *rows]:
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def ratio_of(one, other, rounds=5):
+    """The median rates of two epochs run turn about, and the median of their ratios."""
+    one(), other()
+    pairs = [(rate_of(one), rate_of(other)) for _ in range(rounds)]
+    return [
+        *map(statistics.median, zip(*pairs, strict=True)),
+        statistics.median(a / b for a, b in pairs),
+    ]

@@ -241,10 +241,13 @@ def test_a_bad_argument_is_named(tmp_path, options):
 def test_importing_and_creating_a_dataset_start_and_hold_nothing(tmp_path):
     code = """
         import json, multiprocessing, os, sys, time, psutil
+
         environment = dict(os.environ)
         import tf2torch
+
         light = not {"torch", "tensorflow"} & set(sys.modules) and environment == dict(os.environ)
         import torch
+
         for name in tf2torch.__all__:
             getattr(tf2torch, name)
         me = psutil.Process()

@@ -71,15 +71,28 @@ def test_ten_thousand_files_under_a_limit_of_256_descriptors(tmp_path):
     code = """
         import json, resource, sys, tf2torch
         from tests.helpers import COMPRESS, example, frames, ids_of, ints
+
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         for i in range(10_000):
             with open(f"{sys.argv[1]}/data-{i:05}", "wb") as file:
-                file.write(COMPRESS["gzip" if i >= 9000 else None](frames([example(id=ints(i))] * 2)))
+                file.write(
+                    COMPRESS["gzip" if i >= 9000 else None](frames([example(id=ints(i))] * 2))
+                )
         found = [
-            sorted(ids_of(tf2torch.Loader(tf2torch.TFRecordDataset(sys.argv[1] + pattern, batch_size=500, shuffle=True))))
+            sorted(
+                ids_of(
+                    tf2torch.Loader(
+                        tf2torch.TFRecordDataset(
+                            sys.argv[1] + pattern, batch_size=500, shuffle=True
+                        )
+                    )
+                )
+            )
             for pattern in ("/data-0[0-8]*", "/data-*")
         ]
-        print(json.dumps([ids == sorted(2 * list(range(n))) for ids, n in zip(found, (9000, 10_000))]))
+        print(
+            json.dumps([ids == sorted(2 * list(range(n))) for ids, n in zip(found, (9000, 10_000))])
+        )
     """
     assert run_script(tmp_path, code, tmp_path) == [True, True]
 
@@ -89,13 +102,18 @@ def test_a_fork_while_our_threads_run_harms_neither_side(tmp_path, compression):
     code = """
         import json, os, sys, tf2torch
         from tests.helpers import ids_of
-        dataset = tf2torch.TFRecordDataset(sys.argv[1], batch_size=50, shuffle=True, shuffle_buffer_mb=2, transform=dict)
+
+        dataset = tf2torch.TFRecordDataset(
+            sys.argv[1], batch_size=50, shuffle=True, shuffle_buffer_mb=2, transform=dict
+        )
         ids, codes = [], []
         for step, batch in enumerate(tf2torch.Loader(dataset)):
             ids += batch["id"].tolist()
             if step % 20 == 0:
                 if not (child := os.fork()):
-                    sys.exit(sorted(ids_of(dataset)) != list(range(4000)))  # also frees the inherited iterator
+                    sys.exit(
+                        sorted(ids_of(dataset)) != list(range(4000))
+                    )  # also frees the inherited iterator
                 codes.append(os.waitpid(child, 0)[1])
         print(json.dumps([sorted(ids) == list(range(4000)), codes]))
     """
@@ -107,17 +125,27 @@ def test_a_fork_while_our_threads_run_harms_neither_side(tmp_path, compression):
 def test_200_epochs_leave_no_descriptor_thread_or_object_behind(tmp_path):
     code = """
         import gc, json, sys, time, psutil, tf2torch
+
         loaders = [
-            tf2torch.Loader(tf2torch.TFRecordDataset(path, batch_size=16, shuffle=True, transform=transform))
-            for path in sys.argv[1:] for transform in (None, dict)
+            tf2torch.Loader(
+                tf2torch.TFRecordDataset(path, batch_size=16, shuffle=True, transform=transform)
+            )
+            for path in sys.argv[1:]
+            for transform in (None, dict)
         ]
+
         def after(epochs):
             for epoch in range(epochs):
                 for loader in loaders:
                     list(loader) if epoch % 2 else next(iter(loader))
             gc.collect()
             time.sleep(0.1)
-            return psutil.Process().num_fds(), psutil.Process().num_threads(), sys.getallocatedblocks()
+            return (
+                psutil.Process().num_fds(),
+                psutil.Process().num_threads(),
+                sys.getallocatedblocks(),
+            )
+
         before = after(20)
         print(json.dumps([now - then for now, then in zip(after(200), before)]))
     """

@@ -152,8 +152,21 @@ def test_a_version_1_state_stays_readable(tmp_path):
     for name, ids in [("a", range(9)), ("b", range(9, 14))]:
         write(tmp_path / name, [{"id": i} for i in ids])
     loader = Loader(TFRecordDataset(tmp_path, batch_size=3, shuffle=True))
-    loader.load_state_dict(PINNED)
-    assert steps_of(loader) == PINNED
+    loader.load_state_dict(
+        {
+            "version": 1,
+            "records": 14,
+            "files": 2,
+            "fingerprint": "6dc60de134d529d0",
+            "seed": 0,
+            "even": True,
+            "drop_last": False,
+            "shuffles": [{"mode": "global", "block": 0, "window": 0, "lanes": 1}],
+            "epoch": 2,
+            "history": [[1, 3, 2]],
+        }
+    )
+    assert steps_of(loader) == [[6, 10, 5], [12, 7, 3], [8, 11]]
 
 
 @pytest.mark.parametrize(("workers", "batch_size"), [(0, None), (2, None), (2, 4)])

@@ -159,6 +159,7 @@ def test_huge_lengths_are_refused_without_allocating_them(tmp_path):
         (tmp_path / f"data-{name}.gz").write_bytes(gzip.compress(header(length) + bytes(100)))
     code = """
         import glob, json, resource, sys, psutil, tf2torch
+
         tf2torch.TFRecordDataset
         cap = psutil.Process().memory_info().vms + 2**30
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

@@ -95,7 +95,14 @@ def test_an_index_beside_the_data_travels_with_it(tmp_path, scans, compression):
 
 def test_a_version_1_index_stays_readable(tmp_path, scans):
     write(tmp_path / "data", [b"one", b"three"])
-    (tmp_path / "tf2torch.index").write_bytes(base64.b64decode("PINNED"))
+    (tmp_path / "tf2torch.index").write_bytes(
+        base64.b64decode(
+            "VEYyVElEWAoBAAAAwINX+KEAAAAAAAAAeyJkYXRhIjp7InNpemUiOjQwLCJzdGFtcCI6IjE3OTgxODEy"
+            "NDI3MDQyNzMyNjQiLCJ0YWlsIjo0MTAzNTk3NTUwLCJjb21wcmVzc2lvbiI6Im5vbmUiLCJjb3VudCI6"
+            "MiwicmVjb3JkX2J5dGVzIjo0MCwiZ2FwcyI6W10sImp1bXBzIjpbXSwic2l6ZXMiOlswLDI2MTg4ODk3"
+            "NjFdfX0TAAAAFQAAAA=="
+        )
+    )
     assert (list(TFRecordDataset(tmp_path, bytes)), scans) == ([b"one", b"three"], [])
 
 

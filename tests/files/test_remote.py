@@ -159,10 +159,7 @@ def test_index_false_streams_without_scanning(tmp_path, server):
 @pytest.mark.parametrize(
     "path", ["gs://bucket/data", "gs://bucket/data/part-*", "gs://bucket/data/part-00000"]
 )
-def test_google_cloud_storage_is_listed_and_read(tmp_path, server, path, monkeypatch):
-    monkeypatch.setenv(
-        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false"
-    )  # its gRPC client ignores the endpoint
+def test_google_cloud_storage_is_listed_and_read(tmp_path, server, path):
     numbered(tmp_path / "data", [20], padding=50_000)
     options = {"token": "anon", "endpoint_url": server.url, "project": "test"}
     assert sorted(ids_of(TFRecordDataset(path, shuffle=True, storage_options=options))) == list(

@@ -95,6 +95,12 @@ def test_resizing_and_centre_cropping_match_pillow(tmp_path, kind, height, width
     )
 
 
+def test_jpeg_equals_tensorflows_accurate_decoder(tf, code_path, tmp_path):
+    data = encoded(picture(41, 67), "JPEG")
+    theirs = tf.io.decode_jpeg(data, dct_method="INTEGER_ACCURATE").numpy()
+    assert distance(decode(tmp_path, Image(), data)[0], theirs) == 0
+
+
 def test_shrinking_is_antialiased(tmp_path):
     stripes = PIL.Image.fromarray(np.tile(np.array([0, 0, 255], np.uint8), (90, 30)))
     assert decode(tmp_path, Image(10, mode="L"), encoded(stripes)).float().sub(85).abs().max() < 12

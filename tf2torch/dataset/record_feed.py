@@ -150,7 +150,9 @@ class RecordFeed(PlannedFeed):
             yield from map(catalog.locate, pools)
         else:
             # Without a shuffle, the buffer only has to cover the storage's delays.
-            budget = budget or self.buffer_bytes // (1 if self.shuffled else 2 if catalog.is_remote else 4)
+            budget = budget or self.buffer_bytes // (
+                1 if self.shuffled else 2 if catalog.is_remote else 4
+            )
             yield from fetch(catalog, pools, max(1, bench.threads), budget)
 
     def start(self, task: Task, bench: Workbench, single: bool) -> Iterator[Any]:

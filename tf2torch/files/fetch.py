@@ -31,7 +31,9 @@ def fetch(
     pending: deque[tuple[list[Future[Records]], Integers | None, float]] = deque()
     with contextlib.ExitStack() as stack:
         reader = stack.enter_context(contextlib.closing(_Reader(catalog)))
-        executor = stack.enter_context(thread_pool(REMOTE_THREADS if catalog.is_remote else threads))
+        executor = stack.enter_context(
+            thread_pool(REMOTE_THREADS if catalog.is_remote else threads)
+        )
         ids = next(source, None)
         while ids is not None or pending:
             while ids is not None:

@@ -1,7 +1,8 @@
 """An epoch number that reaches a DataLoader's persistent workers."""
 
+import array
 import contextlib
-import multiprocessing.sharedctypes
+import multiprocessing.heap
 import os
 import weakref
 from typing import Any
@@ -24,6 +25,7 @@ class SharedEpoch:
         self._epoch = epoch
         self._cells: Any = [epoch, -1, 0, 0]
         self.resumed = 0  # the last loaded state that a worker had used when this process forked
+        self._memory: Any = None
         self._sharer: int | None = None
         self._reader: int | None = None
         _live.add(self)
@@ -66,8 +68,11 @@ class SharedEpoch:
     def share(self) -> None:
         self.resumed = self._cells[_RESUMED]
         if self._sharer != os.getpid():
-            cells = [self._epoch, *self._cells[1:]]
-            self._cells = multiprocessing.sharedctypes.RawArray("q", cells)
+            # Not a RawArray, which cannot be pickled by a pickler that began before it was made.
+            cells = array.array("q", [self._epoch, *self._cells[1:]])
+            self._memory = multiprocessing.heap.BufferWrapper(len(cells.tobytes()))
+            self._cells = self._memory.create_memoryview().cast("q")
+            self._cells[:] = cells
             self._sharer = os.getpid()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -75,7 +80,12 @@ class SharedEpoch:
             return SharedEpoch, (self._epoch,)
         with contextlib.suppress(OSError):
             self.share()
-        return SharedEpoch, (self._epoch,), vars(self)
+        return SharedEpoch, (self._epoch,), {**vars(self), "_cells": list(self._cells)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._sharer is not None:
+            self._cells = self._memory.create_memoryview().cast("q")
 
 
 def _share_all() -> None:

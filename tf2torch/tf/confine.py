@@ -110,7 +110,7 @@ def confine_if_worker(uses_tensorflow: bool) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if forked_after_tensorflow_ran():
         _make_ops_raise()
-    elif "tensorflow" in sys.modules:
+    elif sys.modules.get("tensorflow"):
         _confine(sys.modules["tensorflow"])
     else:
         sys.meta_path.insert(0, _ConfineOnImport())

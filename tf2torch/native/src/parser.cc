@@ -78,6 +78,10 @@ void Parser::finish() {
 }
 
 void Parser::add(Span record) {
+  if (schema_.columns.empty()) {  // the caller wants only the CRCs checked
+    ++rows_;
+    return;
+  }
   if (schema_.whole_records) {
     batch_->values.append(record.begin, record.size());
     batch_->ends.push(static_cast<int64_t>(batch_->values.size()));

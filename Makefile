@@ -1,0 +1,81 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+NATIVE := tf2torch/native
+# The extension is compiled at install time, so a change to these needs a new install.
+BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(NATIVE)/*/*.cc $(NATIVE)/*/*.h)
+
+.PHONY: demo test lint bench fuzz fuzz-parser fuzz-index tsan packages image lint-packaging
+
+demo: $(VENV)/.demo
+	$(BIN)/python examples/train.py
+
+test: lint
+	$(BIN)/python -m pytest -q -n 2 $(TESTS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.compare --chart docs/speed.svg
+	$(BIN)/python -m benchmarks.details
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: $(BUILD_INPUTS) | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev: $(BUILD_INPUTS) | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	touch $@ $(VENV)/.demo
+
+# Fuzzing and sanitizers need clang and its runtime libraries.
+FUZZ_SECONDS ?= 600
+FUZZ := build/fuzz
+CLANG := clang++ -std=c++17 -O1 -g -pthread -I$(NATIVE)/src $(wildcard $(NATIVE)/src/*.cc)
+CHECKS := address,undefined -fno-sanitize-recover=all -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+LIMITS := -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(FUZZ)/
+
+fuzz: fuzz-parser fuzz-index
+
+$(FUZZ)/parser: tests/fuzz/seeds.py $(VENV)/.dev
+	$(BIN)/python -m tests.fuzz.seeds $(FUZZ)
+
+fuzz-parser: $(FUZZ)/parser
+	$(CLANG) -fsanitize=fuzzer,$(CHECKS) tests/fuzz/parser.cc -o $(FUZZ)/fuzz-parser
+	$(FUZZ)/fuzz-parser $(LIMITS) $(FUZZ)/parser
+
+fuzz-index: $(FUZZ)/parser
+	$(INSTALL) atheris
+	CXX=clang++ CXXFLAGS='-g -fsanitize=fuzzer-no-link,$(CHECKS) -fno-sanitize=vptr,function' \
+		$(INSTALL) --no-deps --upgrade --target $(FUZZ)/core -Cbuild-dir=$(FUZZ)/cmake .
+	FUZZED_CORE=$$(ls $(FUZZ)/core/$(NATIVE)/_core*.so) ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD=$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
+		$(BIN)/python tests/fuzz/index.py $(LIMITS) $(FUZZ)/index
+
+tsan:
+	mkdir -p $(FUZZ)
+	$(CLANG) -fsanitize=thread tests/fuzz/threads.cc -o $(FUZZ)/threads
+	TSAN_OPTIONS=halt_on_error=1 $(FUZZ)/threads
+
+# Builds an sdist and a wheel, and runs the demo from each, and from git, in a clean environment.
+packages:
+	PYTHON=$(PYTHON) bash .ci/packages
+
+# Builds the image without a Docker engine, and runs its default command.
+BASE ?= docker.io/library/debian:bookworm-slim
+BUILDAH := buildah --storage-driver vfs
+image:
+	$(BUILDAH) build --isolation chroot --build-arg BASE=$(BASE) $(BUILD_FLAGS) --tag tf2torch .
+	container=$$($(BUILDAH) from --pull-never localhost/tf2torch) && \
+		$(BUILDAH) run --isolation chroot $$container -- python /opt/tf2torch/examples/train.py; \
+		status=$$?; $(BUILDAH) rm $$container; exit $$status
+
+lint-packaging:
+	hadolint Dockerfile
+	actionlint

@@ -1,0 +1,109 @@
+"""Runs tf2torch beside its peers, each in its own process, and prints Markdown tables.
+
+python -m benchmarks.compare [WORKLOAD ...] [--rounds N] [--chart docs/speed.svg]
+"""
+
+import argparse
+import importlib.util
+import statistics
+
+from benchmarks.measure import in_process, print_table
+from benchmarks.peers import DESCRIPTIONS
+from benchmarks.workloads import WORKLOADS, files_of
+
+CASES = [*WORKLOADS, "jpeg_crop"]
+
+
+def median_of(results):
+    return {key: statistics.median(result[key] for result in results) for key in results[0]}
+
+
+def compare(case, rounds):
+    tuning = in_process("tf_data.run", case)
+    # Turn about, so that a slow spell of the machine falls on both.
+    pairs = [
+        (in_process("ours.run", case), in_process("tf_data.run", case, tuning))
+        for _ in range(rounds)
+    ]
+    ours, theirs = map(median_of, zip(*pairs, strict=True))
+    row = {"ours": ours, "tf.data": theirs, "tuning": tuning}
+    row["ratios"] = sorted(one["rate"] / other["rate"] for one, other in pairs)
+    if case in DESCRIPTIONS:
+        row["tfrecord"] = in_process("peers.tfrecord", case)
+        if (
+            case != "gzip"
+            and importlib.util.find_spec("nvidia")
+            and importlib.util.find_spec("nvidia.dali")
+        ):
+            row["DALI"] = in_process("peers.dali", case)
+    return row
+
+
+def draw(rows, path):
+    import matplotlib
+
+    matplotlib.use("svg")
+    import matplotlib.pyplot as plt
+
+    plt.rcParams.update({"svg.hashsalt": "0", "svg.fonttype": "none", "font.family": "sans-serif"})
+    ratios = dict(
+        sorted(
+            ((case, statistics.median(row["ratios"])) for case, row in rows.items()),
+            key=lambda item: item[1],
+        )
+    )
+    figure, axes = plt.subplots(figsize=(7, 0.3 * len(rows) + 0.9))
+    axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color="#e8590c"), fmt=" %.1fx")
+    axes.axvline(1, color="#343a40", linewidth=1)
+    axes.set_xlabel("Records a second, as a multiple of best-tuned tf.data (the line)")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, bbox_inches="tight", metadata={"Date": None, "Creator": None})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "cases", nargs="*", default=CASES, metavar="WORKLOAD", help=", ".join(CASES)
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", help="where to draw the ratios")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"there is no workload {unknown.pop()}")
+    for case in arguments.cases:
+        files_of(case.removesuffix("_crop"))
+    rows = {case: compare(case, arguments.rounds) for case in arguments.cases}
+    print_table(
+        [
+            "Workload",
+            "tf2torch",
+            "tf.data",
+            "Ratio (range)",
+            "`tfrecord`",
+            "DALI",
+            "MB over `import torch`",
+            "Peak MB, ours / tf.data",
+            "Tuning",
+        ],
+        [
+            [
+                case,
+                *(f"{row[peer]['rate']:,.0f}" for peer in ("ours", "tf.data")),
+                f"**{statistics.median(row['ratios']):.1f}x** ({row['ratios'][0]:.1f}-{row['ratios'][-1]:.1f})",
+                *(
+                    f"{row[peer]['rate']:,.0f}" if peer in row else ""
+                    for peer in ("tfrecord", "DALI")
+                ),
+                f"{row['ours']['added_mb']:.0f}",
+                f"{row['ours']['memory_mb']:.0f} / {row['tf.data']['memory_mb']:.0f}",
+                row["tuning"],
+            ]
+            for case, row in rows.items()
+        ],
+    )
+    if arguments.chart:
+        draw(rows, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+import pytest
+import torch
+
+from tests.helpers import flat, plain, write
+from tf2torch import ResidentLoader, TFRecordDataset
+
+
+def test_ranks_get_each_row_once_in_equal_steps_and_a_new_order_each_epoch():
+    data = {"id": torch.arange(101), "pair": (torch.arange(101) * 2, torch.ones(101, 3))}
+    loaders = [ResidentLoader(data, 8, shuffle=True, rank=rank, world_size=3) for rank in range(3)]
+    epochs = [[list(loader) for loader in loaders] for _ in range(2)]
+    orders = [flat(batch["id"].tolist() for batch in flat(ranks)) for ranks in epochs]
+    assert sorted(orders[0]) == sorted(orders[1]) == list(range(101)) != orders[0] != orders[1]
+    assert {len(rank) for rank in epochs[0]} == {len(loaders[0])} == {5}
+    assert all(torch.equal(batch["pair"][0], batch["id"] * 2) for batch in epochs[0][0])
+
+
+def test_batches_are_copies_on_the_device():
+    data = torch.arange(10)
+    for batch in ResidentLoader(data, 4):
+        batch.zero_()
+    assert data.tolist() == list(range(10))
+    assert (
+        list(
+            ResidentLoader(
+                data, 4, device="meta", drop_last=True, transform=lambda b: (b.device.type, len(b))
+            )
+        )
+        == [("meta", 4)] * 2
+    )
+
+
+def test_a_map_style_dataset_of_billions_gets_cpu_index_tensors():
+    class Indices:
+        def __len__(self):
+            return 5_000_000_000
+
+        def __getitem__(self, index):
+            return index
+
+    indices = next(iter(ResidentLoader(Indices(), 50_000, shuffle=True)))
+    assert (indices.dtype, len(indices.unique())) == (torch.int64, 50_000)
+    assert 4_990_000_000 < indices.max() < 5_000_000_000
+
+
+@pytest.mark.parametrize("batch_size", [None, 3])
+def test_a_tfrecord_dataset_is_loaded_once_and_whole(tmp_path, batch_size):
+    path = write(
+        tmp_path / "data", [{"id": i, "some": [i] * (i % 3), "name": str(i)} for i in range(10)]
+    )
+    expected = plain(list(TFRecordDataset(path, batch_size=4)))
+    loader = ResidentLoader(
+        TFRecordDataset(
+            path, batch_size=batch_size, shuffle=True, rank=1, world_size=2, transform=dict
+        ),
+        4,
+    )
+    path.unlink()
+    assert plain(list(loader)) == expected
+
+
+@pytest.mark.parametrize("data", [(torch.ones(2), torch.ones(3)), {"x": 3}, iter([1]), {}])
+def test_data_without_rows_is_refused(data):
+    with pytest.raises((TypeError, ValueError), match=r"rows|row for|cannot index"):
+        ResidentLoader(data, 1)

@@ -1,0 +1,64 @@
+"""libFuzzer target, through atheris: an input is a table, an index, a text index and a data file.
+
+`make fuzz` runs it against a build of the core with ASan, UBSan and coverage, which the scan that
+builds indexes runs in.
+"""
+
+import contextlib
+import importlib.util
+import os
+import struct
+import sys
+
+import atheris
+
+spec = importlib.util.spec_from_file_location("tf2torch.native._core", os.environ["FUZZED_CORE"])
+sys.modules[spec.name] = _core = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(_core)
+
+with atheris.instrument_imports(include=["tf2torch"]):
+    from tf2torch.files import index_format, text_index
+    from tf2torch.files.location import DataFile
+    from tf2torch.files.scan import scan_file
+    from tf2torch.files.storage import Storage
+
+
+class Memory(Storage):
+    def __init__(self, data):
+        super().__init__()
+        self.data, self.file = data, DataFile("memory://data", len(data), "")
+
+    def read(self, file, start, size, keep=True):
+        return self.data[start : start + max(0, size)]
+
+    def pieces(self, file, read_ahead=True):
+        yield from (self.data[at : at + 61] for at in range(0, file.size, 61))
+
+
+def read_index(data):
+    stored = Memory(data)
+    indexes = index_format.read_table(stored.file, stored.read)
+    for index in indexes.values():
+        if index.sizes is not None:
+            index.starts(index_format.read_sizes(index, stored.read))
+    return indexes
+
+
+def one_input(data):
+    # The fuzzer could never guess a CRC, so give its table a valid one too.
+    table, _, bodies = data.partition(b"\0")
+    signed = (
+        struct.pack("<8sIIQ", b"TF2TIDX\n", 1, _core.crc32c(table), len(table)) + table + bodies
+    )
+    for candidate in (data, signed):
+        with contextlib.suppress(index_format.BadIndexError):
+            read_index(candidate)
+    stored = Memory(data)
+    with contextlib.suppress(index_format.BadIndexError):
+        text_index.read_text_index(stored.file, DataFile("memory://data", 54, ""), stored)
+    built = scan_file(stored.file, stored, skip=True)
+    assert read_index(index_format.encode({"": built}))[""].count == built.count
+
+
+atheris.Setup(sys.argv, one_input)
+atheris.Fuzz()

@@ -1,0 +1,54 @@
+"""Writes the fuzzers' first inputs: python -m tests.fuzz.seeds FOLDER"""
+
+import sys
+from pathlib import Path
+
+from tests.helpers import COMPRESS, entry, field, floats, frames, ints, strings
+from tf2torch.files import index_format
+from tf2torch.files.find import find_files
+from tf2torch.files.scan import scan_file
+from tf2torch.files.storage import Storage
+
+
+def record(n):
+    numbers = [(-1) ** (i == 77) * 3 ** (i * n % 39) for i in range(20 * n)]
+    features = {
+        "i": ints(7 ** (5 * n)),
+        "f": floats(n),
+        "s": strings(b"s" * 40 * n),
+        "two": ints(1, -n),
+        "a name longer than sixteen bytes": ints(*numbers),
+        "pairs": floats(*range(2 * n)),
+        "words": strings(*[b"word"] * n),
+        "other": b"",
+    }
+    lists = {"steps": ints(*numbers[:3]), "frames": floats(1, 2), "texts": strings(b"t")}
+    context = b"".join(entry(*item) for item in features.items())
+    return field(1, context) + field(
+        2, b"".join(entry(name, field(1, step) * n) for name, step in lists.items())
+    )
+
+
+def main(folder):
+    for name in ("parser", "index"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for n in range(5):
+        (folder / "parser" / f"seed-{n}").write_bytes(record(n))
+    data = frames([b"a", b"bb", frames([b"inner"])])
+    for name, content in {
+        **{str(k): make(data) for k, make in COMPRESS.items()},
+        "gap": data + b"junk" + data,
+    }.items():
+        (path := folder / "index" / f"seed-{name}").write_bytes(content)
+        stored = index_format.encode(
+            {name: scan_file(find_files(path, Storage())[0], Storage(), True)}
+        )
+        (folder / "index" / f"seed-{name}-index").write_bytes(stored)
+        (folder / "index" / f"seed-{name}-table").write_bytes(
+            stored[24:].replace(b"}}", b"}}\0", 1)
+        )
+    (folder / "index" / "seed-text").write_bytes(b"0 17\n17 18\n35 19\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,311 @@
+import json
+import shutil
+import zlib
+
+import numpy as np
+import pytest
+import torch
+
+from tests.files.server import Server
+from tests.helpers import PUBLIC, flat, ids_of, needs_public_data, plain, run_script, write
+from tf2torch import CorruptRecordError, Image, SchemaError, from_tfds, to_torch
+from tf2torch.schema.schema import Schema
+from tf2torch.tfds.features import spec_of
+from tf2torch.tfds.tree import flatten
+
+ZOO = PUBLIC / "tfds/toy_zoo/small/1.0.0"
+BRIDGE = PUBLIC / "corpus/octo-models+octo/bridge_dataset/1.0.0"
+
+
+@pytest.fixture(scope="module")
+def tfds(tf):
+    import tensorflow_datasets
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    gcs_utils._is_gcs_disabled = True
+    return tensorflow_datasets
+
+
+def theirs(tfds, folder, split):
+    in_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
+    return [
+        flattened(to_torch(x))
+        for x in tfds.builder_from_directory(folder).as_dataset(split=split, read_config=in_order)
+    ]
+
+
+def flattened(nest, prefix=""):
+    if not isinstance(nest, dict):
+        return {prefix[1:]: nest}
+    return {
+        key: value
+        for name, inner in nest.items()
+        for key, value in flattened(inner, f"{prefix}/{name}").items()
+    }
+
+
+def assert_equals_tfds(tfds, folder, split):
+    images = {
+        leaf.key
+        for leaf in flatten(json.loads((folder / "features.json").read_text()))
+        if leaf.kind == "Image"
+    }
+    expected, dataset = theirs(tfds, folder, split), from_tfds(folder, split)
+    assert len(dataset) == len(expected)
+    for ours, wanted in zip(dataset, expected, strict=True):
+        assert ours.keys() == wanted.keys()
+        for key, value in wanted.items():
+            if key in images and value.numel():
+                difference = (ours[key].movedim(-3, -1).double() - value.double()).abs()
+                assert ours[key].dtype == value.dtype
+                assert (
+                    difference.max() <= (16 if value.dtype == torch.uint8 else 0)
+                    and difference.mean() < 2.5
+                ), key
+            else:
+                assert plain(ours[key]) == plain(value), key
+                assert getattr(ours[key], "dtype", None) == getattr(
+                    value, "dtype", getattr(ours[key], "dtype", None)
+                ), key
+    batches = [plain(batch) for batch in from_tfds(folder, split, batch_size=4)]
+    for key in expected[0].keys() - images:
+        assert flat(batch[key] for batch in batches) == [plain(wanted[key]) for wanted in expected]
+
+
+@needs_public_data
+@pytest.mark.parametrize(
+    "folder",
+    [ZOO, PUBLIC / "tfds/toy_rlds/1.0.0", PUBLIC / "tfds/toy_optional/1.0.0", BRIDGE],
+    ids=lambda p: p.parent.name,
+)
+def test_a_prepared_folder_equals_what_tfds_returns(tfds, folder):
+    if "optional" in str(folder):  # TFDS cannot read its own optional Text back from the folder
+        first, *_, last = plain(list(from_tfds(folder, "train")))
+        absent = [r for r in plain(list(from_tfds(folder, "train"))) if r["opt_t"] == -(2**31)]
+        assert (first.keys(), absent[0]["opt_text"], absent[0]["opt_s"]) == (
+            last.keys(),
+            b"",
+            np.finfo(np.float32).min,
+        )
+    else:
+        assert_equals_tfds(tfds, folder, "all")
+
+
+def test_video_translations_and_encoded_tensors_equal_what_tfds_returns(tfds, tmp_path):
+    f, rng = tfds.features, np.random.default_rng(0)
+    features = f.FeaturesDict(
+        {
+            "video": f.Video((None, 4, 6, 3)),
+            "clip": f.Sequence(f.Image(shape=(4, 6, 3), dtype=np.uint16), length=2),
+            "texts": f.TranslationVariableLanguages(["de", "en"]),
+            "wide": f.Tensor(shape=(2, None), dtype=np.int16),
+            "boxes": f.Sequence(f.Tensor(shape=(None, None), dtype=np.float32, encoding="bytes")),
+        }
+    )
+    examples = [
+        {
+            "video": list(rng.integers(256, size=(n, 4, 6, 3), dtype=np.uint8)),
+            "clip": list(rng.integers(65536, size=(2, 4, 6, 3), dtype=np.uint16)),
+            "texts": {"de": ["eins", "zwei"][:n], "en": "é"},
+            "wide": np.arange(2 * n, dtype=np.int16).reshape(2, n),
+            "boxes": [np.ones((2, 3), np.float32)] * n,
+        }
+        for n in (1, 2)
+    ]
+    write(
+        tmp_path / "made-train.tfrecord-00000-of-00001", map(features.serialize_example, examples)
+    )
+    features.save_config(tmp_path)
+    (tmp_path / "dataset_info.json").write_text(
+        json.dumps(
+            {
+                "name": "made",
+                "version": "1.0.0",
+                "splits": [{"name": "train", "shardLengths": ["2"]}],
+            }
+        )
+    )
+    for ours, wanted in zip(from_tfds(tmp_path, "train"), examples, strict=True):
+        assert all(
+            np.array_equal(ours[key].movedim(1, -1), wanted[key]) for key in ("video", "clip")
+        )
+        assert plain([ours["wide"], ours["boxes"]]) == plain([wanted["wide"], wanted["boxes"]])
+        assert (ours["texts/language"][-1], ours["texts/translation"][-1]) == (b"en", "é".encode())
+
+
+@needs_public_data
+@pytest.mark.parametrize(
+    "path", sorted(PUBLIC.glob("corpus/**/features.json")), ids=lambda p: p.parts[-3]
+)
+def test_every_public_features_file_loads_with_the_stored_keys_that_tfds_expects(tfds, path):
+    specs = {leaf.key: spec_of(leaf) for leaf in flatten(json.loads(path.read_text()))}
+    assert None not in specs.values()
+    if "subwords" in str(path):  # which TFDS itself no longer loads
+        assert specs.keys() == {"label", "text"}
+        return
+    stored = flattened(
+        tfds.features.FeatureConnector.from_config(path.parent).get_serialized_info()
+    )
+    assert {column.key.split("/ragged_")[0] for column in Schema(specs).columns} == stored.keys()
+
+
+@needs_public_data
+@pytest.mark.parametrize(
+    "split",
+    [
+        "train[:25%]",
+        "train[35%:-15%]",
+        "train[-3:]+test",
+        "train[2:8] + train[:3]",
+        "train[1shard]",
+        "train[1shard:]",
+    ],
+)
+def test_a_slice_picks_the_records_that_tfds_picks(tfds, split):
+    expected = ids_of(theirs(tfds, ZOO, split))
+    assert ids_of(from_tfds(ZOO.parents[1], split, select="id")) == expected
+    assert sorted(
+        ids_of(from_tfds(ZOO, split, select="id", shuffle="block", batch_size=3))
+    ) == sorted(expected)
+
+
+@needs_public_data
+def test_select_overrides_class_names_and_windows(monkeypatch):
+    dataset = from_tfds(
+        ZOO,
+        "train",
+        select=["image", "objects", "label"],
+        features={"image": Image(5)},
+        batch_size=2,
+    )
+    assert list(dataset.features) == [
+        "image",
+        "label",
+        "objects/bbox",
+        "objects/is_crowd",
+        "objects/label",
+    ]
+    assert next(iter(dataset))["image"].shape == (2, 3, 5, 5)
+    assert {key: len(names) for key, names in dataset.class_names.items()} == {
+        "label": 3,
+        "objects/label": 2,
+    }
+    for options, message in [
+        ({"select": "imgae"}, "Did you mean 'image'"),
+        ({"split": "val"}, "'train', 'test'"),
+        ({"split": "train[:11]"}, "outside"),
+        ({"split": "train[3]"}, "Cannot read"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            from_tfds(ZOO, **{"split": "train", **options})
+
+    episodes = from_tfds(
+        PUBLIC / "tfds/toy_rlds", "train", features={"steps/observation/image": Image(4)}
+    )
+    wanted = [
+        {key: plain(v[t : t + 3] if key.startswith("steps") else v) for key, v in e.items()}
+        for e in episodes
+        for t in range(len(e["steps/action"]) - 2)
+    ]
+    assert plain(list(episodes.windows(3))) == wanted
+
+
+def make_folder(folder, feature=None, counts=(3, 2)):
+    tensor = {"pythonClassName": "Tensor", "tensor": {"shape": {}, "dtype": "int64"}}
+    features = {
+        "id": tensor,
+        "étiquette": {"pythonClassName": "ClassLabel", "classLabel": {}},
+        **({"x": feature[0]} if feature else {}),
+    }
+    for shard, ids in enumerate([range(3), range(3, 5)]):
+        write(
+            folder / f"made-train.tfrecord-{shard:05}-of-00002",
+            [{"id": i, "étiquette": 0, "x": feature and feature[1]} for i in ids],
+        )
+    texts = {
+        "features.json": json.dumps(
+            {"pythonClassName": "FeaturesDict", "featuresDict": {"features": features}},
+            indent=1,
+            ensure_ascii=False,
+        ),
+        "dataset_info.json": json.dumps(
+            {"name": "made", "splits": [{"name": "train", "shardLengths": list(map(str, counts))}]}
+        ),
+        "étiquette.labels.txt": "café\nnaïve\n",
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_shard_lengths_spare_the_scan_and_are_checked(tmp_path, monkeypatch, remote):
+    with Server(tmp_path) as server:
+        path = server.url + "/" if remote else tmp_path
+        make_folder(tmp_path)
+        with monkeypatch.context() as patch:
+            patch.delattr("tf2torch.files.index.scan_file")
+            assert len(from_tfds(path, "train")) == 5
+        assert sorted(ids_of(from_tfds(path, "train", shuffle=True))) == list(range(5))
+        for counts in [(3, 1), (3, 3), (3, 0)]:
+            make_folder(tmp_path, counts=counts)
+            with pytest.raises(
+                CorruptRecordError, match=f"00001-of-00002 holds .* says {counts[1]}"
+            ):
+                list(from_tfds(path, "train"))
+        (tmp_path / "made-train.tfrecord-00001-of-00002").unlink()
+        with pytest.raises(FileNotFoundError, match="00001-of-00002 is listed"):
+            from_tfds(path, "train")
+
+
+def test_an_unknown_type_comes_as_stored_with_a_warning(tmp_path):
+    make_folder(
+        tmp_path, ({"pythonClassName": "mine.Custom", "jsonFeature": {"json": "{}"}}, [1.0, 2.0])
+    )
+    with pytest.warns(UserWarning, match=r"'x' \(Custom\)"):
+        assert next(iter(from_tfds(tmp_path, "train")))["x"].tolist() == [1.0, 2.0]
+
+
+def test_limits_on_inflating_and_nesting_refuse_quickly(tmp_path):
+    small = {
+        "pythonClassName": "Tensor",
+        "tensor": {"shape": {"dimensions": ["4"]}, "dtype": "uint8", "encoding": "zlib"},
+    }
+    with pytest.raises(SchemaError, match="inflates to more than 4 bytes"):
+        list(from_tfds(make_folder(tmp_path, (small, zlib.compress(bytes(10**7)))), "train"))
+    for _ in range(40):
+        small = {"pythonClassName": "Sequence", "sequence": {"feature": small}}
+    with pytest.raises(ValueError, match="nest more than 32"):
+        from_tfds(make_folder(tmp_path, (small, b"")), "train")
+    (tmp_path / "features.json").write_text("[" * 100_000)
+    with pytest.raises(ValueError, match="not valid JSON"):
+        from_tfds(tmp_path, "train")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_metadata_reads_the_same_however_it_was_saved(tmp_path, encoding):
+    for path in make_folder(tmp_path).iterdir():
+        if path.suffix in (".json", ".txt"):
+            path.write_bytes(
+                (path.read_text("utf-8") + "\n\n").replace("\n", "\r\n").encode(encoding)
+            )
+    assert from_tfds(tmp_path, "train").class_names == {"étiquette": ["café", "naïve"]}
+
+
+@needs_public_data
+def test_tfds_folders_need_no_tensorflow_and_no_utf8_locale(tmp_path):
+    folder = shutil.copytree(ZOO, tmp_path / "zoo", copy_function=shutil.copyfile)
+    (folder / "label.labels.txt").write_text("é\nb\nc\n", encoding="utf-8")
+    code = """
+        import json, sys, tf2torch
+
+        dataset = tf2torch.from_tfds(sys.argv[1], "train")
+        print(
+            json.dumps(
+                [len(list(dataset)), dataset.class_names["label"], "tensorflow" in sys.modules]
+            )
+        )
+    """
+    assert run_script(
+        tmp_path, code, folder, env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    ) == [10, ["é", "b", "c"], False]
