@@ -89,7 +89,8 @@ def main():
             [
                 case,
                 *(f"{row[peer]['rate']:,.0f}" for peer in ("ours", "tf.data")),
-                f"**{statistics.median(row['ratios']):.1f}x** ({row['ratios'][0]:.1f}-{row['ratios'][-1]:.1f})",
+                f"**{statistics.median(row['ratios']):.1f}x** "
+                f"({row['ratios'][0]:.1f}-{row['ratios'][-1]:.1f})",
                 *(
                     f"{row[peer]['rate']:,.0f}" if peer in row else ""
                     for peer in ("tfrecord", "DALI")

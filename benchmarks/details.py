@@ -285,10 +285,11 @@ def tf_dataset():
 
 def plain_resize():
     """Our images over tf.data's when it skips antialiasing, which is less work than ours."""
-    return {
-        case: f"{in_process('ours.run', case)['rate'] / in_process('tf_data.run', case, 0, False)['rate']:.2f}x"
-        for case in ("jpeg", "jpeg_crop")
-    }
+    found = {}
+    for case in ("jpeg", "jpeg_crop"):
+        ours, theirs = in_process("ours.run", case), in_process("tf_data.run", case, 0, False)
+        found[case] = f"{ours['rate'] / theirs['rate']:.2f}x"
+    return found
 
 
 def compat():

@@ -23,7 +23,21 @@ def tfds(tf):
     from tensorflow_datasets.core.utils import gcs_utils
 
     gcs_utils._is_gcs_disabled = True
-    return tensorflow_datasets
+    decode = tf.image.decode_image
+
+    def accurately(data, channels, dtype, **options):
+        """TensorFlow's default for JPEG trades up to 17 levels for speed."""
+        if dtype != tf.uint8:
+            return decode(data, channels, dtype, **options)
+        return tf.cond(
+            tf.io.is_jpeg(data),
+            lambda: tf.io.decode_jpeg(data, channels or 0, dct_method="INTEGER_ACCURATE"),
+            lambda: decode(data, channels, dtype, **options),
+        )
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tf.image, "decode_image", accurately)
+        yield tensorflow_datasets
 
 
 def theirs(tfds, folder, split):
@@ -56,12 +70,8 @@ def assert_equals_tfds(tfds, folder, split):
         assert ours.keys() == wanted.keys()
         for key, value in wanted.items():
             if key in images and value.numel():
-                difference = (ours[key].movedim(-3, -1).double() - value.double()).abs()
                 assert ours[key].dtype == value.dtype
-                assert (
-                    difference.max() <= (16 if value.dtype == torch.uint8 else 0)
-                    and difference.mean() < 2.5
-                ), key
+                assert np.array_equal(ours[key].movedim(-3, -1), value), key
             else:
                 assert plain(ours[key]) == plain(value), key
                 assert getattr(ours[key], "dtype", None) == getattr(

@@ -25,7 +25,8 @@ FileTable::FileTable(std::vector<File> files, int most_open)
 }
 
 FileTable::~FileTable() {
-  for (auto& descriptor : descriptors_) Closer{descriptor};
+  for (const int descriptor : descriptors_)
+    if (descriptor >= 0) close(descriptor);
 }
 
 void FileTable::check_unchanged(int64_t file, int descriptor) const {
