@@ -26,7 +26,7 @@ FROM python
 COPY --from=build /opt/venv /opt/venv
 COPY examples /opt/tf2torch/examples
 RUN useradd --create-home --uid 1000 trainer
-USER trainer
+USER 1000
 WORKDIR /home/trainer
 ENV PATH=/opt/venv/bin:${PATH} \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility

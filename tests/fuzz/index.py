@@ -6,6 +6,7 @@ builds indexes runs in.
 
 import contextlib
 import importlib.util
+import inspect
 import os
 import struct
 import sys
@@ -16,11 +17,16 @@ spec = importlib.util.spec_from_file_location("tf2torch.native._core", os.enviro
 sys.modules[spec.name] = _core = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(_core)
 
-with atheris.instrument_imports(include=["tf2torch"]):
-    from tf2torch.files import index_format, text_index
-    from tf2torch.files.location import DataFile
-    from tf2torch.files.scan import scan_file
-    from tf2torch.files.storage import Storage
+from tf2torch.files import compression, index_format, stream, text_index  # noqa: E402
+from tf2torch.files.location import DataFile  # noqa: E402
+from tf2torch.files.scan import scan_file  # noqa: E402
+from tf2torch.files.storage import Storage  # noqa: E402
+
+# Function by function, because an editable install's loader bypasses atheris's import hook.
+for module in (compression, index_format, stream, text_index):
+    for function in vars(module).values():
+        if inspect.isfunction(function) and function.__module__ == module.__name__:
+            atheris.instrument_func(function)
 
 
 class Memory(Storage):
