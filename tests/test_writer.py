@@ -80,8 +80,13 @@ def test_an_error_leaves_no_partial_file_and_spares_the_old_one(tmp_path):
         writer.write(b"late")
 
 
-def test_a_writer_that_is_never_closed_says_so(tmp_path):
-    with pytest.warns(UserWarning, match="never closed"):
-        TFRecordWriter(tmp_path / "data").write(b"lost")
+def test_a_writer_that_is_never_closed_says_where_its_records_are(tmp_path):
+    with pytest.warns(UserWarning, match="never closed") as warned:
+        TFRecordWriter(tmp_path / "data").write(b"kept")
         gc.collect()
-    assert os.listdir(tmp_path) == []
+    (kept,) = tmp_path.iterdir()
+    assert (kept.name[0], kept.stat().st_size, str(kept) in str(warned[0].message)) == (
+        ".",
+        20,
+        True,
+    )

@@ -87,10 +87,13 @@ class TFRecordWriter:
         stack, self._stack = self._stack, None
         if stack:
             with stack:
-                self._flush()
-                self._file.write(self._compressor.flush() if self._compressor else b"")
-                self._file.flush()
-                os.fsync(self._file.fileno())
+                self._finish()
+
+    def _finish(self) -> None:
+        self._flush()
+        self._file.write(self._compressor.flush() if self._compressor else b"")
+        self._file.flush()
+        os.fsync(self._file.fileno())
 
     def _discard(self) -> None:
         stack, self._stack = self._stack, None
@@ -115,8 +118,15 @@ class TFRecordWriter:
     def __del__(self) -> None:
         # It may have been dropped by an error, so its records cannot be taken to be complete.
         if self._stack and self._owner == os.getpid():
+            kept = self._file.name.removesuffix(".tmp") + ".unfinished"
+            self._finish()
+            os.replace(self._file.name, kept)
             self._discard()
-            warnings.warn(f"{self.path} was not written: its writer was never closed", stacklevel=1)
+            warnings.warn(
+                f"{self.path} was not written, because its writer was never closed. The records "
+                f"are in {kept}.",
+                stacklevel=1,
+            )
 
 
 def _encode_steps(steps: Iterable[Any]) -> bytes:

@@ -1,10 +1,8 @@
 import json
-import shutil
 import zlib
 
 import numpy as np
 import pytest
-import torch
 
 from tests.files.server import Server
 from tests.helpers import PUBLIC, flat, ids_of, needs_public_data, plain, run_script, write
@@ -302,20 +300,22 @@ def test_metadata_reads_the_same_however_it_was_saved(tmp_path, encoding):
     assert from_tfds(tmp_path, "train").class_names == {"étiquette": ["café", "naïve"]}
 
 
-@needs_public_data
 def test_tfds_folders_need_no_tensorflow_and_no_utf8_locale(tmp_path):
-    folder = shutil.copytree(ZOO, tmp_path / "zoo", copy_function=shutil.copyfile)
-    (folder / "label.labels.txt").write_text("é\nb\nc\n", encoding="utf-8")
     code = """
         import json, sys, tf2torch
 
         dataset = tf2torch.from_tfds(sys.argv[1], "train")
-        print(
-            json.dumps(
-                [len(list(dataset)), dataset.class_names["label"], "tensorflow" in sys.modules]
-            )
-        )
+        print(json.dumps([len(list(dataset)), dataset.class_names, "tensorflow" in sys.modules]))
     """
-    assert run_script(
-        tmp_path, code, folder, env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    ) == [10, ["é", "b", "c"], False]
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    found = run_script(tmp_path, code, make_folder(tmp_path / "made"), env=env)
+    assert found == [5, {"étiquette": ["café", "naïve"]}, False]
+
+
+@pytest.mark.parametrize("description", [None, '{"pythonClassName": "mine.Everything"}'])
+def test_a_folder_whose_features_are_not_described_comes_as_stored(tmp_path, description):
+    (make_folder(tmp_path) / "features.json").unlink()
+    if description:
+        (tmp_path / "features.json").write_text(description)
+    with pytest.warns(UserWarning, match="come as stored"):
+        assert ids_of(from_tfds(tmp_path, "train")) == list(range(5))

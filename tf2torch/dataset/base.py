@@ -19,6 +19,7 @@ from tf2torch.order.schedule import Batching
 from tf2torch.order.state import Position, load_state, save_state, settle_shuffles
 from tf2torch.runtime.arguments import integer
 from tf2torch.runtime.epoch import SharedEpoch
+from tf2torch.runtime.lazy import lazy
 from tf2torch.runtime.ranks import Ranks, refuse_second_sharding
 from tf2torch.runtime.workers import in_worker, thread_budget, worker_slot
 from tf2torch.schema.specs import Spec
@@ -61,7 +62,6 @@ class FeedDataset(IterableDataset[Any]):
         self._base = Position()  # carries what a loaded state fixes for later epochs
         self._loaded: _Progress | None = None
         self._progress: _Progress | None = None
-        self._known_identity: dict[str, Any] | None = None
 
     @property
     def batch_size(self) -> int | None:
@@ -179,18 +179,17 @@ class FeedDataset(IterableDataset[Any]):
         self._base, self._progress = position, None
         self._loaded = _Progress(position, (0, workers), secrets.randbits(62) + 1)
 
+    @lazy
     def _identity(self) -> dict[str, Any]:
-        if self._known_identity is None:
-            options = {"even": self._options.even, "drop_last": self._options.drop_last}
-            self._known_identity = {**self._feed.identity(), **options}
-        return self._known_identity
+        options = {"even": self._options.even, "drop_last": self._options.drop_last}
+        return {**self._feed.identity(), **options}
 
     def _save(self, position: Position) -> dict[str, Any]:
         own = tuple(shuffle for shuffle, _ in self._feed.shuffles())
-        return save_state(self._identity(), replace(position, shuffles=position.shuffles or own))
+        return save_state(self._identity, replace(position, shuffles=position.shuffles or own))
 
     def _load(self, state: Mapping[str, Any], workers: int = 1) -> Position:
-        position = load_state(self._identity(), state)
+        position = load_state(self._identity, state)
         if state.get("workers", workers) != workers:
             raise ValueError(
                 f"This state is that of one of {state['workers']} workers, but here there are "

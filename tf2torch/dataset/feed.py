@@ -1,7 +1,6 @@
 """What a dataset draws its items from, and the kind that follows a plan."""
 
 import contextlib
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
@@ -17,6 +16,7 @@ from tf2torch.order.permutation import Ids, Permutation, derive_key
 from tf2torch.order.plan import Plan, Shuffle
 from tf2torch.order.schedule import Batching, Schedule
 from tf2torch.order.state import Position
+from tf2torch.runtime.lazy import lazy
 from tf2torch.schema.schema import Schema
 
 LANES = 8
@@ -96,7 +96,7 @@ class PlannedFeed(Feed):
     @abstractmethod
     def rows(self, pools: Iterator[Ids], bench: Workbench) -> Generator[Rows, None, None]: ...
 
-    @functools.cached_property
+    @lazy
     def _shuffle(self) -> Shuffle:
         return self.make_shuffle(self.choice)
 

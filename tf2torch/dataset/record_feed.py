@@ -1,6 +1,5 @@
 """The records of indexed files."""
 
-import functools
 import hashlib
 import math
 import warnings
@@ -22,6 +21,7 @@ from tf2torch.order.plan import Shuffle
 from tf2torch.order.schedule import Batching
 from tf2torch.order.sequences import Runs
 from tf2torch.order.state import Position
+from tf2torch.runtime.lazy import lazy
 from tf2torch.runtime.workers import thread_budget
 
 _BLOCK_BYTES = 1 << 20
@@ -52,19 +52,13 @@ class RecordFeed(PlannedFeed):
         self.choice, self.shuffled = choice, bool(choice)
         self._storage, self._buffer_bytes, self._threads = storage, buffer_bytes, threads
         self._declared, self._given_pieces = declared, pieces
-        self._catalog: Catalog | None = None
 
-    @property
+    @lazy
     def catalog(self) -> Catalog:
-        # Not cached_property, whose one lock a fork during a long scan would leave held.
-        if self._catalog is None:
-            parser, threads = self.parser, self._threads or thread_budget()
-            self._catalog = Catalog(
-                parser.files, self._storage, parser.skip, threads, self._declared
-            )
-        return self._catalog
+        parser, threads = self.parser, self._threads or thread_budget()
+        return Catalog(parser.files, self._storage, parser.skip, threads, self._declared)
 
-    @functools.cached_property
+    @lazy
     def pieces(self) -> Ids:
         """[pieces, 3]"""
         if self._given_pieces is not None:
@@ -72,7 +66,7 @@ class RecordFeed(PlannedFeed):
         counts = self.catalog.counts
         return np.stack([np.arange(len(counts)), np.zeros_like(counts), counts], axis=1)
 
-    @functools.cached_property
+    @lazy
     def _selection(self) -> Runs:
         files, firsts, counts = self.pieces.T
         return Runs(self.catalog.edges[files] + firsts, counts)

@@ -18,6 +18,7 @@ from tf2torch.files.location import DataFile
 from tf2torch.files.sample import sample_records
 from tf2torch.files.storage import Storage
 from tf2torch.runtime.arguments import flag, integer, megabytes, optional_integer
+from tf2torch.runtime.lazy import lazy
 from tf2torch.runtime.ranks import Ranks
 from tf2torch.schema.infer import Features, resolve_features
 from tf2torch.schema.schema import Schema
@@ -33,7 +34,7 @@ class KnownFiles:
 
 
 class IndexedDataset(FeedDataset):
-    @functools.cached_property
+    @lazy
     def records(self) -> RecordView:
         """A map-style `Dataset` of the same data, for samplers and `random_split`."""
         if not isinstance(self._feed, PlannedFeed):

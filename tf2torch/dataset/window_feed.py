@@ -1,7 +1,6 @@
 """Fixed-length windows over the steps of records."""
 
 import contextlib
-import functools
 import itertools
 import math
 from collections.abc import Generator, Iterable, Iterator, Mapping
@@ -22,6 +21,7 @@ from tf2torch.files.records import FILE, SIZE, Records
 from tf2torch.order.permutation import Ids
 from tf2torch.order.plan import Shuffle
 from tf2torch.order.sequences import edges_of, group_of
+from tf2torch.runtime.lazy import lazy
 from tf2torch.runtime.workers import thread_budget
 from tf2torch.schema.context import Context
 from tf2torch.schema.rows import join_rows
@@ -51,19 +51,13 @@ class WindowFeed(PlannedFeed):
         self._keys = _step_keys(self._specs, keys)
         if pad and MASK in self._specs:
             raise ValueError(f"pad=True adds {MASK!r}, but a feature has that name. Leave it out.")
-        self._known_counts: Ids | None = None
 
-    @property
+    @lazy
     def _step_counts(self) -> Ids:
-        if self._known_counts is None:
-            with contextlib.closing(Workbench(thread_budget())) as bench:
-                edges = edges_of(self._records.pieces[:, 2]).tolist()
-                counts = [
-                    self._count_piece(n, *span, bench)
-                    for n, span in enumerate(itertools.pairwise(edges))
-                ]
-            self._known_counts = np.concatenate([np.zeros(0, np.int64), *counts])
-        return self._known_counts
+        spans = itertools.pairwise(edges_of(self._records.pieces[:, 2]).tolist())
+        with contextlib.closing(Workbench(thread_budget())) as bench:
+            counts = [self._count_piece(n, *span, bench) for n, span in enumerate(spans)]
+        return np.concatenate([np.zeros(0, np.int64), *counts])
 
     def _count_piece(self, number: int, start: int, stop: int, bench: Workbench) -> Ids:
         outer = self._parser
@@ -108,7 +102,7 @@ class WindowFeed(PlannedFeed):
         episodes = Episodes(join_rows(steps), np.concatenate(counts), join_rows(static))
         return episodes, np.concatenate(kept)
 
-    @functools.cached_property
+    @lazy
     def _edges(self) -> Ids:
         starts = self._step_counts if self._pad else self._step_counts - self._length + 1
         return edges_of(-(-np.maximum(starts, 0) // self._stride))

@@ -1,11 +1,12 @@
 """Finds a prepared dataset's version folder, and reads its splits. Imports no torch."""
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from tf2torch.files.find import PathLike, absolute, normalize
-from tf2torch.files.location import DataFile, base_name, child, is_http, public_name
+from tf2torch.files.location import DataFile, base_name, child, is_http, is_url, public_name
 from tf2torch.files.storage import Storage
 from tf2torch.files.text import read_json, read_text
 
@@ -55,6 +56,8 @@ class Folder:
         return file and read_json(file, self.storage, LARGEST_METADATA)
 
     def lines(self, name: str) -> list[str] | None:
+        # The name is a feature's, and is UTF-8 on disk whatever this process's locale.
+        name = name if is_url(self.path) else os.fsdecode(name.encode())
         file = self.storage.file_at(child(self.path, name))
         if file is None:
             return None

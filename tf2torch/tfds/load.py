@@ -115,7 +115,7 @@ def _leaves(folder: Folder, survey: Any) -> list[Leaf]:
 
 
 def _under(key: str, prefix: str) -> bool:
-    return key == prefix or key.startswith(prefix.rstrip("/") + "/")
+    return prefix in ("", key) or key.startswith(prefix.rstrip("/") + "/")
 
 
 def _selected(leaves: list[Leaf], select: str | Iterable[str] | None) -> list[Leaf]:
