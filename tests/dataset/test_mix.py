@@ -110,3 +110,13 @@ def test_sources_that_disagree_are_refused(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             list(mix([one, other], weights, steps=1))
+
+
+def test_transforms_that_give_different_keys_are_refused(tmp_path):
+    numbered(tmp_path, [4])
+    pair = [
+        TFRecordDataset(tmp_path, batch_size=2, transform=t)
+        for t in (None, lambda b: {**b, "y": b["id"]})
+    ]
+    with pytest.raises(ValueError, match=r"only some have the keys \{'y'\}"):
+        list(mix(pair, [1, 1], steps=1))

@@ -220,3 +220,34 @@ def test_index_false_resumes_at_the_start_of_its_epoch_and_says_so(data):
     with pytest.warns(UserWarning, match="epoch 1 restarts"):
         loader.load_state_dict(loader.state_dict())
     assert take(loader, 2) == first
+
+
+def test_a_loader_follows_a_state_or_epoch_given_to_the_dataset(data):
+    make = sources(data)["plain"]
+    dataset, resumed = make(), make()
+    first = take(dataset, 2)
+    resumed.load_state_dict(dataset.state_dict())
+    assert first + steps_of(Loader(resumed)) == steps_of(make())
+    wrapped, reference = Loader(DataLoader(dataset, batch_size=None)), Loader(make())
+    dataset.set_epoch(3)
+    reference.set_epoch(3)
+    assert [steps_of(wrapped) for _ in "ab"] == [steps_of(reference) for _ in "ab"]
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+@pytest.mark.parametrize("kind", ["stateful", "resident"])
+def test_a_wrapped_source_survives_peeks_and_a_state_from_its_last_batch(data, kind, steps):
+    def make():
+        if kind == "resident":
+            return Loader(ResidentLoader(TFRecordDataset(data / "plain"), 40, shuffle=True))
+        return Loader(StatefulDataLoader(sources(data, batch_size=40)["plain"](), batch_size=None))
+
+    reference, loader, resumed = make(), make(), make()
+    expected = flat(steps_of(reference) for _ in range(3))
+    take(loader, 1)
+    assert take(loader, steps) == expected[:steps]
+    resumed.load_state_dict(loader.state_dict())
+    if steps < 3:
+        assert take(resumed, 1) == expected[steps : steps + 1]
+    rest = flat(steps_of(resumed) for _ in range(2))
+    assert rest in (expected[steps:6], expected[steps:9])

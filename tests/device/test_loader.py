@@ -150,7 +150,9 @@ def test_a_workers_errors_and_warnings_reach_the_caller_whole(tmp_path):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_ctrl_c_or_the_parents_death_ends_even_stuck_workers(tmp_path, data, how):
     code = """
-        import os, sys, time, tf2torch
+        import os, signal, sys, time, tf2torch
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 
         def stuck(batch):
             os.write(1, b"%d\\n" % os.getpid())

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 import torch
 
 from tests.helpers import flat, plain, write
-from tf2torch import ResidentLoader, TFRecordDataset
+from tests.schema.test_image import encoded, picture
+from tf2torch import Image, ResidentLoader, TFRecordDataset, mix
 
 
 def test_ranks_get_each_row_once_in_equal_steps_and_a_new_order_each_epoch():
@@ -63,3 +65,26 @@ def test_a_tfrecord_dataset_is_loaded_once_and_whole(tmp_path, batch_size):
 def test_data_without_rows_is_refused(data):
     with pytest.raises((TypeError, ValueError), match=r"rows|row for|cannot index"):
         ResidentLoader(data, 1)
+
+
+def test_images_of_unequal_sizes_are_rows_and_arrays_keep_their_batch_dimension(tmp_path):
+    path = write(tmp_path / "data", [{"x": encoded(picture(4 + i, 6))} for i in range(10)])
+    batches = ResidentLoader(TFRecordDataset(path, {"x": Image()}).records, 4)
+    assert [image.shape[1] for batch in batches for image in batch["x"]] == list(range(4, 14))
+    assert [batch.shape for batch in ResidentLoader(np.zeros((5, 3)), 4)] == [(4, 3), (1, 3)]
+    with pytest.warns(UserWarning, match="same crops"):
+        ResidentLoader(TFRecordDataset(path, {"x": Image(2, "random")}), 4)
+
+
+def test_a_transforms_list_is_never_taken_for_rows(tmp_path):
+    path = write(tmp_path / "data", [{"id": i} for i in range(4)])
+    pair = [
+        TFRecordDataset(path, batch_size=2, transform=lambda b: [b["id"], -b["id"]]) for _ in "ab"
+    ]
+    for attempt in [
+        lambda: ResidentLoader(pair[0], 2),
+        lambda: pair[0].records[0],
+        lambda: list(mix(pair, [1, 1], steps=1)),
+    ]:
+        with pytest.raises(TypeError, match="in a dict or a tuple"):
+            attempt()

@@ -63,3 +63,9 @@ def test_a_shard_damaged_beyond_recognition_is_not_taken_for_a_sidecar(folder):
 def test_paths_that_lead_to_no_data_say_so(folder, paths, error, message):
     with pytest.raises(error, match=message):
         TFRecordDataset(paths)
+
+
+def test_a_pattern_that_also_matches_a_folder_says_that_it_is_not_read(folder):
+    write(folder / "train-more" / "part", [{"id": 9}])
+    with pytest.warns(UserWarning, match="train-more, which is not read"):
+        assert ids_of(TFRecordDataset("train-*")) == [0, 1, 2]

@@ -6,10 +6,10 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 from tests.helpers import ids_of, plain, write
-from tf2torch import CorruptRecordError, Fixed, Image, Loader, TFRecordDataset, VarLen
+from tf2torch import CorruptRecordError, Fixed, Image, Loader, TFRecordDataset, VarLen, collate
 from tf2torch.schema.image import random_box
 
 
@@ -182,3 +182,11 @@ def test_a_broken_image_names_its_record_and_obeys_on_error(tmp_path, bad, messa
             assert ids_of(
                 TFRecordDataset(path, features, batch_size=batch_size, on_error="skip")
             ) == [0, 2]
+
+
+def test_crops_change_each_epoch_through_records_and_collated_images_are_never_ragged(tmp_path):
+    path = write(tmp_path / "data", [{"x": encoded(picture(height))} for height in (40, 50)])
+    records = TFRecordDataset(path, {"x": Image(8, "random")}).records
+    loader = Loader(DataLoader(Subset(records, [0, 1]), batch_size=2))
+    assert plain(list(loader)) != plain(list(loader))
+    assert type(collate(list(TFRecordDataset(path, {"x": Image()})))["x"]) is list

@@ -157,3 +157,13 @@ def test_a_forking_dataloader_raises_with_the_fix_instead_of_hanging(tf, tmp_pat
     assert sorted(
         ids_of(Loader(DataLoader(TFDataset(numbers), batch_size=None, num_workers=2)))
     ) == list(range(40))
+
+
+def test_tf_transform_runs_on_windows_and_a_bare_pipeline_is_pointed_to_tfdataset(tf, tmp_path):
+    path = write(tmp_path / "data", [{"x": [1, 2, 3], "s": ["a", "b", "c"]}])
+    (batch,) = TFRecordDataset(path, batch_size=2, tf_transform=lambda b: b).windows(
+        2, keys=["x", "s"]
+    )
+    assert plain(batch) == {"x": [[1, 2], [2, 3]], "s": [[b"a", b"b"], [b"b", b"c"]]}
+    with pytest.raises(TypeError, match="TFDataset"):
+        Loader(tf.data.Dataset.range(2))

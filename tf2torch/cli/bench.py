@@ -97,7 +97,7 @@ def bench(
     )
     say(f"\nThe index of {records:,} records took {indexing:.2f} s; it is cached for later runs.")
     say(
-        f"A batch of {batch_size} takes {step * 1000:.3g} ms. "
+        f"A batch of {batch_size} takes {step * 1000:,.2f} ms. "
         "Loading is your bottleneck only if a training step is quicker than that."
     )
 

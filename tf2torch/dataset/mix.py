@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from tf2torch.order.plan import Plan, Shuffle
 from tf2torch.order.schedule import Batching
 from tf2torch.order.state import History, Position
 from tf2torch.runtime.arguments import integer
-from tf2torch.schema.rows import join_rows, take_rows
+from tf2torch.schema.rows import count_rows, join_rows, take_rows
 
 
 @dataclass(frozen=True)
@@ -172,20 +172,14 @@ class MixedDataset(FeedDataset):
             self._each[number].apply(part, schema, single) if self._each else part
             for number, part in item.by_source.items()
         ]
-        batch = parts[0]
+        if single:
+            return super()._transform(parts[0])
+        rows = sum(count_rows(part, "a source's batch") for part in parts)
+        batch = join_rows(parts, schema.pads if isinstance(parts[0], dict) else None)
         if len(parts) > 1:
-            batch = join_rows(parts, schema.pads if isinstance(batch, dict) else None)
-            rows = _count_rows(batch)
-            batch = take_rows(
-                batch, torch.from_numpy(Permutation(rows, item.key).take(np.arange(rows)))
-            )
+            order = Permutation(rows, item.key).take(np.arange(rows))
+            batch = take_rows(batch, torch.from_numpy(order))
         return super()._transform(batch)
-
-
-def _count_rows(batch: Any) -> int:
-    if isinstance(batch, (dict, tuple)):
-        return _count_rows(next(iter(batch.values() if isinstance(batch, dict) else batch)))
-    return len(batch)
 
 
 def _traits(dataset: FeedDataset) -> dict[str, Any]:
@@ -209,6 +203,8 @@ def mix(
 
     >>> mixed = mix([web, books], [0.8, 0.2], steps=10_000)
     """
+    if isinstance(datasets, Mapping) or isinstance(weights, Mapping):
+        raise TypeError("datasets and weights must be lists, not dicts")
     datasets, numbers = list(datasets), [float(weight) for weight in weights]
     if not datasets or len(datasets) != len(numbers):
         raise ValueError(f"there are {len(datasets)} datasets and {len(numbers)} weights")

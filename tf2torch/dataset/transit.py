@@ -43,7 +43,7 @@ def tensor_from(data: Any, dtype: torch.dtype, shape: tuple[int, ...], marks: An
         tensor = torch.empty(shape, dtype=dtype)
     else:
         tensor = torch.frombuffer(data, dtype=dtype)
-        tensor = tensor if len(shape) == 1 else tensor.view(shape)
+        tensor = tensor if len(shape) == 1 else tensor.view(shape).detach()
     if marks:
         vars(tensor).update(marks)
     return tensor

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 from torch.utils.data import Dataset
 
 from tf2torch.dataset.base import FeedDataset
@@ -17,7 +16,7 @@ from tf2torch.dataset.record_feed import RecordFeed
 from tf2torch.dataset.tasks import Task
 from tf2torch.order.permutation import Ids
 from tf2torch.schema.collate import only_row
-from tf2torch.schema.ragged import Ragged
+from tf2torch.schema.rows import count_rows
 from tf2torch.tf.confine import confine_if_worker
 
 
@@ -35,6 +34,10 @@ class RecordView(Dataset[Any]):
 
     def __len__(self) -> int:
         return self._feed.size
+
+    def set_epoch(self, epoch: int) -> None:
+        """Changes the random crops."""
+        self._dataset.set_epoch(epoch)
 
     def __getitem__(self, index: int) -> Any:
         return self.__getitems__([index])[0]
@@ -55,7 +58,10 @@ class RecordView(Dataset[Any]):
         as_batch = dataset.batch_size is not None and dataset._has_user_code
         items = [item for _, item in run_tasks(self._feed, [task], bench, not as_batch)]
         items = [dataset._transform(item) for item in items]
-        return [_first_row(item) for item in items] if as_batch else items
+        if not as_batch:
+            return items
+        count_rows(items[0], "the transform's result")
+        return [_first_row(item) for item in items]
 
     def _rows(self, ids: Ids, bench: Workbench) -> Any:
         feed = self._feed
@@ -83,5 +89,4 @@ def _first_row(batch: Any) -> Any:
         return {key: _first_row(value) for key, value in batch.items()}
     if isinstance(batch, tuple):
         return tuple(map(_first_row, batch))
-    has_rows = isinstance(batch, (list, Ragged)) or (isinstance(batch, Tensor) and batch.ndim)
-    return only_row(batch, None) if has_rows else batch
+    return only_row(batch, None)

@@ -7,15 +7,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, IterableDataset
 
 from tf2torch.dataset.bench import Allocator
 from tf2torch.device.check import check, unpicklable
+from tf2torch.device.progress import Progress
 from tf2torch.device.sources import Items, Opened, Source, WorkerOptions
 from tf2torch.device.start_method import choose_context
 from tf2torch.order.state import Position
+from tf2torch.runtime.epoch import SharedEpoch
 from tf2torch.runtime.fork import tensorflow_has_run
 from tf2torch.tf.confine import confine_if_worker
+
+_INSIDE = ("sampler", "batch_sampler", "dataset")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class ForeignSource(Source):
                 "Loader(DataLoader(dataset, batch_size=...)), or ResidentLoader "
                 "if it can be indexed with a tensor."
             )
+        if type(source).__module__.startswith("tensorflow."):
+            raise TypeError("Loader does not run TensorFlow itself. Use Loader(TFDataset(...)).")
         if not isinstance(source, Iterable) or isinstance(source, (str, bytes, Mapping)):
             raise TypeError(f"Loader needs a dataset or an iterable of batches, not {name}")
         if workers.count or workers.context:
@@ -44,11 +50,18 @@ class ForeignSource(Source):
                 "multiprocessing_context to a DataLoader, and wrap that."
             )
         self.has_state = hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
-        self._announced = 0
+        progress = getattr(source, "sampler", None)
+        self._progress = progress if isinstance(progress, Progress) else None
+        self._announced = self._progress.epoch if self._progress else 0
         self._used = False
 
     def own_epoch(self) -> int:
-        return 0
+        # One of our loaders runs ahead with the prefetch, so its epoch is not the user's choice.
+        for owner in () if self._progress else _epoch_owners(self.dataset):
+            epoch = getattr(owner, "_epoch", None) or getattr(owner, "epoch", None)
+            if isinstance(epoch, (int, SharedEpoch)):
+                return epoch if isinstance(epoch, int) else epoch.get()
+        return self._announced
 
     def save(self, position: Position) -> dict[str, Any]:
         inner = position.state if isinstance(position, _Snapshot) else self.dataset.state_dict()
@@ -68,16 +81,11 @@ class ForeignSource(Source):
         return Position(epoch)
 
     def _announce(self, epoch: int) -> None:
-        """Only on a change, so that an epoch which the user gave the sampler is left alone."""
-        if epoch == self._announced:
-            return
-        self._announced = epoch
-        for path in ("", "sampler", "batch_sampler", "batch_sampler.sampler", "dataset"):
-            owner = functools.reduce(
-                lambda o, name: getattr(o, name, None), filter(None, path.split(".")), self.dataset
-            )
-            if hasattr(owner, "set_epoch"):
+        """Only on a change, because a source may drop its position whenever it is told."""
+        if epoch != self.own_epoch():
+            for owner in _epoch_owners(self.dataset):
                 owner.set_epoch(epoch)
+        self._announced = epoch
 
     def open(self, position: Position, pinned: Allocator | None) -> Opened:
         source = self.dataset
@@ -86,6 +94,10 @@ class ForeignSource(Source):
                 f"A {type(source).__name__} can be read only once. Give Loader something that "
                 "can be iterated again."
             )
+        if self._used and isinstance(position, _Snapshot):  # a peek has used up the loaded state
+            source.load_state_dict(position.state)
+        elif self._used and self._progress:
+            self._progress.set_epoch(position.epoch)
         self._used = True
         has_workers = isinstance(source, DataLoader) and source.num_workers > 0
         with (
@@ -94,13 +106,16 @@ class ForeignSource(Source):
             else contextlib.nullcontext()
         ):
             iterator = iter(source)
-        states: dict[int, Any] = {}
+        states: dict[int, Position] = {}
 
         def items() -> Items:
             try:
                 for step, item in enumerate(iterator):
                     if self.has_state:
-                        states[step + 1] = copy.deepcopy(source.state_dict())
+                        epoch = self._progress.epoch if self._progress else position.epoch
+                        states[step + 1] = _Snapshot(
+                            epoch, state=copy.deepcopy(source.state_dict())
+                        )
                     yield step, item
             finally:
                 if has_workers and not source.persistent_workers:
@@ -108,7 +123,7 @@ class ForeignSource(Source):
                     getattr(iterator, "_shutdown_workers", lambda: None)()
 
         def after(steps: int) -> Position:
-            return _Snapshot(position.epoch, state=states.get(steps))
+            return states.get(steps, position)
 
         def forget_before(steps: int) -> None:
             states.pop(steps - 1, None)
@@ -116,6 +131,18 @@ class ForeignSource(Source):
         # A stateful source learns that its pass is over only by running off the end.
         count = _exact_length(source) if not self.has_state else None
         return Opened(items(), count, after, has_workers=has_workers, handed_over=forget_before)
+
+
+def _epoch_owners(source: Any) -> Iterator[Any]:
+    """What has a `set_epoch` in a loader: itself, its samplers, and datasets inside wrappers."""
+    waiting, seen = [source], set()
+    for owner in waiting:
+        if owner is not None and id(owner) not in seen:
+            seen.add(id(owner))
+            if hasattr(owner, "set_epoch"):
+                yield owner
+            waiting += [getattr(owner, name, None) for name in _INSIDE]
+            waiting += owner.datasets if isinstance(owner, (ConcatDataset, ChainDataset)) else ()
 
 
 def _exact_length(source: Any) -> int | None:

@@ -118,6 +118,8 @@ class Loader:
         if (epoch := self._source.own_epoch()) != self._sources_epoch:
             self._sources_epoch = epoch
             self.set_epoch(epoch)
+        if loaded := self._source.take_loaded():
+            self._progress.move_to(loaded)
         transfer = Transfer(choose_device(self._device))
         progress, transform = self._progress, self._transform
         current = progress.begin()

@@ -42,7 +42,7 @@ class Progress:
     def set_epoch(self, epoch: int) -> None:
         """Makes `epoch` the next one. A position within that same epoch is kept."""
         if integer("epoch", epoch, 0) != self.epoch:
-            self._move_to(self._positions.epoch_start(int(epoch), self._now()))
+            self.move_to(self._positions.epoch_start(int(epoch), self._now()))
 
     def state_dict(self) -> dict[str, Any]:
         """A small, JSON-able record of the batches handed over so far."""
@@ -50,7 +50,7 @@ class Progress:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration continue where `state_dict` was called."""
-        self._move_to(self._positions.load(state))
+        self.move_to(self._positions.load(state))
 
     def begin(self) -> Pass:
         # A single batch is a peek, which leaves a loaded position for the real pass.
@@ -67,10 +67,10 @@ class Progress:
 
     def finish(self, current: Pass) -> None:
         if current is self._pass:
-            self._move_to(self._positions.epoch_start(self.epoch + 1, current.position))
+            self.move_to(self._positions.epoch_start(self.epoch + 1, current.position))
 
     def _now(self) -> Position:
         return self._pass.position if self._pass else self._start
 
-    def _move_to(self, position: Position) -> None:
+    def move_to(self, position: Position) -> None:
         self._start, self._pass = position, None

@@ -1,6 +1,7 @@
 """`ResidentLoader`."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, Subset
 
 from tf2torch.dataset.base import FeedDataset
 from tf2torch.dataset.feed import PlannedFeed
+from tf2torch.dataset.view import RecordView
 from tf2torch.device.choose import DeviceLike, as_device, choose_device
 from tf2torch.device.progress import Progress
 from tf2torch.device.transfer import move_now
@@ -22,9 +24,10 @@ from tf2torch.order.state import Position, load_state, save_state, settle_shuffl
 from tf2torch.runtime.arguments import flag, integer, optional_callable
 from tf2torch.runtime.ranks import Ranks
 from tf2torch.schema.collate import collate
-from tf2torch.schema.nest import leaves
+from tf2torch.schema.nest import map_leaves
 from tf2torch.schema.ragged import Ragged
-from tf2torch.schema.rows import join_rows, take_rows
+from tf2torch.schema.rows import columns_of, count_rows, join_rows, take_rows
+from tf2torch.schema.specs import innermost
 
 _CHUNK = 1 << 13  # ids are computed in pieces that stay in the core's cache
 _LOAD_BATCH = 4096
@@ -62,12 +65,15 @@ class ResidentLoader:
         self._batching = Batching(size, flag("even", even), flag("drop_last", drop_last))
         self._device, self._ranks = as_device(device), Ranks(rank, world_size)
         self._transform = optional_callable("transform", transform)
+        data = data._dataset if isinstance(data, RecordView) else data
         self._loaded = isinstance(data, FeedDataset)
-        self._data = _load(data) if self._loaded else data
-        self._is_nest = self._loaded or isinstance(data, (Tensor, Ragged, tuple, list, Mapping))
-        if type(data) is list:
-            self._data = tuple(data)
-        self._size = _count_rows(self._data) if self._is_nest else _count_items(data)
+        if self._loaded:
+            data = _load(data)
+        elif isinstance(data, (np.ndarray, tuple, list, Mapping)):
+            data = map_leaves(_as_tensor, tuple(data) if type(data) is list else data)
+        self._data = data
+        self._is_nest = self._loaded or isinstance(data, (Tensor, Ragged, tuple, Mapping))
+        self._size = count_rows(data, "data") if self._is_nest else _count_items(data)
         self._seed = integer("seed", seed)
         identity = {
             "records": self._size,
@@ -103,11 +109,8 @@ class ResidentLoader:
         plan = Plan.of_epoch(np.array([self._size]), self._shuffle, self._seed, start.epoch)
         schedule = Schedule(plan, start.history, self._batching, *self._ranks.resolve())
         current.position_after = lambda steps: replace(start, history=schedule.history(steps))
-        homes = (
-            {leaf.device for leaf in leaves(self._data) if isinstance(leaf, Tensor)}
-            if self._is_nest
-            else ()
-        )
+        columns = columns_of(self._data) if self._is_nest else ()
+        homes = {column.device for _, column in columns if not isinstance(column, list)}
         for step, ids in enumerate(_batches(schedule), schedule.first + 1):
             indices = torch.from_numpy(ids)
             if len(homes) == 1:  # one copy of the indices serves every tensor
@@ -148,27 +151,18 @@ def _batches(schedule: Schedule) -> Iterator[Ids]:
         yield ids[:size].copy()  # the dataset may return, keep or change its indices
 
 
-def _count_rows(data: Any) -> int:
-    columns = leaves(data, into_ragged=False)
-    for column in columns:
-        if not isinstance(column, (Ragged, list)) and not (
-            isinstance(column, Tensor) and column.ndim
-        ):
-            raise TypeError(f"data must hold tensors with a row for each item, not {column!r:.60}")
-    counts = sorted(set(map(len, columns)))
-    if len(counts) != 1:
-        raise ValueError(f"data's tensors must have one number of rows, but have {counts}")
-    return counts[0]
+def _as_tensor(leaf: Any) -> Any:
+    return torch.as_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
 
 
 def _count_items(data: Any) -> int:
     if (
-        isinstance(data, (IterableDataset, str))
+        isinstance(data, (IterableDataset, Subset, str))
         or not hasattr(data, "__getitem__")
         or not hasattr(data, "__len__")
     ):
         raise TypeError(
-            f"ResidentLoader cannot index a {type(data).__name__}. Use Loader for iterables."
+            f"ResidentLoader cannot index a {type(data).__name__} with a tensor. Use Loader."
         )
     return len(data)
 
@@ -178,6 +172,11 @@ def _load(dataset: FeedDataset) -> Any:
     feed, by_record = dataset._feed, dataset.batch_size is None and dataset._has_user_code
     if not isinstance(feed, PlannedFeed):
         raise TypeError("ResidentLoader loads a TFRecordDataset with index=True, or its windows")
+    if any(
+        getattr(innermost(spec), "crop", None) == "random"
+        for spec in (feed.schema.specs or {}).values()
+    ):
+        warnings.warn("ResidentLoader loads once, so every epoch has the same crops.", stacklevel=3)
     size = None if by_record else dataset.batch_size or _LOAD_BATCH
     whole = FeedDataset(
         feed, replace(dataset._options, batch_size=size, drop_last=False, ranks=Ranks(0, 1))
@@ -188,8 +187,7 @@ def _load(dataset: FeedDataset) -> Any:
         parts = [item for _, item in items]
     if not parts:
         raise ValueError("the dataset is empty")
-    return (
-        collate(parts)
-        if by_record
-        else join_rows(parts, feed.schema.pads if isinstance(parts[0], dict) else None)
-    )
+    if by_record:
+        return collate(parts)
+    count_rows(parts[0], "the transform's result")
+    return join_rows(parts, feed.schema.pads if isinstance(parts[0], dict) else None)

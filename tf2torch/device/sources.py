@@ -65,6 +65,10 @@ class Source(ABC):
         """The epoch that the user has set on the source itself."""
         return int(self.dataset._epoch.get())
 
+    def take_loaded(self) -> Position | None:
+        """A state that the user has loaded into the source itself."""
+        return None
+
     def epoch_start(self, epoch: int, earlier: Position) -> Position:
         return Position(epoch)
 
@@ -84,6 +88,10 @@ class FeedSource(Source):
     """
 
     dataset: FeedDataset
+
+    def take_loaded(self) -> Position | None:
+        loaded, self.dataset._loaded = self.dataset._loaded, None
+        return loaded.start if loaded else None
 
     def epoch_start(self, epoch: int, earlier: Position) -> Position:
         return self.dataset._feed.epoch_start(epoch, earlier)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote
@@ -77,6 +78,12 @@ def _expand(name: str, storage: Storage) -> list[DataFile]:
     files = _sorted_files(entries)
     folders = [entry for entry in entries if isinstance(entry, str)]
     if data := _without_sidecars(files):
+        if folders and "**" not in name:
+            warnings.warn(
+                f"{public_name(name)} also matches the folder {public_name(folders[0])}, which is "
+                "not read. Use ** to read the files in subfolders.",
+                stacklevel=1,
+            )
         return data
     return _in_folders(folders, storage) if folders else files
 

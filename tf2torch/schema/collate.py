@@ -13,15 +13,17 @@ from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.rows import group, join_rows
 
 # Set on a record's variable-length tensors as (dim, pad), so that a batch is Ragged even when
-# its rows happen to be equally long.
+# its rows happen to be equally long; and on its images as (None, None), which are never Ragged.
 _MARK = "_tf2torch_ragged"
 
 
-def only_row(value: Any, pad: Any) -> Any:
+def only_row(value: Any, pad: Any, is_image: bool = False) -> Any:
     """The record in a batch of one."""
     row = value[0]
     if isinstance(row, Tensor):
-        if isinstance(value, Ragged):
+        if is_image:
+            setattr(row, _MARK, (None, None))
+        elif isinstance(value, Ragged):
             setattr(row, _MARK, (value.dim, None))
         elif pad is not None:
             setattr(row, _MARK, (0, pad))
@@ -32,7 +34,7 @@ def collate(records: Sequence[Any]) -> Any:
     """A `collate_fn` for records that `default_collate` rejects or transposes.
 
     Variable-length tensors become a `Ragged`, tensors that differ in several dimensions a list,
-    and lists of strings a list of lists.
+    and lists of strings a list of lists. Only a `VarLen` of numbers is padded.
 
     >>> DataLoader(TFRecordDataset(paths), batch_size=32, collate_fn=collate)
     """
@@ -61,7 +63,7 @@ def _collate_tensors(rows: Sequence[Any]) -> Any:
     varying |= set() if dim is None else {dim}
     if not varying:
         return torch.stack(list(rows))
-    if len(varying) > 1:
+    if len(varying) > 1 or (dim is None and hasattr(first, _MARK)):
         return list(rows)
     ragged = Ragged.from_rows(rows, varying.pop())
     return ragged if pad is None else ragged.to_padded(pad)

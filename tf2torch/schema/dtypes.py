@@ -1,5 +1,6 @@
 """The types that a spec can ask for, and how they are stored."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,9 @@ def kind_of(dtype: DType) -> Kind:
 
 
 def as_shape(shape: Any, least: int = 0) -> tuple[int, ...]:
-    sizes = [shape] if isinstance(shape, (int, np.integer)) else list(shape)
+    if not isinstance(shape, (int, np.integer, Iterable)):
+        raise TypeError(f"a shape must be a tuple of sizes, or () for a scalar, not {shape!r}")
+    sizes = list(shape) if isinstance(shape, Iterable) else [shape]
     return tuple(integer("each size in shape", -1 if s is None else s, least) for s in sizes)
 
 

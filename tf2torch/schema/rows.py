@@ -1,15 +1,42 @@
 """Selects, groups and joins the rows of a batch's values: tensors, `Ragged`s and lists."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tf2torch.native import _core
-from tf2torch.schema.nest import like
+from tf2torch.schema.nest import is_strings, like
 from tf2torch.schema.ragged import Ragged
+
+
+def columns_of(batch: Any, name: str = "the batch") -> Iterator[tuple[str, Any]]:
+    """The values that have a row for each item. Raises if there is anything else."""
+    if isinstance(batch, (Mapping, tuple)):
+        for key, inner in batch.items() if isinstance(batch, Mapping) else enumerate(batch):
+            if isinstance(inner, list):
+                yield f"{name}[{key!r}]", inner
+            else:
+                yield from columns_of(inner, f"{name}[{key!r}]")
+    # Any other list at the top could as well be [inputs, labels] as a list of rows.
+    elif (
+        isinstance(batch, Ragged) or is_strings(batch) or (isinstance(batch, Tensor) and batch.ndim)
+    ):
+        yield name, batch
+    else:
+        raise TypeError(
+            f"{name} is of type {type(batch).__name__}, but here it needs a row for each item. Use "
+            "tensors with a batch dimension, alone or in a dict or a tuple."
+        )
+
+
+def count_rows(batch: Any, name: str = "the batch") -> int:
+    counts = {path: len(column) for path, column in columns_of(batch, name)}
+    if len(set(counts.values())) != 1:
+        raise ValueError(f"the tensors of {name} must have one number of rows, but have {counts}")
+    return next(iter(counts.values()))
 
 
 def take_rows(value: Any, rows: Tensor) -> Any:
@@ -57,6 +84,8 @@ def join_rows(parts: Sequence[Any], pad: Any = None) -> Any:
         return first
     if isinstance(first, Mapping):
         pads = pad or {}
+        if odd := {key for part in parts for key in part.keys() ^ first.keys()}:
+            raise ValueError(f"cannot join batches of which only some have the keys {odd}")
         return {key: join_rows([part[key] for part in parts], pads.get(key)) for key in first}
     if isinstance(first, tuple):
         return like(first, [join_rows(inner) for inner in zip(*parts, strict=True)])
@@ -72,8 +101,6 @@ def join_rows(parts: Sequence[Any], pad: Any = None) -> Any:
             parts = [_fill_out(part, shape, pad) for part in parts]
         if all(part.shape[1:] == shape for part in parts):
             return torch.cat(list(parts))
-    if not all(isinstance(part, (list, Tensor, Ragged)) for part in parts):
-        raise TypeError(f"cannot join the rows of batches of type {type(first).__name__}")
     rows: list[Any] = [
         row.clone() if isinstance(row, Tensor) else row for part in parts for row in part
     ]

@@ -10,6 +10,7 @@ from tf2torch.native import Column, Kind, _core, name_to_bytes, name_to_text
 from tf2torch.schema.collate import only_row
 from tf2torch.schema.context import Context, Origin, Stored
 from tf2torch.schema.dtypes import STORED_AS
+from tf2torch.schema.image import Image
 from tf2torch.schema.specs import FeatureList, Fixed, Simple, Spec, VarLen, innermost
 from tf2torch.schema.survey import LIST_PREFIX, near_names, suggest
 
@@ -64,7 +65,10 @@ class Schema:
         return batch
 
     def only_record(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return {key: only_row(value, self.pads.get(key)) for key, value in batch.items()}
+        return {
+            key: only_row(value, self.pads.get(key), isinstance(self._decoded.get(key), Image))
+            for key, value in batch.items()
+        }
 
     def mismatch(
         self, place: str, problem: int, index: int, kind: int, count: int, step: int, payload: bytes

@@ -93,7 +93,7 @@ class Fixed(Simple):
     default: Any
 
     def __init__(self, dtype: Any, shape: Any = (), default: Any = None) -> None:
-        if not isinstance(shape, int) and any(size in (-1, None) for size in shape):
+        if -1 in as_shape(shape, -1):
             raise ValueError(f"Fixed needs every size of {shape}. For a varying one, use VarLen.")
         default = default.numpy() if hasattr(default, "_numpy") else default  # a tf.Tensor
         default = default.tolist() if hasattr(default, "tolist") else default
@@ -192,7 +192,8 @@ class Repeated(Simple):
 
     @property
     def padding(self) -> Any:
-        return self.item.padding
+        # Strings padded inside each step cannot be told from steps once they are lists.
+        return None if isinstance(self.item.padding, (bytes, str)) else self.item.padding
 
     def _describe_item(self) -> str:
         item = self.item

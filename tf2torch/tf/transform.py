@@ -54,7 +54,10 @@ def _signature(tf: Any, value: Any, spec: Spec | None) -> Any:
         raise ValueError(f"tf_transform needs tensors, but {spec!r} gave a list. Give it a size.")
     rank = value.shape.rank
     known = _known_sizes(spec)
-    shape = [None] * (rank - len(known)) + known
+    # A window is cut along a spec's first dimension, which then has another size.
+    sizes = zip(value.shape[::-1], known[::-1], strict=False)
+    shape = [size if size == wanted else None for size, wanted in sizes][::-1]
+    shape = [None] * (rank - len(shape)) + shape
     if isinstance(value, tf.RaggedTensor):
         shape[: value.ragged_rank + 1] = [None] * (value.ragged_rank + 1)
         return tf.RaggedTensorSpec(shape, value.dtype, value.ragged_rank)
