@@ -256,7 +256,8 @@ def test_importing_and_creating_a_dataset_start_and_hold_nothing(tmp_path):
         len(dataset)
         time.sleep(0.2)  # a joined thread takes a moment to vanish
         held = (me.num_fds(), me.num_threads()) != before
-        list(tf2torch.Loader(dataset, num_workers=1))
+        if __name__ == "__main__":
+            list(tf2torch.Loader(dataset, num_workers=1, multiprocessing_context="spawn"))
         method = multiprocessing.get_start_method(allow_none=True)
         print(json.dumps([light, held, "tensorflow" in sys.modules, method]))
     """

@@ -13,7 +13,7 @@ from tf2torch.device.foreign import ForeignSource
 from tf2torch.device.prefetch import Prefetcher
 from tf2torch.device.progress import Progress
 from tf2torch.device.sources import FeedSource, Items, PipelineSource, Source, WorkerOptions
-from tf2torch.device.start_method import ContextLike, as_context
+from tf2torch.device.start_method import ContextLike, as_context, global_method_kept
 from tf2torch.device.transfer import Transfer
 from tf2torch.runtime.arguments import flag, integer, optional_callable
 from tf2torch.tf.dataset import TFDataset
@@ -123,7 +123,10 @@ class Loader:
         transfer = Transfer(choose_device(self._device))
         progress, transform = self._progress, self._transform
         current = progress.begin()
-        opened = self._source.open(current.start, transfer.pinned if transfer.overlaps else None)
+        with global_method_kept():
+            opened = self._source.open(
+                current.start, transfer.pinned if transfer.overlaps else None
+            )
         current.position_after = opened.position_after
         inline = opened.reads_ahead and transfer.device.type == "cpu"
         items: Any = opened.items

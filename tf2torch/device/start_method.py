@@ -1,7 +1,9 @@
 """Chooses how workers start, without touching the global setting."""
 
+import contextlib
 import multiprocessing
 import multiprocessing.forkserver
+from collections.abc import Iterator
 from multiprocessing.context import BaseContext
 
 from tf2torch.runtime.fork import tensorflow_has_run
@@ -23,6 +25,17 @@ def default_method() -> str:
         multiprocessing.get_start_method(allow_none=True)
         or multiprocessing.get_all_start_methods()[0]
     )
+
+
+@contextlib.contextmanager
+def global_method_kept() -> Iterator[None]:
+    """Spawning a process fixes the global method, after which `set_start_method` would raise."""
+    unset = multiprocessing.get_start_method(allow_none=True) is None
+    try:
+        yield
+    finally:
+        if unset:
+            multiprocessing.set_start_method(None, force=True)
 
 
 def choose_context(given: BaseContext | None, may_use_tensorflow: bool) -> BaseContext:
