@@ -18,7 +18,7 @@ def median_of(results):
     return {key: statistics.median(result[key] for result in results) for key in results[0]}
 
 
-def compare(case, rounds):
+def compare(case, rounds, peers):
     tuning = in_process("tf_data.run", case)
     # Turn about, so that a slow spell of the machine falls on both.
     pairs = [
@@ -28,7 +28,7 @@ def compare(case, rounds):
     ours, theirs = map(median_of, zip(*pairs, strict=True))
     row = {"ours": ours, "tf.data": theirs, "tuning": tuning}
     row["ratios"] = sorted(one["rate"] / other["rate"] for one, other in pairs)
-    if case in DESCRIPTIONS:
+    if peers and case in DESCRIPTIONS:
         row["tfrecord"] = in_process("peers.tfrecord", case)
         if (
             case != "gzip"
@@ -66,13 +66,16 @@ def main():
         "cases", nargs="*", default=CASES, metavar="WORKLOAD", help=", ".join(CASES)
     )
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only-tf", action="store_true", help="leave out the other peers")
     parser.add_argument("--chart", help="where to draw the ratios")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"there is no workload {unknown.pop()}")
     for case in arguments.cases:
         files_of(case.removesuffix("_crop"))
-    rows = {case: compare(case, arguments.rounds) for case in arguments.cases}
+    rows = {
+        case: compare(case, arguments.rounds, not arguments.only_tf) for case in arguments.cases
+    }
     print_table(
         [
             "Workload",

@@ -22,6 +22,7 @@ from benchmarks.measure import (
     peak_memory_mb,
     rate_of,
     ratio_of,
+    spell,
 )
 from benchmarks.ours import dataset
 from benchmarks.workloads import SHARDS, WORKLOADS, files_of
@@ -270,15 +271,14 @@ def resident():
 
 def tf_dataset():
     """TFDataset as a share of iterating the bare pipeline, with its default copy and without."""
-    from benchmarks.tf_data import TUNINGS, pipeline
+    from benchmarks.tf_data import KEPT, TUNINGS, pipeline
 
     found = {}
     for name, copy in [("vectors", True), ("vectors", False), ("jpeg", True)]:
-        bare = pipeline(name, **TUNINGS[0], antialias=False)
-        ours = tf2torch.TFDataset(bare, copy=copy)
-        share = ratio_of(
-            lambda d=ours: count_rows(d), lambda d=bare: count_rows(d), 3 if name == "jpeg" else 9
-        )[2]
+        bare = pipeline(name, **TUNINGS[0], antialias=False).repeat()
+        ours = iter(tf2torch.TFDataset(bare, copy=copy))
+        KEPT.append((spell(ours, 1), spell(iter(bare), 1)))
+        share = ratio_of(*KEPT[-1], 3)[2]
         found[f"{name}, copy={copy}"] = f"{share:.0%}"
     return found
 

@@ -37,12 +37,28 @@ def count_rows(batches):
     return sum(len(next(iter(batch.values()))) for batch in batches)
 
 
+def spell(batches, seconds=0.6):
+    """In place of an epoch: reads on from an endless iterator for a while.
+
+    Ending a tf.data iterator waits up to seconds for its autotuner, which is no part of its rate.
+    """
+
+    def read():
+        count, stop = 0, time.perf_counter() + seconds
+        while time.perf_counter() < stop:
+            count += count_rows([next(batches)])
+        return count
+
+    return read
+
+
 def in_process(function, *arguments):
     """Calls "module.function" of this package in a fresh Python, and returns its result."""
     module, name = function.split(".")
     code = (
-        f"import json, sys; from benchmarks.{module} import {name}; "
-        f"print(json.dumps({name}(*json.loads(sys.argv[1]))))"
+        f"import json, multiprocessing, os, sys; from benchmarks.{module} import {name}; "
+        f"print(json.dumps({name}(*json.loads(sys.argv[1]))), flush=True); "
+        "[p.kill() for p in multiprocessing.active_children()]; os._exit(0)"
     )
     quiet = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(

@@ -3,12 +3,13 @@
 import tensorflow as tf
 import torch
 
-from benchmarks.measure import count_rows, median_rate, peak_memory_mb, rate_of
+from benchmarks.measure import median_rate, peak_memory_mb, rate_of, spell
 from benchmarks.workloads import CATEGORIES, DENSE, EPISODE_STEPS, WINDOW, WORKLOADS, files_of
 
 AUTOTUNE = tf.data.AUTOTUNE
 Fixed, Ragged = tf.io.FixedLenFeature, tf.io.RaggedFeature
 
+KEPT = []  # iterators, which are slow to destroy
 TUNINGS = [
     {"buffer": 1 << 20, "reads": None, "calls": AUTOTUNE},
     {"buffer": 256 << 10, "reads": None, "calls": 2},
@@ -127,16 +128,18 @@ class Rows:
         return len(self.splits) - 1
 
 
-def epoch_of(dataset):
-    return lambda: count_rows({key: to_torch(v) for key, v in batch.items()} for batch in dataset)
+def spell_of(dataset):
+    return spell({key: to_torch(v) for key, v in batch.items()} for batch in dataset.repeat())
 
 
 def run(case, tuning=None, antialias=True):
     """Without a `tuning`, tries each and returns the best one's number."""
     if tuning is None:
-        epochs = [epoch_of(pipeline(case, **tuning, antialias=antialias)) for tuning in TUNINGS]
-        epochs[0]()
-        rates = [rate_of(epoch) for epoch in epochs]
+        rates = []
+        for settings in TUNINGS:
+            KEPT.append(spell_of(pipeline(case, **settings, antialias=antialias)))
+            KEPT[-1]()
+            rates.append(rate_of(KEPT[-1]))
         return rates.index(max(rates))
-    rate = median_rate(epoch_of(pipeline(case, **TUNINGS[tuning], antialias=antialias)))
-    return {"rate": rate, "memory_mb": peak_memory_mb()}
+    KEPT.append(spell_of(pipeline(case, **TUNINGS[tuning], antialias=antialias)))
+    return {"rate": median_rate(KEPT[-1]), "memory_mb": peak_memory_mb()}
