@@ -6,12 +6,17 @@ Run it again on the same FOLDER, with any number of ranks, to continue after a c
 """
 
 import argparse
+import gc
 import os
 import signal
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
+
+# DDP imports this when it is first used. It would then hold the process group for good, and a
+# gloo thread that is still running when Python ends can abort the process.
+import torch.distributed.nn
 
 import tf2torch
 
@@ -33,15 +38,8 @@ def gather(value):
     return values
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--gzip", action="store_true")
-    parser.add_argument("--crash-at", type=int, help="kill the last rank in this step")
-    arguments = parser.parse_args()
+def train(arguments):
     data, checkpoint = arguments.folder / "data", arguments.folder / "checkpoint.pt"
-
-    dist.init_process_group("gloo")
     rank, world = dist.get_rank(), dist.get_world_size()
     if rank == 0 and not data.exists():
         write_data(data, "gzip" if arguments.gzip else None)
@@ -76,6 +74,17 @@ def main():
         duplicates, missing = len(seen) - len(set(seen)), sum(COUNTS) - len(set(seen))
         print(f"{duplicates} duplicates, {missing} missing, steps by rank: {all_steps}")
         checkpoint.unlink(missing_ok=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--gzip", action="store_true")
+    parser.add_argument("--crash-at", type=int, help="kill the last rank in this step")
+    arguments = parser.parse_args()
+    dist.init_process_group("gloo")
+    train(arguments)
+    gc.collect()  # the model holds the group too
     dist.destroy_process_group()
 
 

@@ -174,10 +174,8 @@ def free_port():
 
 
 def torchrun(ranks, *command, check=True):
-    launcher = [
-        "-m",
-        "torch.distributed.run",
-        f"--nproc-per-node={ranks}",
-        "--master-addr=127.0.0.1",
-    ]
-    return run(sys.executable, *launcher, f"--master-port={free_port()}", *command, check=check)
+    launcher = ["torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
+    address = f"--master-port={free_port()}"
+    return run(
+        sys.executable, "-m", *launcher, address, ROOT / "tests/rank.py", *command, check=check
+    )

@@ -11,7 +11,7 @@ def reference(data, rank, epochs):
 
 def test_lightning_shards_once_reshuffles_and_resumes_from_any_checkpoint(tmp_path):
     code = """
-        import json, sys, lightning, torch, tf2torch
+        import gc, json, sys, lightning, torch, torch.distributed.nn, tf2torch
         from lightning.pytorch.callbacks import ModelCheckpoint
 
         folder = sys.argv[1]
@@ -59,6 +59,8 @@ def test_lightning_shards_once_reshuffles_and_resumes_from_any_checkpoint(tmp_pa
             fit(wrap=lambda d: torch.utils.data.DataLoader(d, batch_size=None)),
         ]
         json.dump(runs, open(f"{folder}/rank-{torch.distributed.get_rank()}", "w"))
+        gc.collect()
+        torch.distributed.destroy_process_group()
     """
     data = numbered(tmp_path / "data", [50, 31, 20])
     torchrun(2, script(tmp_path, code), tmp_path)
@@ -75,7 +77,7 @@ def test_lightning_shards_once_reshuffles_and_resumes_from_any_checkpoint(tmp_pa
 
 def test_accelerate_shards_once_and_refuses_to_shard_twice(tmp_path):
     code = """
-        import json, sys, accelerate, tf2torch
+        import json, sys, accelerate, torch.distributed.nn, tf2torch
         from torch.utils.data import DataLoader
         from tests.helpers import ids_of, steps_of
 
@@ -108,6 +110,7 @@ def test_accelerate_shards_once_and_refuses_to_shard_twice(tmp_path):
             del os.environ["RANK"], os.environ["WORLD_SIZE"]  # so only the process group can tell
             result["spawned"] = steps_of(spawned)
             json.dump(result, open(f"{folder}/rank-{accelerator.process_index}", "w"))
+            torch.distributed.destroy_process_group()
     """
     data = numbered(tmp_path / "data", [50, 31, 20])
     torchrun(2, script(tmp_path, code), tmp_path)
