@@ -1,11 +1,14 @@
+import pickle
+
 import numpy as np
 import pytest
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
-from tests.helpers import flip, ids_of, numbered, run_script, write
+from tests.helpers import flip, ids_of, numbered, plain, run_script, write
 from tf2torch import CorruptRecordError
 from tf2torch.compat import tfrecord
 from tf2torch.compat.tfrecord.torch.dataset import MultiTFRecordDataset, TFRecordDataset
+from tf2torch.schema.nest import map_leaves
 
 PROGRAM = """
     import gzip, inspect, json, os, sys, itertools, numpy as np, torch
@@ -158,6 +161,32 @@ def test_ranks_and_workers_do_not_duplicate_records(tmp_path, monkeypatch, index
                 MultiTFRecordDataset(f"{tmp_path}/part-{{}}", index, {"00000": 1}, infinite=False)
             )
     assert sorted(single) == sorted(multi) == list(range(23))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_batches_are_those_that_torch_makes_of_plain_dicts(tmp_path, workers):
+    def transform(record):
+        n = record["id"]
+        return {
+            **record,
+            "large": np.full((100, 100), n[0]),
+            "mixed": n if n[0] % 2 else n.astype(np.float32),
+            "matrix": np.arange(6, dtype=np.uint8).reshape(2, 3).T,
+            "scalar": np.array(n[0] > 2),
+            "nested": {"pair": (int(n[0]), "text")},
+        }
+
+    def layout(batch):
+        return type(batch), map_leaves(lambda leaf: getattr(leaf, "dtype", None), batch)
+
+    dataset = TFRecordDataset(numbered(tmp_path, [6]) / "part-00000", None, transform=transform)
+    (batch,) = DataLoader(dataset, 6, num_workers=workers)
+    wanted = default_collate([dict(record) for record in dataset])
+    assert (plain(batch), layout(batch)) == (plain(wanted), layout(wanted))
+    assert type(pickle.loads(pickle.dumps(next(iter(dataset))))) is dict
+    dataset.transform = lambda record: {"x": np.zeros(record["id"][0])}
+    with pytest.raises(RuntimeError, match="equal size"):
+        list(DataLoader(dataset, 6))
 
 
 def test_the_packages_other_faults_are_not_kept(tmp_path):

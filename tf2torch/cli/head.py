@@ -25,7 +25,7 @@ from tf2torch.cli.values import IMAGE_FORMATS, content_of, json_number, numbers_
 from tf2torch.errors import import_extra
 from tf2torch.files.cache import replacing
 from tf2torch.files.sample import Sampled
-from tf2torch.files.stream import Gap, checked_payloads
+from tf2torch.files.stream import Gap, RecordStream, checked_payloads
 from tf2torch.native import Kind, _core, name_to_text
 from tf2torch.schema.image_codecs import BadImageError, EncodedImage, require_codecs
 from tf2torch.schema.survey import LIST_PREFIX
@@ -67,8 +67,8 @@ def head(
 
 def _records(data: Data) -> Any:
     for file in data.files:
-        with contextlib.closing(checked_payloads(file, data.storage, read_ahead=False)) as found:
-            for record in found:
+        with contextlib.closing(iter(RecordStream(file, data.storage, read_ahead=False))) as stream:
+            for record in checked_payloads(stream):
                 if isinstance(record, Gap):
                     raise record.error(file)
                 yield Sampled(file, *record)

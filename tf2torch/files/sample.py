@@ -10,7 +10,7 @@ from tf2torch.errors import place
 from tf2torch.files.cache import cache_path, cached
 from tf2torch.files.location import DataFile
 from tf2torch.files.storage import Storage
-from tf2torch.files.stream import Gap, checked_payloads
+from tf2torch.files.stream import Gap, RecordStream, checked_payloads
 from tf2torch.files.threads import REMOTE_THREADS, map_ahead
 
 _MOST_FILES = 32
@@ -68,8 +68,8 @@ def _head(
 ) -> Iterator[Sampled]:
     count = size = 0
     first_gap = None
-    with contextlib.closing(checked_payloads(file, storage, read_ahead=False)) as records:
-        for found in records:
+    with contextlib.closing(iter(RecordStream(file, storage, read_ahead=False))) as stream:
+        for found in checked_payloads(stream):
             if isinstance(found, Gap):
                 first_gap = first_gap or found
                 if not skip:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -184,17 +184,16 @@ def _diagnose(head: bytes) -> str:
 
 
 def checked_payloads(
-    file: DataFile, storage: Storage, read_ahead: bool = True
+    parts: Iterable[Chunk | Gap],
 ) -> Generator[tuple[int, int, bytes] | Gap, None, None]:
     """(record number, offset, payload) for each sound record, and a `Gap` for all else."""
-    with contextlib.closing(iter(RecordStream(file, storage, read_ahead))) as stream:
-        for part in stream:
-            if isinstance(part, Gap):
-                yield part
-                continue
-            rows = zip(part.damage(), part.starts.tolist(), part.payloads(), strict=True)
-            for index, (code, start, payload) in enumerate(rows):
-                if code:
-                    yield part.gap_at(index, code)
-                else:
-                    yield part.first + index, part.offset + start, payload
+    for part in parts:
+        if isinstance(part, Gap):
+            yield part
+            continue
+        rows = zip(part.damage(), part.starts.tolist(), part.payloads(), strict=True)
+        for index, (code, start, payload) in enumerate(rows):
+            if code:
+                yield part.gap_at(index, code)
+            else:
+                yield part.first + index, part.offset + start, payload

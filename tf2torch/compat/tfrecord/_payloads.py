@@ -10,7 +10,7 @@ from tf2torch.files.find import absolute, normalize
 from tf2torch.files.index_format import BadIndexError
 from tf2torch.files.location import DataFile
 from tf2torch.files.storage import Storage
-from tf2torch.files.stream import Chunk, Gap, RecordStream
+from tf2torch.files.stream import Chunk, Gap, RecordStream, checked_payloads
 from tf2torch.files.text_index import read_text_index
 from tf2torch.native import HEADER_SIZE
 
@@ -43,15 +43,12 @@ def payloads(
     if index_path is not None and detect(storage.read(file, 0, HEADER_SIZE)) == "none":
         chunks, number, shards = _indexed(file, file_at(index_path, storage), storage, shard), 0, 1
     name = file.name
-    for chunk in chunks:
-        if isinstance(chunk, Gap):
-            raise chunk.error(file)
-        rows = zip(chunk.damage(), chunk.starts.tolist(), chunk.payloads(), strict=True)
-        for row, (damage, start, payload) in enumerate(rows):
-            if damage:
-                raise chunk.gap_at(row, damage).error(file)
-            if (chunk.first + row) % shards == number:
-                yield payload, (name, chunk.first + row, chunk.offset + start)
+    for found in checked_payloads(chunks):
+        if isinstance(found, Gap):
+            raise found.error(file)
+        record, offset, payload = found
+        if record % shards == number:
+            yield payload, (name, record, offset)
 
 
 def _indexed(file: DataFile, index: DataFile, storage: Storage, shard: Shard) -> Iterator[Chunk]:

@@ -58,7 +58,8 @@ def _value(feature: tuple[int, Any], wanted: int, key: str, where: Place) -> Any
             f"{place(*where)}: feature {key!r} is {names[kind]!r}, not {names[wanted]!r}."
         )
     if (dtype := _DTYPES.get(kind or wanted)) is not None:
-        return np.frombuffer(values, dtype) if kind else np.zeros(0, dtype)
+        # Not frombuffer, which keeps a memoryview a feature for the garbage collector to walk.
+        return np.ndarray(len(values) // dtype.itemsize, dtype, values if kind else None)
     if len(values) == 1:
         return values[0]
     # NumPy's bytes type drops trailing NULs.

@@ -10,6 +10,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from tf2torch.compat.tfrecord._payloads import Shard
 from tf2torch.compat.tfrecord.iterator_utils import shuffle_iterator
 from tf2torch.compat.tfrecord.reader import Description, multi_tfrecord_loader, tfrecord_loader
+from tf2torch.compat.tfrecord.torch._collate import as_record
 from tf2torch.runtime.ranks import Ranks, refuse_second_sharding
 from tf2torch.runtime.workers import worker_slot
 
@@ -49,7 +50,7 @@ class _Sharded(IterableDataset[Any]):
         )
         if self.shuffle_queue_size:
             records = shuffle_iterator(records, self.shuffle_queue_size)
-        return map(self.transform, records) if self.transform else records
+        return map(as_record, map(self.transform, records) if self.transform else records)
 
 
 class TFRecordDataset(_Sharded):
