@@ -6,6 +6,7 @@ from torch.utils.data import DataLoader
 from tests.helpers import flat, flip, plain, write
 from tests.schema.test_image import encoded, picture
 from tf2torch import Fixed, Image, Loader, Raw, SchemaError, TFRecordDataset, VarLen, mix
+from tf2torch.dataset.frame_cache import FrameCache
 from tf2torch.schema.image_codecs import EncodedImage
 
 LENGTHS = [5, 0, 1, 9, 3, 12, 4]
@@ -115,6 +116,57 @@ def test_only_the_frames_used_are_decoded_and_batches_mix_episodes(tmp_path, mon
         tuple(window) for batch in batches for window in batch["frame"][:, :, 0, 0, 0].tolist()
     } == {(1, 2), (20, 0)}
     assert len(set(batches[0]["n"].tolist())) > 8
+
+
+@pytest.fixture
+def film(tmp_path):
+    """Every frame is plain, of a shade that tells its episode and step. One is broken."""
+    shades = np.arange(240).reshape(12, 20).tolist()
+    frames = [[encoded(picture(16, 16).point(lambda _, s=s: s)) for s in row] for row in shades]
+    frames[5][7] = frames[5][7][:-30]
+    return write(
+        tmp_path / "film", ({"shade": s, "frame": f} for s, f in zip(shades, frames, strict=True))
+    )
+
+
+def frames_of(path, spec, **options):
+    features = {"shade": VarLen(torch.uint8), "frame": VarLen(spec)}
+    dataset = TFRecordDataset(path, features, batch_size=5, on_error="skip", **options)
+    return dataset.windows(4, keys=features)
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("spec", [Image(), Image(8, "center", "L"), Image(8, "random")], ids=repr)
+@pytest.mark.parametrize("buffer", [0.01, 0.1, 10])
+def test_shared_frames_are_right_whatever_the_user_does_to_a_batch(film, spec, buffer):
+    seen = []
+    for batch in frames_of(film, spec, shuffle=True, shuffle_buffer_mb=buffer, threads=3):
+        assert (batch["frame"] == batch["shade"][..., None, None, None]).all()
+        batch["frame"].zero_()
+        seen += batch["shade"][:, 0].tolist()
+    assert sorted(seen) == [s for s in range(240) if s % 20 < 17 and not 104 <= s <= 107]
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_frame_is_decoded_once_for_all_its_windows_if_there_is_room(film, monkeypatch, shuffle):
+    decoded, decode = [], EncodedImage.decode
+
+    def counting(*arguments):
+        decoded.append(decode(*arguments))
+        return decoded[-1]
+
+    monkeypatch.setattr(EncodedImage, "decode", counting)
+    list(frames_of(film, Image(), shuffle=shuffle, threads=1))
+    assert len(decoded) == 239
+
+
+def test_the_frames_kept_are_those_needed_soonest_within_the_budget():
+    cache = FrameCache(np.array([2, 3, 0, 1]), size=3, steps=6, budget=250)
+    steps, names = np.array([2, 3, 4]), [b"2", b"3", b"4"]
+    assert cache.recall(np.array([2]), steps, names) == names
+    cache.offer({step: np.full(100, step, np.uint8) for step in (2, 3, 4)})
+    assert plain(cache.recall(np.array([3]), steps, names)) == [b"2", [3] * 100, [4] * 100]
 
 
 def test_raw_trajectories_are_cut_along_their_first_dimension(tmp_path):

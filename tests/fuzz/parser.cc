@@ -25,6 +25,7 @@ std::shared_ptr<const Schema> make_schema(bool strict) {
           {"words", kBytes, 1, true, false, false, {}},
           {"steps", kInt64, 1, true, true, !strict, {}},
           {"frames", kFloat, 2, false, true, !strict, {}},
+          {"ids", kInt64, 1, false, true, !strict, {}},
           {"texts", kBytes, 1, false, true, !strict, {}},
       },
       false);

@@ -23,6 +23,7 @@ def record(n):
         "other": b"",
     }
     lists = {"steps": ints(*numbers[:3]), "frames": floats(1, 2), "texts": strings(b"t")}
+    lists["ids"] = ints(9 ** (4 * n))
     context = b"".join(entry(*item) for item in features.items())
     return field(1, context) + field(
         2, b"".join(entry(name, field(1, step) * n) for name, step in lists.items())

@@ -137,6 +137,40 @@ def test_numbers_of_every_length_survive_in_any_key_order(code_path, tmp_path, r
     assert list(batch.values()) == [list(column) for column in zip(*rows, strict=True)][:3]
 
 
+def step_of(kind, values):
+    """A Feature with these values, in its usual form or as unpacked numbers."""
+    pack = varint if kind == 3 else struct.Struct("<f").pack
+    tag = b"\x08" if kind == 3 else b"\x0d"
+    usual = field(kind, field(1, b"".join(map(pack, values))))
+    unpacked = field(kind, b"".join(tag + pack(value) for value in values))
+    return st.sampled_from([usual, usual, usual, unpacked, usual + b"\x28\x05"])
+
+
+@settings(max_examples=150)
+@given(st.data(), st.sampled_from([(3, 1), (3, 2), (2, 1), (2, 16), (2, 31), (2, 40)]))
+def test_steps_of_one_width_read_alike_in_any_encoding(code_path, tmp_path, data, layout):
+    kind, width = layout
+    row = st.lists(INTEGERS if kind == 3 else FLOATS, min_size=width, max_size=width)
+    rows = data.draw(st.lists(row, max_size=7))
+    steps = [field(1, data.draw(step_of(kind, values))) for values in rows]
+    features = {"x": FeatureList(Fixed(int if kind == 3 else float, (width,)))}
+    record = field(2, entry("x", b"".join(steps)))
+    assert read(tmp_path / "data", features, [record] * 20) == {"x": [rows] * 20}
+    longer = field(1, (ints if kind == 3 else floats)(*[1] * (width + 1)))
+    with pytest.raises(SchemaError, match=f"at step {len(rows)} has {width + 1} values"):
+        read(tmp_path / "data", features, [field(2, entry("x", b"".join(steps) + longer))])
+
+
+def test_strings_that_share_objects_stay_distinct_in_a_large_vocabulary(tmp_path):
+    rng = np.random.default_rng(0)
+    words = [b"\0" * n for n in range(20)] + [b"a" * 15 + b"%d" % n for n in range(20)]
+    words += [rng.bytes(rng.integers(19)) for _ in range(40_000)]
+    picks = [rng.integers(top, size=rng.integers(60)) for top in [40, 500, len(words)] * 1500]
+    rows = [[words[n] for n in pick] for pick in picks]
+    payloads = [example(x=strings(*row)) for row in rows]
+    assert read(tmp_path / "data", {"x": VarLen(bytes)}, payloads) == {"x": rows}
+
+
 def test_a_mangled_record_is_refused_or_read_as_protobuf_reads_it(tf, code_path, tmp_path):
     good = example(a=ints(300), b=floats(1.5), c=ints(1, -2, 70000), d=strings(b"x", b"yz"))
     features = {"a": Fixed(int), "b": Fixed(float), "c": Fixed(int, (3,)), "d": Fixed(bytes, (2,))}

@@ -9,12 +9,12 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from tf2torch.dataset.bench import Workbench
 from tf2torch.dataset.engine import run_tasks
 from tf2torch.dataset.feed import Feed, Run
 from tf2torch.dataset.tasks import Task
 from tf2torch.dataset.transforms import Transforms
 from tf2torch.dataset.transit import Packed
+from tf2torch.dataset.workbench import Workbench
 from tf2torch.order.schedule import Batching
 from tf2torch.order.state import Position, load_state, save_state, settle_shuffles
 from tf2torch.runtime.arguments import integer

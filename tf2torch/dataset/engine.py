@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
-from tf2torch.dataset.bench import Workbench
 from tf2torch.dataset.feed import Feed
 from tf2torch.dataset.tasks import Task
+from tf2torch.dataset.workbench import Workbench
 from tf2torch.files.threads import map_ahead
 
 T = TypeVar("T")

@@ -1,13 +1,14 @@
 """Parsed records with their steps laid end to end, and windows cut from them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tf2torch.dataset.frame_cache import FrameCache
 from tf2torch.dataset.origin import BatchOrigin
 from tf2torch.errors import SchemaError
 from tf2torch.files.records import Records
@@ -56,6 +57,17 @@ class Episodes:
     steps: dict[str, Any]
     counts: Ids  # of steps
     static: dict[str, Any]  # one row a record
+    frames: dict[str, FrameCache] = field(default_factory=dict)
+
+
+class PoolSlice(NamedTuple):
+    """Windows of one pool, whose steps are numbered in a row."""
+
+    pool: Episodes
+    episodes: Ids
+    firsts: Ids
+    counts: Ids
+    steps: Ids  # of all the windows
 
 
 @dataclass(frozen=True)
@@ -93,31 +105,38 @@ class Windows:
             parts[0].size,
         )
 
-    def cut(self) -> Episodes | None:
-        """The windows that are not LOST, each as an episode of its own."""
+    def slices(self) -> list[PoolSlice]:
+        """The windows that are not LOST, cut where the pool changes."""
         table = self.table[:, self.table[1] != LOST]
         if not table.size:
-            return None
-        runs = np.split(np.arange(table.shape[1]), np.flatnonzero(np.diff(table[0])) + 1)
-        parts = [self._cut_from(self.pools[table[0, run[0]]], *table[1:, run]) for run in runs]
-        return Episodes(
-            join_rows([part.steps for part in parts]),
-            np.concatenate([part.counts for part in parts]),
-            join_rows([part.static for part in parts]),
-        )
-
-    def _cut_from(self, pool: Episodes, episodes: Ids, firsts: Ids) -> Episodes:
-        counts = np.minimum(pool.counts[episodes] - firsts, self.size)
-        within = np.arange(self.size)
-        rows = (edges_of(pool.counts)[episodes] + firsts)[:, None] + within
-        steps = take_rows(pool.steps, torch.from_numpy(rows[within < counts[:, None]]))
-        return Episodes(steps, counts, take_rows(pool.static, torch.from_numpy(episodes)))
+            return []
+        slices = []
+        for numbers, episodes, firsts in np.split(table, np.flatnonzero(np.diff(table[0])) + 1, 1):
+            pool = self.pools[numbers[0]]
+            counts = np.minimum(pool.counts[episodes] - firsts, self.size)
+            firsts, within = edges_of(pool.counts)[episodes] + firsts, np.arange(self.size)
+            steps = (firsts[:, None] + within)[within < counts[:, None]]
+            slices.append(PoolSlice(pool, episodes, firsts, counts, steps))
+        return slices
 
     def compact(self) -> "Windows":
-        cut, kept = self.cut(), self.table[1] != LOST
+        slices, kept = self.slices(), self.table[1] != LOST
         table = np.zeros_like(self.table)
         table[1] = np.where(kept, np.cumsum(kept) - 1, LOST)
-        return Windows((cut,) if cut else (), table, self.records, self.starts, self.size)
+        return Windows(
+            (cut(slices),) if slices else (), table, self.records, self.starts, self.size
+        )
+
+
+def cut(slices: Sequence[PoolSlice]) -> Episodes:
+    """Each window as an episode of its own."""
+    return Episodes(
+        join_rows([take_rows(part.pool.steps, torch.from_numpy(part.steps)) for part in slices]),
+        np.concatenate([part.counts for part in slices]),
+        join_rows(
+            [take_rows(part.pool.static, torch.from_numpy(part.episodes)) for part in slices]
+        ),
+    )
 
 
 def arrange(steps: Any, mask: Tensor) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tf2torch.dataset.bench import Workbench
 from tf2torch.dataset.tasks import Rows, Task, batches_per_task, cut_tasks
+from tf2torch.dataset.workbench import Workbench
 from tf2torch.errors import CorruptRecordError
 from tf2torch.order.permutation import Ids, Permutation, derive_key
 from tf2torch.order.plan import Plan, Shuffle

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from tf2torch.dataset.base import FeedDataset
-from tf2torch.dataset.bench import Workbench
 from tf2torch.dataset.feed import Feed, PlannedFeed, Run, Tasks
 from tf2torch.dataset.tasks import Cutter, Task
 from tf2torch.dataset.transforms import Transforms
+from tf2torch.dataset.workbench import Workbench
 from tf2torch.order.mixture import Quotas, cycle
 from tf2torch.order.permutation import Permutation, derive_key
 from tf2torch.order.plan import Plan, Shuffle

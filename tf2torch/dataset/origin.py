@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tf2torch.dataset.bench import Allocator
+from tf2torch.dataset.workbench import Allocator
 from tf2torch.errors import CorruptRecordError, place
 from tf2torch.files.location import DataFile
 from tf2torch.files.records import FILE, NUMBER, OFFSET, Records

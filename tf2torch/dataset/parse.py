@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.dlpack import from_dlpack
 
-from tf2torch.dataset.bench import Workbench, writable_bytes
 from tf2torch.dataset.origin import BatchOrigin, place_of, warn_of_skipped
 from tf2torch.dataset.tasks import Task
+from tf2torch.dataset.workbench import Workbench, from_dlpack, writable_bytes
 from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, SchemaError
 from tf2torch.files.location import DataFile
 from tf2torch.files.records import Records
@@ -20,9 +19,6 @@ from tf2torch.native import DAMAGE, Kind, _core
 from tf2torch.schema.dtypes import STORED_AS
 from tf2torch.schema.schema import WHOLE_RECORD, Schema
 from tf2torch.schema.survey import NOT_AN_EXAMPLE
-
-# The public wrapper doubles the cost of each tensor, and a batch can have hundreds.
-_from_dlpack = getattr(torch._C, "_from_dlpack", from_dlpack)
 
 # Smaller columns are quicker to pack together than to pin and copy one by one.
 WORTH_PINNING = 64 << 10
@@ -52,7 +48,7 @@ class Parser:
                 raise failure
             rows = np.arange(len(records)) if kept is None else np.flatnonzero(kept)
             origin = self.origin(records[rows], 0, bench)
-            batch = self.schema.assemble(job.take(0, _from_dlpack, False), len(rows), origin)
+            batch = self.schema.assemble(job.take(0, from_dlpack, False), len(rows), origin)
             batch, left = origin.without_dropped(batch)
             yield batch, rows[left]
 
@@ -102,7 +98,7 @@ class Parser:
         finished, _, failure = self._wait(job, task.rows)
         whole_records = self.schema.specs is None
         for index in range(finished):
-            batch = job.take(index, _from_dlpack, single)
+            batch = job.take(index, from_dlpack, single)
             yield batch[WHOLE_RECORD] if whole_records else batch
         if failure:
             raise failure
@@ -123,7 +119,7 @@ class Parser:
             if not len(records):
                 yield None
                 continue
-            batch = job.take(index, _from_dlpack, single and schema.is_final)
+            batch = job.take(index, from_dlpack, single and schema.is_final)
             for number, column in enumerate(schema.columns if pinned else ()):
                 if (tensor := pinned.pop((index, number), None)) is not None:
                     batch[column.key] = tensor if kept is None else tensor[: len(records)]

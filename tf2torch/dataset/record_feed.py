@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tf2torch.dataset.bench import Workbench
 from tf2torch.dataset.feed import LANES, PlannedFeed, Run, default_buffer
 from tf2torch.dataset.parse import Parser
 from tf2torch.dataset.tasks import Task
+from tf2torch.dataset.workbench import Workbench
 from tf2torch.files.catalog import Catalog
 from tf2torch.files.fetch import fetch
 from tf2torch.files.records import Records

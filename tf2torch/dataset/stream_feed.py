@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tf2torch.dataset.bench import Workbench
 from tf2torch.dataset.feed import LANES, Feed, Run, Tasks, default_buffer
 from tf2torch.dataset.parse import Parser
 from tf2torch.dataset.tasks import Cutter, Task, batches_per_task
+from tf2torch.dataset.workbench import Workbench
 from tf2torch.files.cursor import records_in
 from tf2torch.files.records import Records
 from tf2torch.files.storage import Storage

@@ -9,11 +9,11 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from tf2torch.dataset.base import FeedDataset
-from tf2torch.dataset.bench import Workbench
 from tf2torch.dataset.engine import run_tasks
 from tf2torch.dataset.feed import PlannedFeed
 from tf2torch.dataset.record_feed import RecordFeed
 from tf2torch.dataset.tasks import Task
+from tf2torch.dataset.workbench import Workbench
 from tf2torch.order.permutation import Ids
 from tf2torch.schema.collate import only_row
 from tf2torch.schema.rows import count_rows

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from tf2torch.dataset.bench import Workbench
 from tf2torch.dataset.engine import keep_ahead
-from tf2torch.dataset.episodes import LOST, Episodes, Windows, arrange, split_steps
+from tf2torch.dataset.episodes import LOST, Episodes, PoolSlice, Windows, arrange, cut, split_steps
 from tf2torch.dataset.feed import LANES, PlannedFeed
+from tf2torch.dataset.frame_cache import FrameCache
 from tf2torch.dataset.parse import Parser
 from tf2torch.dataset.record_feed import RecordFeed
 from tf2torch.dataset.tasks import Task
+from tf2torch.dataset.workbench import Workbench
 from tf2torch.files.cache import cache_path, cached
 from tf2torch.files.records import FILE, SIZE, Records
 from tf2torch.order.permutation import Ids
@@ -24,6 +25,7 @@ from tf2torch.order.sequences import edges_of, group_of
 from tf2torch.runtime.lazy import lazy
 from tf2torch.runtime.workers import thread_budget
 from tf2torch.schema.context import Context
+from tf2torch.schema.image import Image, Pixels
 from tf2torch.schema.rows import join_rows
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import FeatureList, Repeated, Simple, Spec
@@ -170,32 +172,64 @@ class WindowFeed(PlannedFeed):
         episode_of[kept] = np.arange(len(kept))
         starts = (ids - self._edges[owners]) * self._stride
         table = np.stack([np.zeros_like(ids), episode_of[rows], starts])
+        self._add_frame_caches(episodes, *table[1:, table[1] != LOST])
         return Windows((episodes,), table, Records(records.table)[rows], starts, self._length)
+
+    def _add_frame_caches(self, pool: Episodes, episodes: Ids, starts: Ids) -> None:
+        items = {key: getattr(self._specs[key], "item", None) for key in self._keys}
+        keys = [
+            key for key, item in items.items() if isinstance(item, Image) and item.is_repeatable
+        ]
+        edges = edges_of(pool.counts)
+        for key in keys if self._stride < self._length and len(episodes) else ():
+            # The room that awaits the next pool, which is parsed only when this one is used up.
+            budget = self._pool_bytes // len(keys)
+            pool.frames[key] = FrameCache(edges[episodes] + starts, self._length, edges[-1], budget)
 
     def start(self, task: Task, bench: Workbench, single: bool) -> Iterator[Any]:
         for start, stop in itertools.pairwise(task.bounds):
             windows: Windows = task.rows[start:stop]
-            if (cut := windows.cut()) is None:
+            if not (slices := windows.slices()):
                 yield None
                 continue
             windows = windows[np.flatnonzero(windows.table[1] != LOST)]
             origin = self._parser.origin(windows.records, task.epoch, bench)
             origin.starts = windows.starts
-            mask = torch.from_numpy(np.arange(self._length) < cut.counts[:, None])
-            offsets = torch.from_numpy(edges_of(cut.counts))
+            chosen = cut(slices)
+            mask = torch.from_numpy(np.arange(self._length) < chosen.counts[:, None])
+            offsets = torch.from_numpy(edges_of(chosen.counts))
             batch = {}
             for key, spec in self._specs.items():
                 context = Context(origin, key)
-                if key in cut.static:
-                    batch[key] = spec.finish(cut.static[key], context)
+                if key in chosen.static:
+                    batch[key] = spec.finish(chosen.static[key], context)
                     continue
-                steps = cut.steps[key]
+                steps = chosen.steps[key]
                 if isinstance(spec, Repeated):
-                    steps = spec.item.finish(steps, context.within(offsets))
+                    steps = _finish_steps(spec.item, steps, slices, context.within(offsets))
                 batch[key] = arrange(steps, mask)
             if self._pad:
                 batch[MASK] = mask
             yield self._parser.hand_over(batch, origin, single)
+
+
+def _finish_steps(item: Spec, steps: Any, slices: list[PoolSlice], context: Context) -> Any:
+    edges = [0, *itertools.accumulate(len(part.steps) for part in slices)]
+    caches = [
+        (cache, part, start, stop)
+        for part, (start, stop) in zip(slices, itertools.pairwise(edges), strict=True)
+        if (cache := part.pool.frames.get(context.name))
+    ]
+    if not caches or not isinstance(item, Image):
+        return item.finish(steps, context)
+    for cache, part, start, stop in caches:
+        steps[start:stop] = cache.recall(part.firsts, part.steps, steps[start:stop])
+    made: dict[int, Pixels] = {}
+    images = item.decode(steps, context, made)
+    for cache, part, start, _ in caches:
+        numbers = enumerate(part.steps.tolist(), start)
+        cache.offer({step: made[place] for place, step in numbers if place in made})
+    return images
 
 
 def _step_keys(specs: Mapping[str, Spec], keys: Iterable[str] | None) -> list[str]:

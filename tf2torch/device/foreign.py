@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, IterableDataset
 
-from tf2torch.dataset.bench import Allocator
+from tf2torch.dataset.workbench import Allocator
 from tf2torch.device.check import check, unpicklable
 from tf2torch.device.progress import Progress
 from tf2torch.device.sources import Items, Opened, Source, WorkerOptions

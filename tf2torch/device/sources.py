@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from tf2torch.dataset.base import FeedDataset
-from tf2torch.dataset.bench import Allocator, Workbench
 from tf2torch.dataset.tasks import Task
+from tf2torch.dataset.workbench import Allocator, Workbench
 from tf2torch.device.check import check
 from tf2torch.device.start_method import choose_context
 from tf2torch.device.workers import Server, Workers

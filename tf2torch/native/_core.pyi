@@ -24,10 +24,12 @@ def check(data: bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64], /) -
     """One damage code a frame; 0 is a good one."""
 
 def gather(data: bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64], /) -> bytes: ...
-def split_rgb(pixels: NDArray[np.uint8], planes: NDArray[np.uint8], /) -> None:
-    """Writes [height, width, 3] into [3, height, width]."""
+def split_rgb(images: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]], /) -> None:
+    """Writes each [height, width, 3] into its [3, height, width]."""
 
-def group(items: list[Any], offsets: NDArray[np.int64], /) -> list[list[Any]]: ...
+def empty(shape: tuple[int, ...], /) -> Any:
+    """A DLPack capsule of uninitialised uint8, in memory that is reused once it is freed."""
+
 def fields(message: bytes, /) -> list[tuple[int, Any]]:
     """(number, int or bytes) for each field of any message. Raises ValueError."""
 

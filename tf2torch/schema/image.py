@@ -1,5 +1,6 @@
 """The spec for encoded images."""
 
+import contextlib
 import math
 import random
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from tf2torch.native import Column, Kind, _core
 from tf2torch.schema.context import Context, Stored
@@ -15,8 +17,10 @@ from tf2torch.schema.image_codecs import BadImageError, EncodedImage, require_co
 from tf2torch.schema.specs import Simple, set_fields
 
 _CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
+_PLACED_TOGETHER = 1 << 20
 
 Box = tuple[int, int, int, int]  # top, left, height, width
+Pixels = NDArray[Any]  # [height, width, channels]
 
 
 @dataclass(frozen=True, init=False)
@@ -67,37 +71,56 @@ class Image(Simple):
         """Channels, dtype, and the size that every image has, if that is known."""
         return _CHANNELS[self.mode], torch.uint8, self.size
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the same bytes always give the same pixels."""
+        return self.crop != "random"
+
     def finish(self, value: list[bytes], context: Context) -> Any:
-        channels, dtype, size = self.layout()
-        headers: dict[int, EncodedImage] = {}
-        for item, data in enumerate(value):
-            try:
-                headers[item] = EncodedImage(data)
-            except BadImageError as error:
-                context.undecodable(item, f"is not a usable image: {error}")
-        own_sizes = {item: (image.height, image.width) for item, image in headers.items()}
-        sizes = {size} if size else set(own_sizes.values()) or {(0, 0)}
-        batch: Any
-        if len(sizes) == 1:
-            batch = context.origin.allocate((len(value), channels, *sizes.pop()), dtype)
-            targets = batch.numpy()
-        else:
-            shapes = [own_sizes.get(item, (0, 0)) for item in range(len(value))]
-            batch = [torch.empty((channels, *shape), dtype=dtype) for shape in shapes]
-            targets = [image.numpy() for image in batch]
+        return self.decode(value, context)
+
+    def decode(
+        self, value: list[Any], context: Context, made: dict[int, Pixels] | None = None
+    ) -> Any:
+        """`made` receives each decoded item's pixels, which may stand for it in a later call."""
+        headers = _read_headers(value, context)
+        batch, targets = self._allocate(headers, len(value), context)
+        # Overlapping windows hold the same image several times.
+        uses: dict[int, list[int]] = {}
         for item, image in headers.items():
-            try:
-                pixels = self._pixels(image, item, context)
-            except BadImageError as error:
-                context.undecodable(item, f"is not a usable image: {error}")
-                continue
-            if pixels.shape != (*targets[item].shape[1:], channels):
-                raise context.error(item, f"is an image of shape {pixels.shape}, unlike {self!r}.")
-            if channels == 3 and dtype == torch.uint8:
-                _core.split_rgb(np.ascontiguousarray(pixels), targets[item])
-            else:
-                targets[item][...] = pixels.transpose(2, 0, 1)
+            uses.setdefault(id(image) if self.is_repeatable else item, []).append(item)
+        with contextlib.closing(_Placer()) as placer:
+            for items in uses.values():
+                first = items[0]
+                try:
+                    pixels = headers[first]
+                    if isinstance(pixels, EncodedImage):
+                        pixels = np.ascontiguousarray(self._pixels(pixels, first, context))
+                except BadImageError as error:
+                    for item in items:
+                        context.undecodable(item, f"is not a usable image: {error}")
+                    continue
+                channels, height, width = targets[first].shape
+                if pixels.shape != (height, width, channels):
+                    problem = f"is an image of shape {pixels.shape}, unlike {self!r}."
+                    raise context.error(first, problem)
+                for item in items:
+                    placer.place(pixels, targets[item])
+                if made is not None:
+                    made[first] = pixels
         return batch
+
+    def _allocate(self, headers: dict[int, Any], count: int, context: Context) -> tuple[Any, Any]:
+        """The batch, a tensor or a list of them, and the same memory as arrays."""
+        channels, dtype, size = self.layout()
+        own_sizes = {item: image.shape[:2] for item, image in headers.items()}
+        sizes = {size} if size else set(own_sizes.values()) or {(0, 0)}
+        if len(sizes) == 1:
+            batch = context.origin.allocate((count, channels, *sizes.pop()), dtype)
+            return batch, batch.numpy()
+        shapes = [own_sizes.get(item, (0, 0)) for item in range(count)]
+        images = [torch.empty((channels, *shape), dtype=dtype) for shape in shapes]
+        return images, [image.numpy() for image in images]
 
     def _pixels(self, image: EncodedImage, item: int, context: Context) -> Any:
         if self.size is None:
@@ -119,6 +142,40 @@ class Image(Simple):
             round(left * across) : round((left + width) * across),
         ]
         return pixels if pixels.shape[:2] == self.size else _resize(pixels, self.size)
+
+
+class _Placer:
+    """Writes pixels channels first, many images at a time: each turn at the GIL costs a wait."""
+
+    def __init__(self) -> None:
+        self._pairs: list[tuple[Pixels, Any]] = []
+        self._bytes = 0
+
+    def place(self, pixels: Pixels, target: Any) -> None:
+        if pixels.shape[2] != 3 or not pixels.dtype == target.dtype == np.uint8:
+            target[...] = pixels.transpose(2, 0, 1)
+            return
+        self._pairs.append((pixels, target))
+        self._bytes += pixels.nbytes
+        if self._bytes >= _PLACED_TOGETHER:
+            self.close()
+
+    def close(self) -> None:
+        _core.split_rgb(self._pairs)
+        self._pairs, self._bytes = [], 0
+
+
+def _read_headers(value: list[Any], context: Context) -> dict[int, Any]:
+    """An `EncodedImage`, or the pixels given, for each usable item."""
+    headers, by_identity = {}, {}
+    for item, data in enumerate(value):
+        try:
+            if id(data) not in by_identity:
+                by_identity[id(data)] = EncodedImage(data) if type(data) is bytes else data
+            headers[item] = by_identity[id(data)]
+        except BadImageError as error:
+            context.undecodable(item, f"is not a usable image: {error}")
+    return headers
 
 
 def _resize(pixels: Any, size: tuple[int, int]) -> Any:

@@ -45,6 +45,10 @@ class EncodedImage:
                 f"it is {self.width}x{self.height}, over the limit of {MOST_PIXELS:,} pixels"
             )
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
     def _open(self) -> Any:
         import PIL.Image
 

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tf2torch.native import _core
 from tf2torch.schema.nest import is_strings, like
 from tf2torch.schema.ragged import Ragged
 
@@ -55,7 +54,7 @@ def take_rows(value: Any, rows: Tensor) -> Any:
 def group(items: Any, offsets: Tensor) -> Any:
     if not isinstance(items, list):
         return Ragged(items, offsets)
-    return _core.group(items, offsets.numpy(force=True))
+    return [items[start:stop] for start, stop in itertools.pairwise(offsets.tolist())]
 
 
 def ungroup(value: Any) -> tuple[Any, Tensor]:

@@ -230,6 +230,11 @@ class VarLen(Repeated):
     def column(self) -> Column:
         return replace(self.item.column(), variable=True, default=None, shape=None)
 
+    def columns(self, key: str) -> dict[str, Column]:
+        item = self.item.column()
+        final = item.kind == Kind.BYTES and self.pad is None  # the parser makes lists of lists
+        return {key: replace(self.column(), shape=item.shape if final else None)}
+
     def _offsets(self, stored: Stored) -> Tensor:
         return stored.offsets
 

@@ -8,6 +8,7 @@
 #include "binding.h"
 #include "dlpack.h"
 #include "pool.h"
+#include "string_lists.h"
 
 namespace tf2torch {
 namespace {
@@ -135,7 +136,8 @@ class PyJob {
       if (data.values.borrowed()) {
         value = nb::none();
       } else if (output.shape && column.kind == kBytes) {
-        value = to_list(data.values, data.ends);
+        value = column.variable ? to_rows(data.values, data.ends, data.offsets)
+                                : to_list(data.values, data.ends);
         if (squeeze && batch.rows) value = nb::object(value[0]);
       } else if (output.shape) {
         std::vector<int64_t> shape(!squeeze || !batch.rows, batch.rows);

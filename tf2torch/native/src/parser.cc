@@ -5,6 +5,8 @@
 namespace tf2torch {
 namespace {
 
+constexpr size_t kSampleRows = 16;
+
 bool is_scalar(const Column& column) { return column.is_dense() && column.width == 1; }
 
 int64_t last_of(const Buffer& offsets) { return load<int64_t>(offsets.data() + offsets.size() - 8); }
@@ -15,11 +17,11 @@ void start_offsets(Buffer& offsets, size_t count) {
 }
 
 // Stores a Feature that is exactly one packed number of `size` bytes. Needs kSlack.
-inline bool store_scalar(const NameTable::Slot& slot, const uint8_t* value, size_t size,
+inline bool store_scalar(uint64_t empty_prefix, bool is_float, const uint8_t* value, size_t size,
                          uint8_t* column, size_t row) {
   const uint64_t prefix = load<uint64_t>(value) & 0xffff'ffff'ffff;
-  if (size > 10 || prefix != slot.scalar_prefix + size * 0x0100'0100'0100) return false;
-  if (slot.is_float) {
+  if (size > 10 || prefix != empty_prefix + size * 0x0100'0100'0100) return false;
+  if (is_float) {
     if (size != 4) return false;
     std::memcpy(column + 4 * row, value + 6, 4);
     return true;
@@ -39,6 +41,51 @@ inline bool store_scalar(const NameTable::Slot& slot, const uint8_t* value, size
   return true;
 }
 
+// Takes steps that are one int64 each from the front of a feature list, and counts them.
+int64_t take_single_integers(Span& steps, Buffer& values) {
+  uint8_t* const out = values.reserve(steps.size() / 7 * 8);  // a step takes 7 bytes or more
+  const uint8_t* p = steps.begin;
+  size_t count = 0;
+  for (; p[1] + 2 <= steps.end - p; p += p[1] + 2, ++count)
+    if (!store_scalar(scalar_prefix(1, kInt64), false, p, p[1] - 4, out, count)) break;
+  steps.begin = p;
+  values.commit(8 * count);
+  return count;
+}
+
+// The same for steps that differ from `model`, a step in its usual form, only in their floats.
+int64_t take_floats_like(Span model, size_t bytes, Span& steps, Buffer& values) {
+  const size_t size = model.size(), head = size - bytes;  // three tags and sizes: at most 9 bytes
+  const Key expected({model.begin, model.begin + head});
+  const uint8_t* p = steps.begin;
+  int64_t count = 0;
+  for (; size <= static_cast<size_t>(steps.end - p) && Key({p, p + head}) == expected; ++count) {
+    values.append(Span{p + head, p + size});
+    p += size;
+  }
+  steps.begin = p;
+  return count;
+}
+
+// Takes strings of up to 16 bytes from the front of a list, while the buffers have room.
+inline void take_words(Span& list, ColumnData& data) {
+  const size_t most = std::min(data.values.spare() / 16, data.ends.spare() / 8);
+  uint8_t* const values = data.values.data();
+  uint8_t* const ends = data.ends.data() + data.ends.size();
+  const uint8_t *p = list.begin, *const stop = list.end;
+  size_t count = 0, end = data.values.size();
+  for (; count < most; ++count) {
+    const size_t size = p[1];
+    if (size + 2 > static_cast<size_t>(stop - p) || p[0] != 0x0a || size > 16) break;
+    std::memcpy(values + end, p + 2, 16);
+    end += size, p += size + 2;
+    std::memcpy(ends + 8 * count, &end, 8);
+  }
+  list.begin = p;
+  data.values.commit(end - data.values.size());
+  data.ends.commit(8 * count);
+}
+
 }  // namespace
 
 Parser::Parser(const Schema& schema)
@@ -50,7 +97,7 @@ Parser::Parser(const Schema& schema)
 void Parser::begin(std::vector<ColumnData>& batch, size_t rows, size_t bytes) {
   batch.resize(schema_.columns.size());
   batch_ = batch.data();
-  rows_ = 0;
+  rows_ = 0, most_rows_ = rows, bytes_ = bytes;
   for (size_t i = 0; i < batch.size(); ++i) {
     const Column& column = schema_.columns[i];
     ColumnData& data = batch[i];
@@ -61,7 +108,7 @@ void Parser::begin(std::vector<ColumnData>& batch, size_t rows, size_t bytes) {
       const size_t values = column.fallback ? rows * width : std::min(rows * width, bytes + rows);
       scalars_[i] = data.values.reserve(std::max(values, rows) * column.value_size());
     } else {
-      data.values.reserve(bytes / batch.size() * (column.kind == kInt64 ? 3 : 1));
+      data.values.reserve(bytes / batch.size() * kSampleRows / std::max(rows, kSampleRows));
     }
     if (column.kind == kBytes) start_offsets(data.ends, rows);
     if (column.variable) start_offsets(data.offsets, rows);
@@ -83,6 +130,7 @@ void Parser::add(Span record) {
     return;
   }
   if (schema_.whole_records) {
+    if (!rows_) batch_->values.reserve(bytes_);
     batch_->values.append(record.begin, record.size());
     batch_->ends.push(static_cast<int64_t>(batch_->values.size()));
     ++rows_;
@@ -104,7 +152,20 @@ void Parser::add(Span record) {
   for (size_t i = rows_ % 8; i < columns; i += 8)
     if (scalars_[i])
       __builtin_prefetch(scalars_[i] + (rows_ + 24) * schema_.columns[i].value_size(), 1);
-  ++rows_;
+  if (++rows_ == kSampleRows) reserve_for_the_rest();
+}
+
+// Growing by doubling would copy most of a column again.
+void Parser::reserve_for_the_rest() {
+  size_t allowance = 10 * bytes_;  // one byte of input can make eight of output
+  for (size_t i = 0; i < schema_.columns.size(); ++i) {
+    if (schema_.columns[i].is_dense()) continue;
+    for (Buffer* buffer : {&batch_[i].values, &batch_[i].ends, &batch_[i].offsets}) {
+      const size_t rest = std::min(buffer->size() / rows_ * (most_rows_ - rows_) * 5 / 4, allowance);
+      if (rest) buffer->reserve(rest);
+      allowance -= rest;
+    }
+  }
 }
 
 void Parser::read_features(Span map) {
@@ -122,7 +183,8 @@ void Parser::read_features(Span map) {
         name_size + 4 <= size) {
       const uint8_t* value = p + 4 + name_size;
       const NameTable::Slot* slot = names.find({p + 4, value});
-      if (slot && store_scalar(*slot, value, size - name_size - 8, scalars[slot->column], row)) {
+      if (slot && store_scalar(slot->scalar_prefix, slot->is_float, value, size - name_size - 8,
+                               scalars[slot->column], row)) {
         states[slot->column] = kDone;
         p += size + 2;
         continue;
@@ -165,11 +227,20 @@ void Parser::store(int index) {
   if (!found && !column.optional) throw Mismatch{Mismatch::kMissing, index};
   int64_t steps = 0;
   const auto store_step = [&](Span step) {
-    if (!store_usual(index, step, steps)) store_feature(index, Feature::of_step(step), steps);
+    const bool stored = store_usual(index, step, steps);
+    if (!stored) store_feature(index, Feature::of_step(step), steps);
     ++steps;
+    return stored;
   };
   if (usual) {
-    for (Span step; take_usual(value, 1, step);) store_step(step);
+    Buffer& values = batch_[index].values;
+    const bool floats = !column.variable && column.kind == kFloat;
+    if (!column.variable && column.kind == kInt64 && column.width == 1)
+      steps = take_single_integers(value, values);
+    for (Span step, before = value; take_usual(value, 1, step); before = value) {
+      if (store_step(step) && floats)
+        steps += take_floats_like({before.begin, step.end}, 4 * column.width, value, values);
+    }
     for_each_message(value, 1, store_step);
   } else {
     for_each_step(entry, store_step);
@@ -187,7 +258,7 @@ inline bool Parser::store_usual(int index, Span feature, int64_t step) {
   if (!is_only(feature, kind, list)) return false;
   if (kind == kBytes) {
     const size_t ends_before = data.ends.size();
-    while (take_usual(list, 1, run)) {
+    for (take_words(list, data); take_usual(list, 1, run); take_words(list, data)) {
       data.values.append(run);
       data.ends.push(static_cast<int64_t>(data.values.size()));
     }

@@ -42,6 +42,7 @@ class Parser {
  private:
   enum State : uint8_t { kDone, kAbsent, kFound };
 
+  void reserve_for_the_rest();
   void read_features(Span map);
   void note_entry(const NameTable& names, Span entry);
   void store(int column);
@@ -52,6 +53,7 @@ class Parser {
   const Schema& schema_;
   ColumnData* batch_ = nullptr;
   size_t rows_ = 0;
+  size_t most_rows_ = 0, bytes_ = 0;  // of the batch
   std::vector<State> states_;       // for the current record, padded to whole words
   std::vector<Span> entries_;       // the last map entry of each kFound column
   std::vector<uint8_t*> scalars_;   // where each column of single numbers starts

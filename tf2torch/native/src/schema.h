@@ -22,6 +22,11 @@ struct Column {
   size_t value_size() const { return kind == kInt64 ? 8 : kind == kFloat ? 4 : 1; }
 };
 
+// The 6 bytes before a Feature's one packed number, were that empty: field { list { packed {
+constexpr uint64_t scalar_prefix(int field, Kind kind) {
+  return 0x000a'0200'0400 | (field << 3 | kDelimited) | (kind << 3 | kDelimited) << 16;
+}
+
 constexpr uint64_t kLowBytes[8] = {
     0, 0xff, 0xffff, 0xffffff, 0xffffffff, 0xffffffffff, 0xffffffffffff, 0xffffffffffffff};
 
@@ -51,8 +56,7 @@ class NameTable {
     Key key;
     const char* name = nullptr;
     int column = -1;
-    // For a column of single numbers: the 6 bytes before the value, were the value empty.
-    uint64_t scalar_prefix = uint64_t{1} << 63;
+    uint64_t scalar_prefix = uint64_t{1} << 63;  // matches nothing, unless the column is scalar
     bool is_float = false;
   };
 

@@ -6,11 +6,15 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils import dlpack
 
 from tf2torch.native import _core
 
 T = TypeVar("T")
 Allocator = Callable[[tuple[int, ...], torch.dtype], Tensor]
+
+# The public wrapper doubles the cost of each tensor, and a batch can have hundreds.
+from_dlpack: Callable[[Any], Tensor] = getattr(torch._C, "_from_dlpack", dlpack.from_dlpack)
 
 
 class Workbench:
@@ -29,7 +33,12 @@ class Workbench:
         return kept
 
     def allocate(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        return self.pinned(shape, dtype) if self.pinned else torch.empty(shape, dtype=dtype)
+        if self.pinned:
+            return self.pinned(shape, dtype)
+        # Large blocks that threads take from malloc and free in turn fragment its arenas.
+        if dtype == torch.uint8:
+            return from_dlpack(_core.empty(shape))
+        return torch.empty(shape, dtype=dtype)
 
     def close(self) -> None:
         self._kept.clear()

@@ -1,0 +1,68 @@
+// Functions on the framing of records. `_core.pyi` documents them.
+#include <algorithm>
+
+#include "binding.h"
+#include "framing.h"
+
+namespace tf2torch {
+namespace {
+
+nb::bytes new_bytes(size_t size, uint8_t*& out) {
+  PyObject* bytes = PyBytes_FromStringAndSize(nullptr, size);
+  if (!bytes) throw nb::python_error();
+  out = reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(bytes));
+  return nb::steal<nb::bytes>(bytes);
+}
+
+nb::tuple scan(nb::bytes data, int64_t start) {
+  const Span whole = span_of(data);
+  const Scan found = scan_frames(slice(whole, start, whole.size() - start));
+  return nb::make_tuple(nb::bytes(found.sizes.data(), 8 * found.sizes.size()), found.consumed,
+                        found.next_size, static_cast<int>(found.damage));
+}
+
+std::vector<Span> slices(nb::bytes data, const Integers& starts, const Integers& sizes) {
+  if (starts.size() != sizes.size()) throw nb::value_error("starts and sizes differ in length");
+  std::vector<Span> parts;
+  for (size_t i = 0; i < starts.size(); ++i)
+    parts.push_back(slice(span_of(data), starts(i), sizes(i)));
+  return parts;
+}
+
+nb::bytes check(nb::bytes data, Integers starts, Integers sizes) {
+  const std::vector<Span> frames = slices(data, starts, sizes);
+  std::string damage;
+  {
+    nb::gil_scoped_release release;
+    for (const Span frame : frames) damage.push_back(static_cast<char>(check_frame(frame)));
+  }
+  return to_bytes(damage);
+}
+
+nb::bytes gather(nb::bytes data, Integers starts, Integers sizes) {
+  const std::vector<Span> parts = slices(data, starts, sizes);
+  size_t total = 0;
+  for (const Span part : parts) total += part.size();
+  uint8_t* out;
+  nb::bytes joined = new_bytes(total, out);
+  for (const Span part : parts) out = std::copy(part.begin, part.end, out);
+  return joined;
+}
+
+nb::bytes frame(nb::bytes payload) {
+  uint8_t* out;
+  nb::bytes framed = new_bytes(payload.size() + kFrameOverhead, out);
+  write_frame(span_of(payload), out);
+  return framed;
+}
+
+}  // namespace
+
+void bind_frames(nb::module_& module) {
+  module.attr("MAX_PAYLOAD") = kMaxPayload;
+  module.def("crc32c", [](nb::bytes data) { return crc32c(span_of(data).begin, data.size()); });
+  module.def("scan", scan).def("check", check).def("gather", gather).def("frame", frame);
+  module.def("find_next_frame", [](nb::bytes data) { return find_next_frame(span_of(data)); });
+}
+
+}  // namespace tf2torch

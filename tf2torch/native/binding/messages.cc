@@ -1,0 +1,76 @@
+// Functions on one message at a time, without a schema. `_core.pyi` documents them.
+#include <algorithm>
+
+#include "binding.h"
+#include "string_lists.h"
+#include "survey.h"
+
+namespace tf2torch {
+namespace {
+
+nb::bytes varints(Integers values) {
+  Buffer out;
+  const size_t size = encode_varints(values.data(), values.size(), out.reserve(10 * values.size()));
+  return nb::bytes(out.data(), size);
+}
+
+nb::list fields(nb::bytes message) {
+  nb::list found;
+  for (Span in = span_of(message); !in.empty();) {
+    const Field field = read_field(in);
+    found.append(field.type == kVarint ? nb::make_tuple(field.number, field.varint)
+                                       : nb::make_tuple(field.number, to_bytes(field.bytes.view())));
+  }
+  return found;
+}
+
+nb::tuple decode(const Feature& feature) {
+  Buffer values, ends;
+  ends.push(0);
+  feature.append_to(values, ends);
+  const int kind = feature.kind();
+  if (kind == kBytes || kind == kNoKind) return nb::make_tuple(kind, to_list(values, ends));
+  return nb::make_tuple(kind, nb::bytearray(values.data(), values.size()));
+}
+
+nb::tuple decode_record(nb::bytes payload) {
+  Buffer padded;
+  std::memset(padded.reserve(payload.size() + kSlack) + payload.size(), 0, kSlack);
+  padded.append(payload.c_str(), payload.size());
+  const Entries entries({padded.data(), padded.data() + padded.size()});
+  nb::dict features, lists;
+  for (const auto& [name, entry] : entries.of[0])
+    features[to_bytes(name)] = decode(Feature::of_entry(entry));
+  for (const auto& [name, entry] : entries.of[1]) {
+    nb::list steps;
+    for_each_step(entry, [&](Span step) { steps.append(decode(Feature::of_step(step))); });
+    lists[to_bytes(name)] = steps;
+  }
+  return nb::make_tuple(features, lists);
+}
+
+nb::list tallies(const Survey& survey) {
+  nb::list rows;
+  for (const bool is_list : {false, true}) {
+    for (const auto& [name, seen] : survey.of[is_list]) {
+      const Tally& t = seen.tally;
+      rows.append(nb::make_tuple(to_bytes(name), is_list, t.kinds, t.records,
+                                 std::min(t.fewest, t.most), t.most,
+                                 std::min(t.fewest_steps, t.most_steps), t.most_steps));
+    }
+  }
+  return rows;
+}
+
+}  // namespace
+
+void bind_messages(nb::module_& module) {
+  module.def("varints", varints).def("fields", fields).def("decode_record", decode_record);
+  nb::class_<Survey>(module, "Survey")
+      .def(nb::init<>())
+      .def("add", [](Survey& survey, nb::bytes payload) { survey.add(span_of(payload)); })
+      .def("tallies", tallies)
+      .def_ro("records", &Survey::records);
+}
+
+}  // namespace tf2torch
