@@ -146,5 +146,5 @@ class PlannedFeed(Feed):
 
 
 def default_buffer(record_size: float) -> int:
-    """128 MiB, or more, up to 2 GiB, if that would hold too few records to mix them."""
-    return min(max(128 << 20, math.ceil(128 * record_size)), 2 << 30)
+    """80 MiB, or more, up to 2 GiB, if that would hold too few records to mix them."""
+    return min(max(80 << 20, math.ceil(128 * record_size)), 2 << 30)

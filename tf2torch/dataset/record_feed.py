@@ -143,10 +143,9 @@ class RecordFeed(PlannedFeed):
         if catalog.is_direct and self.choice != "block":
             yield from map(catalog.locate, pools)
         else:
-            # Without a shuffle, the buffer only has to cover the storage's delays.
-            budget = budget or self.buffer_bytes // (
-                1 if self.shuffled else 2 if catalog.is_remote else 4
-            )
+            # Local files in order need only enough to keep two of them inflating.
+            whole = self.shuffled or catalog.is_remote
+            budget = budget or self.buffer_bytes // (1 if whole else 2)
             yield from fetch(catalog, pools, max(1, bench.threads), budget)
 
     def start(self, task: Task, bench: Workbench, single: bool) -> Iterator[Any]:

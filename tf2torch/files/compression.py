@@ -15,7 +15,7 @@ Compression = Literal["none", "gzip", "zlib"]
 Pieces = Generator[bytes, None, None]
 
 # Bounds what a small file of zeros can make us allocate.
-_PIECE = 2 << 20
+_PIECE = 1 << 20
 
 
 class InflateError(Exception):
