@@ -42,7 +42,7 @@ def bench(
     data = open_data(paths, storage_options)
     features, images = _features(data, image_size)
 
-    def dataset(specs: Any) -> Any:
+    def dataset(specs: Any, batch_size: int | None = batch_size) -> Any:
         return tf2torch.TFRecordDataset(
             [file.path for file in data.files],
             specs,
@@ -54,11 +54,7 @@ def bench(
         )
 
     started = time.perf_counter()
-    records = len(
-        tf2torch.TFRecordDataset(
-            [f.path for f in data.files], bytes, storage_options=data.options, rank=0, world_size=1
-        )
-    )
+    records = len(dataset(bytes, None))
     indexing = time.perf_counter() - started
     if not records:
         raise ValueError("There are no records to read")
@@ -82,14 +78,8 @@ def bench(
             {"stage": s, "records_per_second": r, "mb_per_second": r * record_size / 1e6}
             for s, r in rates.items()
         ]
-        print_json(
-            {
-                "records": records,
-                "index_seconds": indexing,
-                "stages": rows,
-                "seconds_per_batch": step,
-            }
-        )
+        totals = {"records": records, "index_seconds": indexing, "seconds_per_batch": step}
+        print_json({**totals, "stages": rows})
         return
     print_table(
         ("stage", "records/s", "stored MB/s"),
@@ -129,7 +119,10 @@ def _check(data: Data, file: DataFile) -> Iterator[int]:
     for part in RecordStream(file, data.storage):
         if isinstance(part, Gap):
             raise part.error(file)
-        yield len(part.damage())
+        codes = part.damage()
+        if damaged := codes.lstrip(b"\0"):
+            raise part.gap_at(len(codes) - len(damaged), damaged[0]).error(file)
+        yield len(codes)
 
 
 def _by_file(data: Data, seconds: float, stage: Callable[[Data, DataFile], Iterator[int]]) -> float:

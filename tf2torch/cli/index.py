@@ -50,14 +50,11 @@ def index(
     pairs = zip(data.files, indexer.existing(data.files), strict=True)
     with progress_bar("Indexing", sum(file.size for file in data.files)) as advance:
         for file, built in zip(data.files, map_ahead(load, pairs, data.threads), strict=True):
-            folders.setdefault(sibling(file.path, index_format.NAME), {})[base_name(file.path)] = (
-                built
-            )
+            entries = folders.setdefault(sibling(file.path, index_format.NAME), {})
+            entries[base_name(file.path)] = built
             records += built.count
             if dali and built.sizes is None:
-                complain(
-                    "warning", f"{file.name} is compressed, which DALI's index cannot describe"
-                )
+                complain("warning", f"{file.name} is compressed, so it has no DALI index")
             elif dali:
                 sizes = index_format.read_sizes(built, data.storage.read)
                 written.append(sibling(file.path, f"{base_name(file.path)}.idx"))
@@ -67,13 +64,8 @@ def index(
         data.storage.write(path, index_format.encode({**_entries_in(path, data), **entries}))
         written.append(path)
     if as_json:
-        print_json(
-            {
-                "files": len(data.files),
-                "records": records,
-                "written": list(map(public_name, written)),
-            }
-        )
+        names = list(map(public_name, written))
+        print_json({"files": len(data.files), "records": records, "written": names})
     else:
         for path in written:
             say(f"Wrote {public_name(path)}")
@@ -82,14 +74,11 @@ def index(
 
 def _entries_in(path: str, data: Data) -> dict[str, FileIndex]:
     """What an earlier run wrote for other files in the folder."""
-    entries = {}
+    entries, read = {}, data.storage.read
     with contextlib.suppress(BadIndexError):
         file = data.storage.file_at(path)
-        for name, entry in (
-            index_format.read_table(file, data.storage.read) if file else {}
-        ).items():
-            sizes = (
-                None if entry.sizes is None else index_format.read_sizes(entry, data.storage.read)
-            )
+        table = index_format.read_table(file, read) if file else {}
+        for name, entry in table.items():
+            sizes = None if entry.sizes is None else index_format.read_sizes(entry, read)
             entries[name] = dataclasses.replace(entry, sizes=sizes)
     return entries

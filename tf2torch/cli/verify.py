@@ -1,6 +1,7 @@
 """`tf2torch verify`."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -55,22 +56,16 @@ def verify(
         if os.path.lexists(target):
             raise FileExistsError(f"{target} exists, and --salvage overwrites nothing")
 
-    with contextlib.ExitStack() as stack:
-        advance = stack.enter_context(
-            progress_bar("Verifying", sum(file.size for file in data.files))
-        )
-        shared = (
-            stack.enter_context(_writer(salvage, data.files[0], data))
-            if salvage and not per_file
-            else None
-        )
+    total = sum(file.size for file in data.files)
+    with progress_bar("Verifying", total) as advance, contextlib.ExitStack() as stack:
+        shared = None
+        if salvage and not per_file:
+            shared = stack.enter_context(_writer(salvage, data.files[0], data))
 
         def check(file: DataFile) -> Result:
-            with (
-                _writer(targets[file], file, data)
-                if per_file
-                else contextlib.nullcontext(shared) as writer
-            ):
+            if not per_file:
+                return _check(file, data, shared, advance)
+            with _writer(targets[file], file, data) as writer:
                 return _check(file, data, writer, advance)
 
         results = list(map_ahead(check, data.files, 1 if shared else data.threads))
@@ -113,8 +108,8 @@ def _check(
         good += codes.count(0)
         if codes.count(0) < len(codes):
             gaps += [part.gap_at(row, code) for row, code in enumerate(codes) if code]
-        for code, payload in zip(codes, part.payloads(), strict=True) if writer else ():
-            if writer and not code:
+        if writer:
+            for payload in itertools.compress(part.payloads(), (not code for code in codes)):
                 writer.write(payload)
         if stream.compression == "none":
             advance(part.offset - shown)
@@ -127,13 +122,9 @@ def _miscounts(data: Data, results: list[Result]) -> list[tuple[DataFile, Gap]]:
     """A shard cut exactly between records is sound, and only its metadata can tell."""
     splits = data.tfds.splits.values() if data.tfds else ()
     declared = {path: n for s in splits for path, n in zip(s.paths, s.counts or (), strict=False)}
-    return [
-        (
-            file,
-            Gap(
-                good, file.size, f"dataset_info.json gives this shard {declared[file.path]} records"
-            ),
-        )
-        for file, (good, gaps) in zip(data.files, results, strict=True)
-        if not gaps and declared.get(file.path, good) != good
-    ]
+    wrong = []
+    for file, (good, gaps) in zip(data.files, results, strict=True):
+        if not gaps and (count := declared.get(file.path, good)) != good:
+            reason = f"dataset_info.json gives this shard {count} records"
+            wrong.append((file, Gap(good, file.size, reason)))
+    return wrong

@@ -1,6 +1,6 @@
 """The index file: a table of data files, then each plain file's record sizes.
 
-docs/formats.md gives the layout. The table can be read without the sizes, so a rank learns all
+docs/architecture.md gives the layout. The table can be read without the sizes, so a rank learns all
 record counts and loads offsets only for the files that it reads.
 """
 

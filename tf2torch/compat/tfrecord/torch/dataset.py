@@ -19,17 +19,9 @@ __all__ = ["MultiTFRecordDataset", "TFRecordDataset"]
 
 class _Sharded(IterableDataset[Any]):
     def __init__(
-        self,
-        description: Description,
-        shuffle_queue_size: int | None,
-        transform: Callable[[Any], Any] | None,
-        sequence_description: Description,
-        compression_type: str | None,
-        ranks: Ranks,
+        self, shuffle_queue_size: int | None, transform: Callable[[Any], Any] | None, ranks: Ranks
     ) -> None:
-        self.description, self.sequence_description = description, sequence_description
-        self.shuffle_queue_size, self.transform = shuffle_queue_size, transform
-        self.compression_type, self._ranks = compression_type, ranks
+        self.shuffle_queue_size, self.transform, self._ranks = shuffle_queue_size, transform, ranks
 
     def _records(self, shard: Shard) -> Iterator[Any]:
         raise NotImplementedError
@@ -69,15 +61,9 @@ class TFRecordDataset(_Sharded):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        ranks = Ranks(rank, world_size)
-        super().__init__(
-            description,
-            shuffle_queue_size,
-            transform,
-            sequence_description,
-            compression_type,
-            ranks,
-        )
+        super().__init__(shuffle_queue_size, transform, Ranks(rank, world_size))
+        self.description, self.sequence_description = description, sequence_description
+        self.compression_type = compression_type
         self.data_path, self.index_path = data_path, index_path
 
     def _records(self, shard: Shard) -> Iterator[Any]:
@@ -109,15 +95,9 @@ class MultiTFRecordDataset(_Sharded):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        ranks = Ranks(rank, world_size)
-        super().__init__(
-            description,
-            shuffle_queue_size,
-            transform,
-            sequence_description,
-            compression_type,
-            ranks,
-        )
+        super().__init__(shuffle_queue_size, transform, Ranks(rank, world_size))
+        self.description, self.sequence_description = description, sequence_description
+        self.compression_type = compression_type
         self.data_pattern, self.index_pattern = data_pattern, index_pattern
         self.splits, self.infinite = splits, infinite
 
