@@ -54,7 +54,7 @@ def spell(batches, seconds=0.6):
 
 def in_process(function, *arguments):
     """Calls "module.function" of this package in a fresh Python, and returns its result."""
-    module, name = function.split(".")
+    module, name = function.rsplit(".", 1)
     code = (
         f"import json, multiprocessing, os, sys; from benchmarks.{module} import {name}; "
         f"print(json.dumps({name}(*json.loads(sys.argv[1]))), flush=True); "

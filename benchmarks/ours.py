@@ -24,8 +24,12 @@ def dataset(case, **options):
     return records.windows(WINDOW, keys=features) if name == "episodes" else records
 
 
+def epoch_of(case, **options):
+    loader = tf2torch.Loader(dataset(case, **options))
+    return lambda: count_rows(loader)
+
+
 def run(case, options=None):
     before = peak_memory_mb()
-    loader = tf2torch.Loader(dataset(case, **options or {}))
-    rate = median_rate(lambda: count_rows(loader))
+    rate = median_rate(epoch_of(case, **options or {}))
     return {"rate": rate, "memory_mb": peak_memory_mb(), "added_mb": peak_memory_mb() - before}

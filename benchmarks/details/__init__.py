@@ -1,0 +1,1 @@
+"""Everything but the comparison with peers."""
