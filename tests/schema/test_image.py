@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Subset
 
 from tests.helpers import ids_of, plain, write
 from tf2torch import CorruptRecordError, Fixed, Image, Loader, TFRecordDataset, VarLen, collate
-from tf2torch.schema.image import random_box
+from tf2torch.schema.image import _resize, random_box
 
 
 def picture(height=40, width=60):
@@ -93,6 +93,13 @@ def test_resizing_and_centre_cropping_match_pillow(tmp_path, kind, height, width
         )
         <= 7
     )
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_resized_pixels_need_no_reordering(channels):
+    resized = _resize(np.zeros((40, 60, channels), np.uint8)[5:30, 7:50], (8, 12))
+    assert resized.shape == (8, 12, channels)
+    assert resized.flags.c_contiguous
 
 
 def test_jpeg_equals_tensorflows_accurate_decoder(tf, code_path, tmp_path):

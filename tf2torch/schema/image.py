@@ -179,8 +179,9 @@ def _read_headers(value: list[Any], context: Context) -> dict[int, Any]:
 
 
 def _resize(pixels: Any, size: tuple[int, int]) -> Any:
-    # On contiguous channels-last uint8, torch has a vectorised kernel.
-    source = torch.from_numpy(np.ascontiguousarray(pixels)[None]).permute(0, 3, 1, 2)
+    # On contiguous channels-last uint8, torch has a vectorised kernel. NumPy's new axis would
+    # have a stride of 0, which torch takes as a request to reorder the result.
+    source = torch.from_numpy(np.ascontiguousarray(pixels)).unsqueeze(0).permute(0, 3, 1, 2)
     resized = torch.nn.functional.interpolate(source, size, mode="bilinear", antialias=True)
     return resized.numpy()[0].transpose(1, 2, 0)
 
