@@ -5,14 +5,7 @@ import time
 import torch
 
 import tf2torch
-from benchmarks.measure import (
-    count_rows,
-    in_process,
-    median_rate,
-    peak_memory_mb,
-    ratio_of,
-    spell,
-)
+from benchmarks.measure import count_rows, in_process, median_rate, peak_memory_mb, ratio_of, spell
 from benchmarks.ours import dataset
 
 

@@ -5,11 +5,7 @@ import time
 import numpy as np
 
 import tf2torch
-from benchmarks.measure import (
-    median_rate,
-    peak_memory_mb,
-    rate_of,
-)
+from benchmarks.measure import median_rate, peak_memory_mb, rate_of
 from benchmarks.ours import dataset, epoch_of
 from benchmarks.workloads import files_of
 

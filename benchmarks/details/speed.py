@@ -10,11 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import tf2torch
-from benchmarks.measure import (
-    median_rate,
-    rate_of,
-    ratio_of,
-)
+from benchmarks.measure import median_rate, rate_of, ratio_of
 from benchmarks.ours import dataset, epoch_of
 from benchmarks.workloads import SHARDS, WORKLOADS, files_of
 
@@ -74,7 +70,10 @@ def first_batch():
         "next(iter(tf2torch.Loader(dataset))); print(time.perf_counter() - start)"
     )
     command = [sys.executable, "-c", code, *files_of("tabular")]
-    return f"{np.median([float(subprocess.check_output(command)) for _ in range(6)][1:]):.2f} s"
+    # The first run leaves an index and bytecode, which an installed package has.
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    times = [float(subprocess.check_output(command, env=env)) for _ in range(6)]
+    return f"{np.median(times[1:]):.2f} s"
 
 
 def cold():
@@ -124,7 +123,7 @@ def busy_loop():
     for name, work in [("tabular", 300_000), ("gzip", 300_000), ("jpeg", 4_000_000)]:
         for workers in (0, 2) if name == "jpeg" else (0,):
             loader = tf2torch.Loader(dataset(name, paths=files_of(name)[:4]), num_workers=workers)
-            alone, fed, ratio = ratio_of(steps(range(len(loader)), work), steps(loader, work), 3)
+            alone, fed, ratio = ratio_of(steps(range(len(loader)), work), steps(loader, work), 9)
             found[f"{name}, {workers} workers"] = (
                 f"{1000 / alone:.1f} -> {1000 / fed:.1f} ms, {ratio - 1:+.0%}"
             )
