@@ -100,13 +100,22 @@ def test_windows_can_be_mixed_and_transformed(folder):
         )
 
 
-def test_only_the_frames_used_are_decoded_and_batches_mix_episodes(tmp_path, monkeypatch):
+@pytest.fixture
+def decoded(monkeypatch):
+    """The pixels of each image that this process decodes."""
+    images, decode = [], EncodedImage.decode
+
+    def counting(*arguments):
+        images.append(decode(*arguments))
+        return images[-1]
+
+    monkeypatch.setattr(EncodedImage, "decode", counting)
+    return images
+
+
+def test_only_the_frames_used_are_decoded_and_batches_mix_episodes(tmp_path, decoded):
     frames = [encoded(picture(4, 6).point(lambda _, t=t: t + 1)) for t in range(20)]
     path = write(tmp_path / "data", [{"n": n, "frame": frames} for n in range(16)])
-    decoded, decode = [], EncodedImage.decode
-    monkeypatch.setattr(
-        EncodedImage, "decode", lambda *arguments: decoded.append(1) or decode(*arguments)
-    )
     dataset = TFRecordDataset(
         path, {"n": Fixed(int), "frame": VarLen(Image())}, batch_size=16, shuffle=True
     )
@@ -149,14 +158,7 @@ def test_shared_frames_are_right_whatever_the_user_does_to_a_batch(film, spec, b
 
 @pytest.mark.filterwarnings("ignore:Skipped")
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_a_frame_is_decoded_once_for_all_its_windows_if_there_is_room(film, monkeypatch, shuffle):
-    decoded, decode = [], EncodedImage.decode
-
-    def counting(*arguments):
-        decoded.append(decode(*arguments))
-        return decoded[-1]
-
-    monkeypatch.setattr(EncodedImage, "decode", counting)
+def test_a_frame_is_decoded_once_for_all_its_windows_if_there_is_room(film, decoded, shuffle):
     list(frames_of(film, Image(), shuffle=shuffle, threads=1))
     assert len(decoded) == 239
 

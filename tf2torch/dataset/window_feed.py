@@ -176,15 +176,18 @@ class WindowFeed(PlannedFeed):
         return Windows((episodes,), table, Records(records.table)[rows], starts, self._length)
 
     def _add_frame_caches(self, pool: Episodes, episodes: Ids, starts: Ids) -> None:
+        if self._stride >= self._length or not len(episodes):
+            return
         items = {key: getattr(self._specs[key], "item", None) for key in self._keys}
         keys = [
             key for key, item in items.items() if isinstance(item, Image) and item.is_repeatable
         ]
         edges = edges_of(pool.counts)
-        for key in keys if self._stride < self._length and len(episodes) else ():
+        firsts = edges[episodes] + starts
+        for key in keys:
             # The room that awaits the next pool, which is parsed only when this one is used up.
             budget = self._pool_bytes // len(keys)
-            pool.frames[key] = FrameCache(edges[episodes] + starts, self._length, edges[-1], budget)
+            pool.frames[key] = FrameCache(firsts, self._length, edges[-1], budget)
 
     def start(self, task: Task, bench: Workbench, single: bool) -> Iterator[Any]:
         for start, stop in itertools.pairwise(task.bounds):
@@ -214,7 +217,7 @@ class WindowFeed(PlannedFeed):
 
 
 def _finish_steps(item: Spec, steps: Any, slices: list[PoolSlice], context: Context) -> Any:
-    edges = [0, *itertools.accumulate(len(part.steps) for part in slices)]
+    edges = edges_of(np.array([len(part.steps) for part in slices])).tolist()
     caches = [
         (cache, part, start, stop)
         for part, (start, stop) in zip(slices, itertools.pairwise(edges), strict=True)

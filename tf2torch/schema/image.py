@@ -1,6 +1,5 @@
 """The spec for encoded images."""
 
-import contextlib
 import math
 import random
 from dataclasses import dataclass
@@ -89,25 +88,26 @@ class Image(Simple):
         uses: dict[int, list[int]] = {}
         for item, image in headers.items():
             uses.setdefault(id(image) if self.is_repeatable else item, []).append(item)
-        with contextlib.closing(_Placer()) as placer:
-            for items in uses.values():
-                first = items[0]
-                try:
-                    pixels = headers[first]
-                    if isinstance(pixels, EncodedImage):
-                        pixels = np.ascontiguousarray(self._pixels(pixels, first, context))
-                except BadImageError as error:
-                    for item in items:
-                        context.undecodable(item, f"is not a usable image: {error}")
-                    continue
-                channels, height, width = targets[first].shape
-                if pixels.shape != (height, width, channels):
-                    problem = f"is an image of shape {pixels.shape}, unlike {self!r}."
-                    raise context.error(first, problem)
+        placer = _Placer()
+        for items in uses.values():
+            first = items[0]
+            try:
+                pixels = headers[first]
+                if isinstance(pixels, EncodedImage):
+                    pixels = np.ascontiguousarray(self._pixels(pixels, first, context))
+            except BadImageError as error:
                 for item in items:
-                    placer.place(pixels, targets[item])
-                if made is not None:
-                    made[first] = pixels
+                    context.undecodable(item, f"is not a usable image: {error}")
+                continue
+            channels, height, width = targets[first].shape
+            if pixels.shape != (height, width, channels):
+                problem = f"is an image of shape {pixels.shape}, unlike {self!r}."
+                raise context.error(first, problem)
+            for item in items:
+                placer.place(pixels, targets[item])
+            if made is not None:
+                made[first] = pixels
+        placer.flush()
         return batch
 
     def _allocate(self, headers: dict[int, Any], count: int, context: Context) -> tuple[Any, Any]:
@@ -158,9 +158,9 @@ class _Placer:
         self._pairs.append((pixels, target))
         self._bytes += pixels.nbytes
         if self._bytes >= _PLACED_TOGETHER:
-            self.close()
+            self.flush()
 
-    def close(self) -> None:
+    def flush(self) -> None:
         _core.split_rgb(self._pairs)
         self._pairs, self._bytes = [], 0
 
