@@ -27,11 +27,11 @@ def measure():
     staging = seconds_of(lambda: sum(1 for _ in tf2torch.Loader([pageable] * BATCHES)))
 
     # A step half as long again as the slowest copy, which perfect overlap would hide entirely.
-    cycles = int(1.5 * staging / BATCHES * 10**8 / seconds_of(lambda: torch.cuda._sleep(10**8)))
+    cycles = int(1.5 * staging / BATCHES * 10**8 / seconds_of(lambda: torch.cuda._sleep(10**8)))  # noqa: SLF001
 
     def train(batches):
         for batch in batches:
-            torch.cuda._sleep(cycles)
+            torch.cuda._sleep(cycles)  # noqa: SLF001
             batch[0].item()
 
     alone = seconds_of(lambda: train([target] * BATCHES))

@@ -6,12 +6,13 @@ OPEN = {"errors", "runtime"}
 LOWER = {"schema", "files", "order", "native"}
 MAY_IMPORT = {
     "tfds": {"dataset", "tf", *LOWER},
-    "device": {"dataset", "tf", *LOWER},
-    "dataset": {"tf", *LOWER},
+    "loader": {"dataset", "device", "tf", *LOWER},
+    "dataset": {"device", "tf", *LOWER},
+    "device": {"schema"},
     "tf": {"schema"},
     "writer": {"schema", "files", "native"},
     "schema": {"native"},
-    "files": {"native"},
+    "files": {"order", "native"},
     "order": set(),
     "runtime": set(),
     "native": set(),

@@ -12,18 +12,18 @@ from tf2torch.errors import CorruptRecordError, SchemaError, Tf2TorchError, Work
 
 if TYPE_CHECKING:
     from tf2torch.dataset.mix import mix
+    from tf2torch.dataset.tf_dataset import TFDataset
     from tf2torch.dataset.tfrecord_dataset import TFRecordDataset
-    from tf2torch.device.check import check
-    from tf2torch.device.loader import Loader
-    from tf2torch.device.resident import ResidentLoader
+    from tf2torch.loader.check import check
+    from tf2torch.loader.loader import Loader
+    from tf2torch.loader.resident import ResidentLoader
     from tf2torch.schema.collate import collate
-    from tf2torch.schema.image import Image
+    from tf2torch.schema.image.spec import Image
     from tf2torch.schema.ragged import Ragged
     from tf2torch.schema.specs import FeatureList, Fixed, VarLen
     from tf2torch.schema.tensors import Raw, Serialized
     from tf2torch.tf.confine import configure_tensorflow, worker_init_fn
     from tf2torch.tf.convert import to_tensorflow, to_torch
-    from tf2torch.tf.dataset import TFDataset
     from tf2torch.tfds.load import from_tfds
     from tf2torch.writer import TFRecordWriter
 
@@ -58,17 +58,17 @@ __all__ = [
 _HOMES = {
     "dataset.mix": ("mix",),
     "dataset.tfrecord_dataset": ("TFRecordDataset",),
-    "device.check": ("check",),
-    "device.loader": ("Loader",),
-    "device.resident": ("ResidentLoader",),
+    "loader.check": ("check",),
+    "loader.loader": ("Loader",),
+    "loader.resident": ("ResidentLoader",),
     "schema.collate": ("collate",),
-    "schema.image": ("Image",),
+    "schema.image.spec": ("Image",),
     "schema.ragged": ("Ragged",),
     "schema.specs": ("FeatureList", "Fixed", "VarLen"),
     "schema.tensors": ("Raw", "Serialized"),
     "tf.confine": ("configure_tensorflow", "worker_init_fn"),
     "tf.convert": ("to_tensorflow", "to_torch"),
-    "tf.dataset": ("TFDataset",),
+    "dataset.tf_dataset": ("TFDataset",),
     "tfds.load": ("from_tfds",),
     "writer": ("TFRecordWriter",),
 }

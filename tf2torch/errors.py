@@ -4,30 +4,51 @@ import ast
 import importlib
 import re
 from types import ModuleType
+from typing import NamedTuple
 
-_PLACE = re.compile(
-    r"^(?:tf2torch\.[\w.]+: )?(?P<path>.+?), record (?P<record>\d+) \(byte (?P<offset>\d+)\): ",
-    re.MULTILINE,
+_REPORTED = re.compile(
+    r"^tf2torch\.errors\.\w+: (?:(.+?), record (\d+) \(byte (\d+)\): )?(.*)", re.M
 )
 _FEATURE = re.compile(r"""(?:^|: )feature ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+
+
+class Place(NamedTuple):
+    """Where a record is. Every message about one record starts with this."""
+
+    path: str
+    record: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.path}, record {self.record} (byte {self.offset})"
 
 
 class Tf2TorchError(Exception):
     """The base of tf2torch's errors.
 
-    `path`, `record`, `offset` and `feature` say where the trouble is, or are None.
+    `path`, `record`, `offset` and `feature` say where the trouble is, or are None. `cause` says
+    what is wrong, and `advice` what to do about it.
     """
 
-    # The place is read back from the message, which is all that a DataLoader keeps of a
-    # worker's exception.
-    def __init__(self, message: str = "") -> None:
-        super().__init__(message)
-        place = _PLACE.search(message)
-        feature = _FEATURE.search(message)
-        self.path: str | None = place["path"] if place else None
-        self.record: int | None = int(place["record"]) if place else None
-        self.offset: int | None = int(place["offset"]) if place else None
-        self.feature: str | None = ast.literal_eval(feature[1]) if feature else None
+    def __init__(
+        self,
+        message: str = "",
+        advice: str = "",
+        *,
+        place: Place | None = None,
+        feature: str | None = None,
+    ) -> None:
+        super().__init__(" ".join(filter(None, [place and f"{place}:", message, advice])))
+        # A stock DataLoader keeps only the text of a worker's exception, and calls us with that.
+        if message.startswith("Caught ") and (reports := _REPORTED.findall(message)):
+            path, record, offset, message = reports[-1]
+            place = Place(path, int(record), int(offset)) if path else None
+            named = _FEATURE.search(message)
+            feature = ast.literal_eval(named[1]) if named else None
+        self.path = place.path if place else None
+        self.record = place.record if place else None
+        self.offset = place.offset if place else None
+        self.feature, self.cause, self.advice = feature, message, advice
 
 
 class CorruptRecordError(Tf2TorchError):
@@ -43,11 +64,6 @@ class WorkerSafetyError(Tf2TorchError):
 
 
 SKIP_ADVICE = "Restore the file, or pass on_error='skip' to read around the damage."
-
-
-def place(path: str, record: int, offset: int) -> str:
-    """How every message about one record starts."""
-    return f"{path}, record {record} (byte {offset})"
 
 
 def missing_extra(module: str, extra: str) -> ImportError:

@@ -60,7 +60,7 @@ def huge_plan():
     def first_ids(shuffle, history):
         start = time.perf_counter()
         plan = Plan.of_epoch(np.full(100_000, 100_000), shuffle, 0, 0)
-        next(Schedule(plan, history, Batching(256, True, False), 777, 1024).pools(1 << 14))
+        next(Schedule(plan, history, Batching(256, True, False), 777, 1024).lots(1 << 14))
         return f"{time.perf_counter() - start:.3f} s"
 
     shuffles = {

@@ -32,7 +32,8 @@ def limit():
             return lambda: sum(pool.map(check, files))
         # The same native reads and CRCs, with a schema that has no columns.
         blind = tf2torch.TFRecordDataset(files_of(name), bytes, batch_size=WORKLOADS[name].batch)
-        blind._feed.schema.columns, blind._feed.schema.specs = [], {}
+        schema = blind.__tf2torch__.source.schema
+        schema.columns, schema.specs = [], {}
         return lambda: list(blind) and SHARDS * WORKLOADS[name].per_shard
 
     return {name: f"{ratio_of(epoch_of(name), bare(name))[2]:.0%}" for name in RECORDS}

@@ -21,7 +21,7 @@ def sums(busy_cycles):
     )
     results = []
     for batch in Loader(source):
-        torch.cuda._sleep(busy_cycles)
+        torch.cuda._sleep(busy_cycles)  # noqa: SLF001
         results.append(batch["large"].sum() + batch["a"] + batch["b"][0])
     return [result.item() for result in results]
 

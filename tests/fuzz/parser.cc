@@ -44,7 +44,7 @@ std::string parse(const std::shared_ptr<const Schema>& schema, Span record, uint
   if (job.failure) return "failed";
   std::string result;
   for (const ColumnData& data : job.batches[0].columns)
-    for (const Buffer* buffer : {&data.values, &data.ends, &data.offsets, &data.steps})
+    for (const Buffer* buffer : {&data.values, &data.ends, &data.offsets, &data.timesteps})
       if (buffer->size()) result.append(reinterpret_cast<char*>(buffer->data()), buffer->size());
   return result;
 }

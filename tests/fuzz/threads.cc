@@ -1,5 +1,6 @@
 // For ThreadSanitizer: pools, a file table and the buffer lists, shared as widely as they ever are.
 #include <sys/stat.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -63,11 +64,13 @@ void use_pool(std::shared_ptr<const Schema> schema, std::shared_ptr<FileTable> f
 
 int main() {
   char path[] = "/tmp/tf2torch-threads-XXXXXX";
-  const std::vector<FileTable::File> listed(kFiles, write_file(path));
+  const auto listed = std::make_shared<FileTable::Files>(kFiles, write_file(path));
+  const rlimit few = {8 * kFiles / 2, 8 * kFiles / 2};  // so that only half of them stay open
+  setrlimit(RLIMIT_NOFILE, &few);
   const auto schema = std::make_shared<Schema>(
       std::vector<Column>{{"i", kInt64, 1, false, false, false, {}}}, false);
   for (int round = 0; round < 200; ++round) {
-    const auto files = std::make_shared<FileTable>(listed, kFiles / 2);
+    const auto files = std::make_shared<FileTable>(listed);
     std::thread other(use_pool, schema, files, round + 1);
     use_pool(schema, files, round);
     other.join();

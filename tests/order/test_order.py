@@ -21,7 +21,7 @@ SHAPES = st.tuples(st.integers(1, 6), st.integers(1, 9))
 
 
 def batches(schedule, chunk=7):
-    ids = iter(flat(pool.tolist() for pool in schedule.pools(chunk)))
+    ids = iter(flat(lot.tolist() for lot in schedule.lots(chunk)))
     found = [[next(ids) for _ in range(size)] for size in schedule.sizes()]
     assert next(ids, None) is None
     return found
@@ -114,7 +114,7 @@ def test_ten_billion_records_need_no_table():
     ]:
         plan = Plan.of_epoch(counts, shuffle, 0, 0)
         ids = next(
-            Schedule(plan, ((512, 64, 1000),), Batching(256, True, False), 1000, 1024).pools(256)
+            Schedule(plan, ((512, 64, 1000),), Batching(256, True, False), 1000, 1024).lots(256)
         )
         assert len(set(ids.tolist())) == len(ids) >= 256
         assert 0 <= ids.min() <= ids.max() < 10**10
@@ -164,12 +164,12 @@ def test_a_cycling_source_finishes_each_pass_before_the_next_through_resizes(
     seen = collections.Counter(dict.fromkeys(range(counts.sum()), 0))
     for number, (world, taken) in enumerate(draws):
         for rank in range(world):
-            pools = cycle(
+            lots = cycle(
                 lambda n: Plan.of_epoch(counts, shuffle, 0, n),
                 [*draws[:number], (world, 0)],
                 rank,
                 5,
             )
-            ids = (i for pool in pools for i in pool.tolist())
+            ids = (i for lot in lots for i in lot.tolist())
             seen.update(next(ids) for _ in range(taken))
         assert max(seen.values()) - min(seen.values()) <= 1

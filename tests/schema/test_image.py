@@ -10,7 +10,8 @@ from torch.utils.data import DataLoader, Subset
 
 from tests.helpers import ids_of, plain, write
 from tf2torch import CorruptRecordError, Fixed, Image, Loader, TFRecordDataset, VarLen, collate
-from tf2torch.schema.image import _resize, random_box
+from tf2torch.schema.image.crops import random_box
+from tf2torch.schema.image.spec import _resize
 
 
 def picture(height=40, width=60):

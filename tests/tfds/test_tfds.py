@@ -20,7 +20,7 @@ def tfds(tf):
     import tensorflow_datasets
     from tensorflow_datasets.core.utils import gcs_utils
 
-    gcs_utils._is_gcs_disabled = True
+    gcs_utils._is_gcs_disabled = True  # noqa: SLF001
     decode = tf.image.decode_image
 
     def accurately(data, channels, dtype, **options):

@@ -25,7 +25,7 @@ from tf2torch.errors import SchemaError
 from tf2torch.files.location import DataFile
 from tf2torch.files.sample import sample_records
 from tf2torch.files.stream import Gap, RecordStream
-from tf2torch.files.threads import map_ahead
+from tf2torch.runtime.ahead import map_ahead
 from tf2torch.schema.survey import Survey
 
 

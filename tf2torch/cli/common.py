@@ -16,7 +16,7 @@ from rich.text import Text
 from tf2torch.files.find import absolute, find_files, normalize
 from tf2torch.files.location import DataFile, is_url
 from tf2torch.files.storage import Storage
-from tf2torch.files.threads import REMOTE_THREADS
+from tf2torch.runtime.threads import REMOTE_THREADS
 from tf2torch.runtime.workers import thread_budget
 from tf2torch.tfds.folder import Folder, find_version
 

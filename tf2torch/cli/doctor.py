@@ -27,7 +27,7 @@ from tf2torch.cli.common import (
     size_text,
 )
 from tf2torch.files.cache import cache_folder
-from tf2torch.files.threads import map_ahead
+from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.workers import thread_budget
 
 # Each runs in a process of its own, so that a crash or a grabbed GPU cannot affect the report.

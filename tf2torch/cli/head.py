@@ -27,7 +27,7 @@ from tf2torch.files.cache import replacing
 from tf2torch.files.sample import Sampled
 from tf2torch.files.stream import Gap, RecordStream, checked_payloads
 from tf2torch.native import Kind, _core, name_to_text
-from tf2torch.schema.image_codecs import BadImageError, EncodedImage, require_codecs
+from tf2torch.schema.image.codecs import BadImageError, EncodedImage, require_codecs
 from tf2torch.schema.survey import LIST_PREFIX
 
 _SHOWN_VALUES, _SHOWN_STEPS, _SHOWN_TEXT = 8, 3, 100
@@ -127,7 +127,7 @@ def _text(feature: Any) -> str:
 
 
 def _print(record: Sampled, features: dict[str, Any] | None) -> None:
-    say(record.place, "bold")
+    say(str(record.place), "bold")
     if features is None:
         say(f"  not an Example: {_string_text(record.payload)}")
     for key, feature in (features or {}).items():

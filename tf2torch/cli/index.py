@@ -22,7 +22,7 @@ from tf2torch.files.index import Indexer
 from tf2torch.files.index_format import BadIndexError, FileIndex
 from tf2torch.files.location import DataFile, base_name, public_name, sibling
 from tf2torch.files.text_index import format_text_index
-from tf2torch.files.threads import map_ahead
+from tf2torch.runtime.ahead import map_ahead
 
 
 def index(

@@ -23,8 +23,8 @@ from tf2torch.files.compression import detect
 from tf2torch.files.index import Indexer
 from tf2torch.files.location import public_name
 from tf2torch.files.sample import sample_records
-from tf2torch.files.threads import map_ahead
 from tf2torch.native import HEADER_SIZE
+from tf2torch.runtime.ahead import map_ahead
 from tf2torch.schema.survey import Survey
 
 _LARGEST_COUNTED = 2_000_000_000
@@ -106,7 +106,7 @@ def _describe(profile: Profile) -> dict[str, Any]:
     return {
         "type": " and ".join(kind.name.lower() for kind in seen.kinds) or "unknown",
         "length": [seen.fewest, seen.most],
-        "steps": [seen.fewest_steps, seen.most_steps] if seen.is_list else None,
+        "steps": [seen.fewest_timesteps, seen.most_timesteps] if seen.is_list else None,
         "missing_rate": round(profile.missing_rate, 6),
         "range": profile.range,
         "content": [content for content, _ in profile.contents.most_common()],

@@ -15,7 +15,7 @@ from tf2torch.cli.head import head
 from tf2torch.cli.index import index
 from tf2torch.cli.inspect import inspect
 from tf2torch.cli.verify import verify
-from tf2torch.errors import CorruptRecordError, Tf2TorchError
+from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, Tf2TorchError
 
 app = typer.Typer(
     add_completion=False,
@@ -55,8 +55,9 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (Tf2TorchError, OSError, ValueError, ImportError) as error:
         # Advice about Python arguments is of no use on the command line.
-        message = str(error).replace(
-            "pass on_error='skip' to read around the damage", "run 'tf2torch verify --salvage'"
-        )
+        message = str(error)
+        if isinstance(error, Tf2TorchError) and error.advice == SKIP_ADVICE:
+            salvage = "Restore the file, or run 'tf2torch verify --salvage'."
+            message = message.removesuffix(SKIP_ADVICE) + salvage
         complain("error", message)
         sys.exit(DAMAGED if isinstance(error, CorruptRecordError) else MISTAKE)

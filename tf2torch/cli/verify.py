@@ -22,8 +22,8 @@ from tf2torch.cli.common import (
 from tf2torch.files.compression import detect
 from tf2torch.files.location import DataFile, base_name
 from tf2torch.files.stream import Gap, RecordStream
-from tf2torch.files.threads import map_ahead
 from tf2torch.native import HEADER_SIZE
+from tf2torch.runtime.ahead import map_ahead
 from tf2torch.writer import TFRecordWriter
 
 Result = tuple[int, list[Gap]]

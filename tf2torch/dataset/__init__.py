@@ -1,1 +1,1 @@
-"""Datasets: a plan run over files with a schema."""
+"""The public datasets, and the pipeline that runs them."""

@@ -3,66 +3,70 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from tf2torch.dataset.base import FeedDataset
-from tf2torch.dataset.feed import Feed, PlannedFeed, Run, Tasks
-from tf2torch.dataset.tasks import Cutter, Task
-from tf2torch.dataset.transforms import Transforms
+from tf2torch.dataset.engine import TaskSource
+from tf2torch.dataset.pipeline import Pipeline
+from tf2torch.dataset.source import Pass, Setup
+from tf2torch.dataset.tasks import Cutter, Material, Task
+from tf2torch.dataset.tfrecord_dataset import ParsedDataset
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.order.mixture import Quotas, cycle
 from tf2torch.order.permutation import Permutation, derive_key
 from tf2torch.order.plan import Plan, Shuffle
-from tf2torch.order.schedule import Batching
 from tf2torch.order.state import History, Position
 from tf2torch.runtime.arguments import integer
 from tf2torch.schema.rows import count_rows, join_rows, take_rows
 
 
-@dataclass(frozen=True)
-class _Parts:
-    """One step's rows, or later its items, by source."""
+class _Draw(NamedTuple):
+    """One step's units, by the number of their member."""
 
-    by_source: dict[int, Any]
+    parts: dict[int, Material]
     key: int  # for the order of the batch's rows
 
-    def compact(self) -> "_Parts":
-        return replace(self, by_source={n: rows.compact() for n, rows in self.by_source.items()})
+    def compact(self) -> "_Draw":
+        return _Draw({number: part.compact() for number, part in self.parts.items()}, self.key)
 
 
-class _MixFeed(Feed):
-    """The sources carry on across epochs, so a position's history counts from epoch 0."""
-
-    shuffled = True
+class Mixture(TaskSource[_Draw]):
+    """The members carry on across epochs, so a position's history counts from epoch 0."""
 
     def __init__(
-        self, sources: list[PlannedFeed], weights: list[float], steps: int, seed: int
+        self, members: list[Pipeline[Any]], weights: list[float], steps: int, seed: int
     ) -> None:
-        self._sources, self._weights, self._steps, self._seed = sources, weights, steps, seed
-        self.schema = sources[0].schema
+        options = replace(members[0].options, shuffle=True, seed=seed, even=True, drop_last=False)
+        functions = [{name: f.function for name, f in m.given().items()} for m in members]
+        self._transforms_each = any(each != functions[0] for each in functions)
+        if self._transforms_each:
+            options = replace(options, transform=None, tf_transform=None)
+        super().__init__(members[0].schema, options)
+        self._members, self._weights, self._steps = members, weights, steps
         self._quotas = Quotas(weights)
 
+    def __len__(self) -> int:
+        return self._steps
+
+    def given(self) -> dict[str, Any]:
+        members = enumerate(self._members)
+        return {f"datasets[{n}].{name}": f for n, m in members for name, f in m.given().items()}
+
     def identity(self) -> dict[str, Any]:
-        sources = [source.identity() for source in self._sources]
         return {
-            "sources": sources,
+            "sources": [member.identity() for member in self._members],
             "weights": self._weights,
             "steps": self._steps,
-            "seed": self._seed,
+            "seed": self.options.seed,
         }
 
     def shuffles(self) -> list[tuple[Shuffle, bool]]:
-        return [
-            (s.make_shuffle(s.choice or True), isinstance(s.choice, str)) for s in self._sources
-        ]
-
-    def length(self, batching: Batching, rank: int, world: int) -> int:
-        return self._steps
+        choices = [(member.units, member.options.shuffle) for member in self._members]
+        return [(units.make_shuffle(c or True), isinstance(c, str)) for units, c in choices]
 
     def epoch_start(self, epoch: int, earlier: Position) -> Position:
         left, history = epoch * self._steps, []
@@ -72,129 +76,113 @@ class _MixFeed(Feed):
                 left -= history[-1][2]
         return replace(earlier, epoch=epoch, history=tuple(history))
 
-    def begin(self, position: Position, batching: Batching, rank: int, world: int) -> Run:
+    def open(self, position: Position, setup: Setup) -> Pass:
+        (rank, world), size = self.options.ranks.resolve(), self.options.batching.size
         shuffles = position.shuffles or tuple(shuffle for shuffle, _ in self.shuffles())
-        before = position.epoch * self._steps
-        first = min(max(0, sum(entry[2] for entry in position.history) - before), self._steps)
+        before = position.epoch * self._steps  # the steps of all earlier epochs
+        taken = sum(steps for _, _, steps in position.history)
+        first = min(max(0, taken - before), self._steps)
 
-        def history(steps: int) -> History:
+        def history(step: int) -> History:
             """Ends with the present shape, which covers any steps that the position skipped."""
             earlier = position.history
-            if earlier and earlier[-1][:2] == (world, batching.size):
+            if earlier and earlier[-1][:2] == (world, size):
                 earlier = earlier[:-1]
-            return (*earlier, (world, batching.size, before + steps - sum(e[2] for e in earlier)))
+            return (*earlier, (world, size, before + step - sum(steps for _, _, steps in earlier)))
 
-        def after(steps: int) -> Position:
-            return Position(position.epoch, tuple(e for e in history(steps) if e[2]), shuffles)
+        def position_at(step: int) -> Position:
+            shapes = tuple(shape for shape in history(step) if shape[2])
+            return Position(position.epoch, shapes, shuffles)
 
-        def tasks(bench: Workbench, slot: tuple[int, int], most: int) -> Tasks:
-            with contextlib.ExitStack() as stack:
-                slots, draws = self._draws(history(first))
-                cutters = {}
-                for number, source in enumerate(self._sources):
-                    if self._weights[number]:
-                        plans = functools.partial(self._plan, number, shuffles[number])
-                        pools = cycle(plans, draws[number], rank, source.chunk(shuffles[number]))
-                        rows = stack.enter_context(contextlib.closing(source.rows(pools, bench)))
-                        cutters[number] = Cutter(rows)
-                counts = self._quotas.counts(slots)
-                for step in range(first, self._steps):
-                    slots += batching.size
-                    earlier, counts = counts, self._quotas.counts(slots)
-                    taken = {
-                        n: cutters[n].take(counts[n] - earlier[n])
-                        for n in cutters
-                        if counts[n] > earlier[n]
-                    }
-                    if (step - first) % slot[1] == slot[0]:
-                        parts = _Parts(taken, derive_key(self._seed, before + step, rank))
+        def tasks(bench: Workbench, most: int) -> Generator[Task[_Draw], None, None]:
+            squeeze = self.options.batch_size is None
+            with contextlib.closing(self._draws(history(first), shuffles, rank, bench)) as draws:
+                for step, parts in zip(range(first, self._steps), draws, strict=False):
+                    if (step - first) % setup.slot.total == setup.slot.number:
+                        draw = _Draw(parts, derive_key(self.options.seed, before + step, rank))
                         # A record can come twice in an epoch, so the step seeds its crop.
-                        yield Task(parts, [step], [0, batching.size], before + step, True)
+                        yield Task(draw, range(step, step + 1), [0, size], before + step, squeeze)
 
-        return Run(first, self._steps, after, tasks)
+        # Joining the members' rows copies them, so pinning those would be wasted.
+        items = self.run(tasks, setup._replace(pinned=None), position.epoch, first, rank)
+        return Pass(items, position_at, self._steps, first + setup.slot.number, setup.slot.total)
 
-    def _draws(self, history: History) -> tuple[int, list[list[tuple[int, int]]]]:
-        """A rank's slots so far, and for each source what `cycle` needs to know of them."""
-        slots, counts = 0, [0] * len(self._sources)
-        draws: list[list[tuple[int, int]]] = [[] for _ in self._sources]
+    def _draws(
+        self, history: History, shuffles: Sequence[Shuffle], rank: int, bench: Workbench
+    ) -> Generator[dict[int, Any], None, None]:
+        """The units of each step after `history`, by member, for ever."""
+        # A slot is a row of one of this rank's batches. The quotas say whose each one is.
+        slots, counts = 0, np.zeros(len(self._members), object)
+        taken = []  # for each shape of the run: its world size, and a rank's units of each member
         for world, batch, steps in history:
             slots += batch * steps
-            earlier, counts = counts, self._quotas.counts(slots)
-            for number, draw in enumerate(draws):
-                draw.append((world, counts[number] - earlier[number]))
-        return slots, draws
+            earlier, counts = counts, np.array(self._quotas.counts(slots), object)
+            taken.append((world, counts - earlier))
+        with contextlib.ExitStack() as stack:
+            cutters = {}
+            for number in np.flatnonzero(self._weights).tolist():
+                member, shuffle = self._members[number], shuffles[number]
+                plans = functools.partial(self._plan, number, shuffle)
+                own = [(world, units[number]) for world, units in taken]
+                lots = member.read(cycle(plans, own, rank, member.units.lot_size(shuffle)), bench)
+                cutters[number] = Cutter(stack.enter_context(contextlib.closing(lots)))
+            while True:
+                slots += history[-1][1]
+                earlier, counts = counts, np.array(self._quotas.counts(slots), object)
+                yield {n: cutters[n].take(due) for n, due in enumerate(counts - earlier) if due}
 
-    def _plan(self, number: int, shuffle: Shuffle, pass_number: int) -> Plan:
-        source = self._sources[number]
-        if not source.size:
+    def _plan(self, number: int, shuffle: Shuffle, round_number: int) -> Plan:
+        member = self._members[number]
+        if not member.units.size:
             raise ValueError(f"datasets[{number}] is empty, but its weight is not 0")
-        seed = derive_key("mix", self._seed, number, source.seed)
-        return Plan.of_epoch(source.groups(shuffle), shuffle, seed, pass_number)
+        seed = derive_key("mix", self.options.seed, number, member.options.seed)
+        return Plan.of_epoch(member.units.groups(shuffle), shuffle, seed, round_number)
 
-    def start(self, task: Task, bench: Workbench, single: bool) -> Iterator[Any]:
+    def start(self, task: Task[_Draw], bench: Workbench) -> Iterator[Any]:
         started = {
-            number: self._sources[number].start(
-                Task(rows, [0], [0, len(rows)], task.epoch), bench, single
+            number: self._members[number].start(
+                Task(part, range(1), [0, len(part)], task.epoch, task.squeeze), bench
             )
-            for number, rows in task.rows.by_source.items()
+            for number, part in task.material.parts.items()
         }
 
         def result() -> Iterator[Any]:
-            items = {n: item for n, (item,) in started.items() if item is not None}
+            items = {number: item for number, (item,) in started.items() if item is not None}
             if not items:
                 number = next(iter(started))
-                items[number] = self._sources[number].substitute(0, bench, single)
-            yield _Parts(items, task.rows.key)
+                items[number] = self._members[number].stand_in(0, task.squeeze, bench)
+            yield items, task.material.key
 
         return result()
 
-
-class MixedDataset(FeedDataset):
-    def __init__(self, datasets: Sequence[FeedDataset], feed: _MixFeed) -> None:
-        options = datasets[0]._options
-        self._each = [dataset._options.transforms for dataset in datasets]
-        if all(each.functions() == self._each[0].functions() for each in self._each):
-            self._each = []
-        else:
-            options = replace(options, transforms=Transforms(None, None))
-        super().__init__(feed, replace(options, even=True, drop_last=False))
-
-    @property
-    def _has_user_code(self) -> bool:
-        return bool(self._each) or super()._has_user_code
-
-    def _workbench(self, pinned: Any = None) -> Workbench:
-        return super()._workbench()  # the parts are copied once more, when they are joined
-
-    def _transform(self, item: Any) -> Any:
-        schema, single = self._feed.schema, self.batch_size is None
+    def transform(self, item: tuple[dict[int, Any], int]) -> Any:
+        """Also joins the members' rows, which lies between their transforms and a shared one."""
+        by_member, key = item
         parts = [
-            self._each[number].apply(part, schema, single) if self._each else part
-            for number, part in item.by_source.items()
+            self._members[number].transform(part) if self._transforms_each else part
+            for number, part in by_member.items()
         ]
-        if single:
-            return super()._transform(parts[0])
+        if self.options.batch_size is None:
+            return super().transform(parts[0])
         rows = sum(count_rows(part, "a source's batch") for part in parts)
-        batch = join_rows(parts, schema.pads if isinstance(parts[0], dict) else None)
+        batch = join_rows(parts, self.schema.pads)
         if len(parts) > 1:
-            order = Permutation(rows, item.key).take(np.arange(rows))
-            batch = take_rows(batch, torch.from_numpy(order))
-        return super()._transform(batch)
+            batch = take_rows(batch, torch.from_numpy(Permutation(rows, key).take(np.arange(rows))))
+        return super().transform(batch)
 
 
-def _traits(dataset: FeedDataset) -> dict[str, Any]:
-    specs = dataset._feed.schema.specs or {}
+def _traits(member: Pipeline[Any]) -> dict[str, Any]:
     return {
-        "batch_size": dataset.batch_size,
-        "(rank, world_size)": dataset._options.ranks.given,
-        "windows' (size, pad)": getattr(dataset._feed, "shape", None),
-        **{f"feature {name!r}": spec for name, spec in specs.items()},
+        "batch_size": member.options.batch_size,
+        "(rank, world_size)": member.options.ranks.given,
+        "windows' (size, pad)": member.assemble.shape,
+        **{f"feature {name!r}": spec for name, spec in (member.schema.specs or {}).items()},
     }
 
 
 def mix(
-    datasets: Sequence[FeedDataset], weights: Sequence[float], *, steps: int, seed: int = 0
-) -> MixedDataset:
+    datasets: Sequence[ParsedDataset], weights: Sequence[float], *, steps: int, seed: int = 0
+) -> ParsedDataset:
     """A dataset of `steps` items a rank and epoch, drawn from `datasets` by their `weights`.
 
     Each source is read again and again, reshuffled for each pass, and carries on from one epoch
@@ -210,21 +198,21 @@ def mix(
         raise ValueError(f"there are {len(datasets)} datasets and {len(numbers)} weights")
     if not all(0 <= weight < math.inf for weight in numbers) or not any(numbers):
         raise ValueError(f"weights must be finite, not negative and not all 0, but are {numbers}")
-    feeds = []
+    members = []
     for number, dataset in enumerate(datasets):
-        feed = getattr(dataset, "_feed", None)
-        if not isinstance(feed, PlannedFeed):
+        member = dataset.__tf2torch__.source if isinstance(dataset, ParsedDataset) else None
+        if not isinstance(member, Pipeline):
             raise TypeError(
                 f"datasets[{number}] must be a TFRecordDataset with index=True, or its windows"
             )
-        feeds.append(feed)
-        first, own = _traits(datasets[0]), _traits(dataset)
+        members.append(member)
+        first, own = _traits(members[0]), _traits(member)
         for name in {**first, **own}:
             if first.get(name) != own.get(name):
                 raise ValueError(
                     f"The datasets must agree on {name}, but datasets[0] has {first.get(name)} and "
                     f"datasets[{number}] has {own.get(name)}. Give them the same arguments."
                 )
-    return MixedDataset(
-        datasets, _MixFeed(feeds, numbers, integer("steps", steps, 1), integer("seed", seed))
+    return ParsedDataset(
+        Mixture(members, numbers, integer("steps", steps, 1), integer("seed", seed))
     )

@@ -1,28 +1,24 @@
-"""Runs the native parser over records, and turns its reports into errors and batches."""
+"""Runs the native parser over records, and turns its reports into errors and warnings."""
 
 import os
-import resource
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from tf2torch.dataset.origin import BatchOrigin, place_of, warn_of_skipped
-from tf2torch.dataset.tasks import Task
 from tf2torch.dataset.workbench import Workbench, from_dlpack, writable_bytes
-from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, SchemaError
+from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, Place
 from tf2torch.files.location import DataFile
-from tf2torch.files.records import Records
-from tf2torch.native import DAMAGE, Kind, _core
-from tf2torch.schema.dtypes import STORED_AS
-from tf2torch.schema.schema import WHOLE_RECORD, Schema
-from tf2torch.schema.survey import NOT_AN_EXAMPLE
-
-# Smaller columns are quicker to pack together than to pin and copy one by one.
-WORTH_PINNING = 64 << 10
-_DAMAGE, _MALFORMED, _MISMATCH, _FILE = range(4)
+from tf2torch.files.records import FILE, NUMBER, OFFSET, Records
+from tf2torch.native import DAMAGE, _core
+from tf2torch.order.permutation import Ids, derive_key
+from tf2torch.runtime.lazy import lazy
+from tf2torch.schema.context import Context
+from tf2torch.schema.rows import take_rows
+from tf2torch.schema.schema import Schema
+from tf2torch.schema.survey import not_an_example
 
 
 class Parser:
@@ -30,140 +26,135 @@ class Parser:
         self.files, self.schema, self.skip, self.seed = files, schema, skip, seed
         self.report_unexpected = False
 
-    def start(self, task: Task, bench: Workbench, single: bool) -> Iterator[Any]:
-        """Starts parsing now, and yields each batch (or record) later. None is an empty one."""
-        pinned = {} if single else self._pinned_columns(task, bench)
-        job = self._submit(task.rows, task.bounds, bench, pinned)
-        if self.schema.is_final and not (self.skip or pinned):
-            return self._take_final(job, task, single)
-        return self._take_decoded(job, task, bench, single, pinned)
-
-    def start_assembling(self, records: Records, bench: Workbench) -> Iterator[tuple[Any, Any]]:
-        """Yields once: all records as one unfinished batch, and which of them it holds."""
-        job = self._submit(records, [0, len(records)], bench, {})
-
-        def result() -> Iterator[tuple[Any, Any]]:
-            _, kept, failure = self._wait(job, records)
-            if failure:
-                raise failure
-            rows = np.arange(len(records)) if kept is None else np.flatnonzero(kept)
-            origin = self.origin(records[rows], 0, bench)
-            batch = self.schema.assemble(job.take(0, from_dlpack, False), len(rows), origin)
-            batch, left = origin.without_dropped(batch)
-            yield batch, rows[left]
-
-        return result()
-
-    def origin(self, records: Records, epoch: int, bench: Workbench) -> BatchOrigin:
-        return BatchOrigin(self.files, records, self.skip, (self.seed, epoch), bench.allocate)
-
-    def _submit(
-        self,
-        records: Records,
-        bounds: list[int],
-        bench: Workbench,
-        pinned: dict[tuple[int, int], torch.Tensor],
-    ) -> _core.Job:
-        schema = bench.keep(self.schema, self.schema.native)
-        files = bench.keep(id(self.files), self._native_files)
-        targets = [(batch, column, writable_bytes(t)) for (batch, column), t in pinned.items()]
-        return _core.Job(
-            bench.pool, schema, files, records.buffers, records.table, bounds, self.skip, targets
-        )
-
-    def _native_files(self) -> _core.Files:
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    @lazy
+    def _native(self) -> tuple[_core.Schema, _core.Files]:
         files = [
             (b"", 0, 0) if file.remote else (os.fsencode(file.path), file.size, int(file.stamp))
             for file in self.files
         ]
-        return _core.Files(files, min(limit // 8, 2048) if limit > 0 else 2048)
+        return self.schema.native(), _core.Files(files)
 
-    def _pinned_columns(self, task: Task, bench: Workbench) -> dict[tuple[int, int], torch.Tensor]:
-        if bench.pinned is None:
-            return {}
-        sizes = np.diff(task.bounds).tolist()
-        pinned = {}
-        for index, column in enumerate(self.schema.columns):
-            dtype = STORED_AS[column.kind]
-            if column.shape is None or column.kind == Kind.BYTES:
-                continue
-            assert isinstance(dtype, torch.dtype)
-            if sizes[0] * column.width * dtype.itemsize >= WORTH_PINNING:
-                for batch, rows in enumerate(sizes):
-                    pinned[batch, index] = bench.pinned((rows, *column.shape), dtype)
-        return pinned
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_native"}
 
-    def _take_final(self, job: _core.Job, task: Task, single: bool) -> Iterator[Any]:
-        finished, _, failure = self._wait(job, task.rows)
-        whole_records = self.schema.specs is None
-        for index in range(finished):
-            batch = job.take(index, from_dlpack, single)
-            yield batch[WHOLE_RECORD] if whole_records else batch
-        if failure:
-            raise failure
-
-    def _take_decoded(
+    def start(
         self,
-        job: _core.Job,
-        task: Task,
+        records: Records,
+        bounds: list[int],
         bench: Workbench,
-        single: bool,
-        pinned: dict[tuple[int, int], torch.Tensor],
-    ) -> Iterator[Any]:
-        finished, kept, failure = self._wait(job, task.rows)
-        schema = self.schema
-        for index in range(finished):
-            rows = slice(task.bounds[index], task.bounds[index + 1])
-            records = task.rows[rows if kept is None else rows.start + np.flatnonzero(kept[rows])]
-            if not len(records):
-                yield None
-                continue
-            batch = job.take(index, from_dlpack, single and schema.is_final)
-            for number, column in enumerate(schema.columns if pinned else ()):
-                if (tensor := pinned.pop((index, number), None)) is not None:
-                    batch[column.key] = tensor if kept is None else tensor[: len(records)]
-            if schema.is_final:
-                yield batch[WHOLE_RECORD] if schema.specs is None else batch
-                continue
-            origin = self.origin(records, task.epoch, bench)
-            batch = schema.finish(schema.assemble(batch, len(records), origin), origin)
-            yield self.hand_over(batch, origin, single)
-        if failure:
-            raise failure
+        pinned: Mapping[tuple[int, int], torch.Tensor] | None = None,
+    ) -> "Parsing":
+        """Batch i is `records[bounds[i]:bounds[i + 1]]`. `pinned` is by (batch, column)."""
+        schema, listed = self._native
+        files = bench.keep(id(self.files), listed.copy)  # they stay open until the pass ends
+        targets = [(*place, writable_bytes(tensor)) for place, tensor in (pinned or {}).items()]
+        job = _core.Job(
+            bench.pool, schema, files, records.buffers, records.table, bounds, self.skip, targets
+        )
+        return Parsing(self, job, records, bounds)
 
-    def hand_over(self, batch: dict[str, Any], origin: BatchOrigin, single: bool) -> Any:
-        if origin.dropped:
-            batch, kept = origin.without_dropped(batch)
+    def start_assembling(self, records: Records, bench: Workbench) -> Iterator[tuple[Any, Ids]]:
+        """Yields once: all records as one unfinished batch, and which of them it holds."""
+        parsing = self.start(records, [0, len(records)], bench)
+
+        def result() -> Iterator[tuple[Any, Ids]]:
+            for index in parsing.batches():
+                rows = np.arange(len(records))[parsing.sound_rows(index)]
+                context = self.context(records[rows], 0, bench)
+                batch = self.schema.assemble(parsing.take(index), len(rows), context)
+                batch, kept = self._without_dropped(batch, records[rows], context)
+                yield batch, rows[kept]
+
+        return result()
+
+    def place(self, records: Records, row: int) -> Place:
+        file, number, offset = records.table[[FILE, NUMBER, OFFSET], row].tolist()
+        return Place(self.files[file].name, number, offset)
+
+    def context(
+        self, records: Records, epoch: int, bench: Workbench, starts: Ids | None = None
+    ) -> Context:
+        """For a batch with a row for each record, or for the window of it at `starts`."""
+
+        def random_key(row: int) -> int:
+            file, number = records.table[[FILE, NUMBER], row].tolist()
+            start = 0 if starts is None else int(starts[row])
+            return derive_key("crop", self.seed, epoch, file, number, start)
+
+        dropped: dict[int, str] | None = {} if self.skip else None
+        return Context(lambda row: self.place(records, row), random_key, bench.allocate, dropped)
+
+    def hand_over(
+        self, batch: dict[str, Any], records: Records, context: Context, squeeze: bool
+    ) -> Any:
+        """The item that a finished batch becomes, or None if none of its rows could be decoded."""
+        if context.dropped:
+            batch, kept = self._without_dropped(batch, records, context)
             if not len(kept):
                 return None
-        return self.schema.only_record(batch) if single else batch
+        return self.schema.only_record(batch) if squeeze else batch
 
-    def _wait(self, job: _core.Job, records: Records) -> tuple[int, Any, Exception | None]:
-        """How many batches are whole, a mask of the records kept (None: all), and any error."""
-        finished, skipped, failure, unexpected = job.wait()
-        if unexpected is not None and self.report_unexpected:
-            self.report_unexpected = False
-            warnings.warn(self.schema.unexpected(unexpected), stacklevel=1)
-        kept = None
-        if skipped:
-            warn_of_skipped(self.files, records, {row: DAMAGE[code] for row, code in skipped})
-            kept = np.ones(len(records), bool)
-            kept[[row for row, _ in skipped]] = False
-        return finished, kept, self._error(records, *failure) if failure else None
+    def _without_dropped(
+        self, batch: dict[str, Any], records: Records, context: Context
+    ) -> tuple[dict[str, Any], Ids]:
+        kept = np.arange(len(records))
+        if not context.dropped:
+            return batch, kept
+        self.warn_of_skipped(records, context.dropped)
+        kept = np.delete(kept, list(context.dropped))
+        return take_rows(batch, torch.from_numpy(kept)), kept
 
-    def _error(
-        self, records: Records, cause: int, row: int, damage: int, file: int, errno: int, *rest: Any
-    ) -> Exception:
-        if cause == _FILE:
-            if errno:
-                return OSError(errno, os.strerror(errno), self.files[file].name)
-            return self.files[file].changed()
-        place = place_of(self.files, records, min(row, len(records) - 1))
-        if cause == _DAMAGE:
-            return CorruptRecordError(f"{place}: {DAMAGE[damage]}. {SKIP_ADVICE}")
-        if cause == _MALFORMED:
-            return SchemaError(f"{place}: {NOT_AN_EXAMPLE}")
-        if cause == _MISMATCH:
-            return self.schema.mismatch(place, *rest)
+    def warn_of_skipped(self, records: Records, reasons: Mapping[int, str]) -> None:
+        by_file: dict[int, list[int]] = {}
+        for row in reasons:
+            by_file.setdefault(int(records.table[FILE, row]), []).append(row)
+        for file, rows in by_file.items():
+            warnings.warn(
+                f"Skipped {len(rows)} damaged record(s) in {self.files[file].name}. The first: "
+                f"{self.place(records, rows[0])}: {reasons[rows[0]]}",
+                stacklevel=1,
+            )
+
+    def error(self, records: Records, failure: _core.Failure) -> Exception:
+        if failure.cause == _core.Cause.FILE:
+            file, number = self.files[failure.file], failure.error_number
+            return OSError(number, os.strerror(number), file.name) if number else file.changed()
+        place = self.place(records, min(failure.row, len(records) - 1))
+        if failure.cause == _core.Cause.DAMAGE:
+            return CorruptRecordError(f"{DAMAGE[failure.damage]}.", SKIP_ADVICE, place=place)
+        if failure.cause == _core.Cause.MALFORMED:
+            return not_an_example(place)
+        if failure.cause == _core.Cause.MISMATCH:
+            return self.schema.mismatch(place, failure.mismatch, failure.payload)
         return MemoryError(f"{place}: there is not enough memory to parse this record's batch")
+
+
+class Parsing:
+    """A native job that has been started."""
+
+    def __init__(self, parser: Parser, job: _core.Job, records: Records, bounds: list[int]) -> None:
+        self._parser, self._job, self._records, self._bounds = parser, job, records, bounds
+        self._skipped: list[int] = []
+
+    def batches(self) -> Iterator[int]:
+        """Waits, yields the number of each whole batch, and then raises any failure."""
+        parser, job = self._parser, self._job
+        if parser.report_unexpected and (name := job.unknown_name) is not None:
+            parser.report_unexpected = False
+            warnings.warn(parser.schema.unexpected(name), stacklevel=1)
+        if reasons := {row: DAMAGE[damage] for row, damage in job.skipped}:
+            parser.warn_of_skipped(self._records, reasons)
+            self._skipped = list(reasons)
+        yield from range(job.finished)
+        if failure := job.failure:
+            raise parser.error(self._records, failure)
+
+    def sound_rows(self, batch: int) -> slice | Ids:
+        """Which of all the records are in that batch."""
+        start, stop = self._bounds[batch : batch + 2]
+        if self._skipped:
+            return np.setdiff1d(np.arange(start, stop), self._skipped)
+        return slice(start, stop)
+
+    def take(self, batch: int, squeeze: bool = False) -> dict[str, Any]:
+        return self._job.take(batch, from_dlpack, squeeze)

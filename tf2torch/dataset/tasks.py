@@ -1,85 +1,91 @@
-"""The unit of work, a few batches, and how a stream of rows is cut into such units."""
+"""A task is a few steps' work. This cuts the material that arrives into tasks."""
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
 from tf2torch.order.permutation import Ids
+from tf2torch.runtime.workers import Slot
 
 # Large enough to hide the Python work for each task, small enough to stay in cache.
 _TASK_BYTES = 2 << 20
-_MOST_BATCHES = 128
+_MOST_STEPS = 128
+
+M = TypeVar("M", bound="Sendable")
+U = TypeVar("U", bound="Material")
 
 
-class Rows(Protocol):
-    """Records or windows that are chosen but not yet decoded."""
+class Sendable(Protocol):
+    def compact(self: M) -> M:
+        """The same, holding nothing else: what is sent to a worker."""
+
+
+class Material(Sendable, Protocol):
+    """Units that are chosen and read, but not yet decoded."""
 
     def __len__(self) -> int: ...
-    def __getitem__(self, index: slice | Ids) -> Any: ...
-    def join(self, parts: Sequence[Any]) -> Any: ...
-    def compact(self) -> Any:
-        """The same rows, holding nothing else: what is sent to a worker."""
+    def __getitem__(self: U, index: slice | Ids) -> U: ...
+    def join(self: U, parts: Sequence[U]) -> U: ...
 
 
 @dataclass(frozen=True)
-class Task:
-    """Batch i is step `steps[i]`, made of `rows[bounds[i]:bounds[i + 1]]`."""
+class Task(Generic[M]):
+    """Step `steps[i]` is made of `material[bounds[i]:bounds[i + 1]]`."""
 
-    rows: Any
-    steps: Sequence[int]
+    material: M
+    steps: range
     bounds: list[int]
     epoch: int
-    keep_steps: bool = False  # a batch that loses every row must still yield something
-
-    def compact(self) -> "Task":
-        return replace(self, rows=self.rows.compact())
+    squeeze: bool  # each step has one unit, which is yielded without a batch dimension
+    keep_steps: bool = False  # a step that loses every row must still yield something
 
 
-def batches_per_task(batch_bytes: float) -> int:
-    return int(min(max(_TASK_BYTES // batch_bytes, 1), _MOST_BATCHES))
+def steps_per_task(step_bytes: float) -> int:
+    return int(min(max(_TASK_BYTES // step_bytes, 1), _MOST_STEPS))
 
 
-class Cutter:
-    """Hands out any number of rows at a time, from rows that arrive in other amounts."""
+class Cutter(Generic[U]):
+    """Hands out any number of units at a time, from lots of other sizes."""
 
-    def __init__(self, source: Iterator[Rows]) -> None:
-        self._source = source
-        self._current: Rows | None = None
+    def __init__(self, lots: Iterator[U]) -> None:
+        self._lots = lots
+        self._lot: U | None = None
         self._used = 0
 
-    def take(self, count: int) -> Any:
-        """`count` rows; fewer at the source's end, and None after it."""
+    def take(self, count: int) -> U | None:
+        """`count` units; fewer at the end, and None after it."""
         parts = []
         while count:
-            if self._current is None:
-                self._current, self._used = next(self._source, None), 0
-                if self._current is None:
+            if self._lot is None:
+                self._lot, self._used = next(self._lots, None), 0
+                if self._lot is None:
                     break
-            parts.append(self._current[self._used : self._used + count])
+            parts.append(self._lot[self._used : self._used + count])
             self._used += len(parts[-1])
             count -= len(parts[-1])
-            if self._used == len(self._current):
-                self._current = None
+            if self._used == len(self._lot):
+                self._lot = None
         return parts[0].join(parts) if parts else None
 
 
 def cut_tasks(
-    source: Iterator[Rows], sizes: Iterator[int], first: int, batches: int, slot: tuple[int, int]
-) -> Iterator[tuple[Any, range, list[int]]]:
-    """(rows, steps, bounds) of up to `batches` steps at a time, numbered from `first`.
+    lots: Iterator[U], sizes: Iterator[int], first: int, most: int, slot: Slot
+) -> Iterator[tuple[U, range, list[int]]]:
+    """(material, steps, bounds) of up to `most` of the slot's steps at a time.
 
-    Of `slot` = (w, n), every nth step is kept, starting with the wth.
+    `sizes` has the number of units in each step from `first` on.
     """
-    cutter, (offset, stride) = Cutter(source), slot
-    while group := list(itertools.islice(sizes, batches * stride)):
-        rows = cutter.take(sum(group))
+    cutter, (offset, stride) = Cutter(lots), slot
+    while group := list(itertools.islice(sizes, most * stride)):
+        material = cutter.take(sum(group))
+        assert material is not None
         steps = range(first, first + len(group))[offset::stride]
         first += len(group)
         if stride > 1:
             owners = np.repeat(np.arange(len(group)) % stride, group)
-            rows, group = rows[np.flatnonzero(owners == offset)], group[offset::stride]
+            material, group = material[np.flatnonzero(owners == offset)], group[offset::stride]
         if steps:
-            yield rows, steps, [0, *itertools.accumulate(group)]
+            yield material, steps, [0, *itertools.accumulate(group)]

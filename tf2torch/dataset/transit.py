@@ -1,30 +1,26 @@
-"""Sends a batch from a worker in one message.
+"""Carries tasks and batches between processes, a whole one in each message.
 
 Torch passes each tensor as a shared-memory file of its own, which for a batch of many small
-tensors costs far more than copying their bytes.
+tensors costs far more than copying their bytes, and containers often have little shared memory.
 """
 
+import io
 import os
-from collections.abc import Callable
+import pickle
+import socket
+import struct
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tf2torch.schema.nest import map_leaves
+from tf2torch.schema.nest import is_plain
 
-_LARGEST_INLINE = 256 << 10
-
-
-def is_plain(tensor: Any) -> bool:
-    """Whether a tensor is nothing but bytes in host memory."""
-    return (
-        type(tensor) is Tensor
-        and tensor.is_cpu
-        and tensor.layout == torch.strided
-        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested)
-    )
+_COUNT = struct.Struct("<Q")
+_LARGEST_IN_BAND = 32 << 10
+_LARGEST_UNSHARED = 256 << 10
 
 
 def bytes_of(tensor: Tensor) -> memoryview:
@@ -49,22 +45,75 @@ def tensor_from(data: Any, dtype: torch.dtype, shape: tuple[int, ...], marks: An
     return tensor
 
 
+class _Pickler(pickle.Pickler):
+    """Pickles a tensor as its bytes."""
+
+    def _leaves_to_torch(self, tensor: Tensor) -> bool:
+        return False
+
+    def reducer_override(self, value: Any) -> Any:
+        if not is_plain(value) or self._leaves_to_torch(value):
+            return NotImplemented
+        data = pickle.PickleBuffer(bytes_of(value))
+        return tensor_from, (data, value.dtype, (*value.shape,), vars(value))
+
+
+def encode(message: Any) -> list[Any]:
+    """The pickle, and the large buffers that are sent as they are."""
+    stream = io.BytesIO()
+    parts: list[Any] = []
+
+    def in_band(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes > _LARGEST_IN_BAND:
+            parts.append(buffer.raw())
+        return buffer.raw().nbytes <= _LARGEST_IN_BAND
+
+    _Pickler(stream, 5, buffer_callback=in_band).dump(message)
+    return [stream.getbuffer(), *parts]
+
+
+def send(connection: socket.socket, parts: list[Any]) -> None:
+    connection.sendall(struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts)))
+    for part in parts:
+        connection.sendall(part)
+
+
+def receive(connection: socket.socket) -> list[Any]:
+    """Raises EOFError once the other end has gone."""
+    (count,) = _COUNT.unpack(_read(connection, _COUNT.size))
+    return [_read(connection, size) for (size,) in _COUNT.iter_unpack(_read(connection, 8 * count))]
+
+
+def decode(parts: list[Any]) -> Any:
+    return pickle.loads(parts[0], buffers=parts[1:])
+
+
+def _read(connection: socket.socket, size: int) -> Any:
+    data = np.empty(size, np.uint8)
+    rest = data.data
+    while len(rest):
+        try:
+            count = connection.recv_into(rest, 0, socket.MSG_WAITALL)
+        except ConnectionError:
+            count = 0
+        if not count:
+            raise EOFError
+        rest = rest[count:]
+    return data
+
+
 class Packed(dict[str, Any]):
-    """A dict while it is in the worker, which arrives as a plain one."""
+    """A dict that leaves a stock DataLoader's worker in one piece, and arrives as a plain one."""
 
 
-class _Inline:
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
+class _SharingPickler(ForkingPickler, _Pickler):
+    """Lets torch put large tensors in shared memory, which a stock DataLoader's pipe needs."""
 
-    def __reduce__(self) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
-        tensor = self._tensor
-        return tensor_from, (
-            bytearray(bytes_of(tensor)),
-            tensor.dtype,
-            (*tensor.shape,),
-            vars(tensor),
-        )
+    def _leaves_to_torch(self, tensor: Tensor) -> bool:
+        # Running out of shared memory loses the batch or kills the worker, so leave a wide margin.
+        if tensor.nbytes <= _LARGEST_UNSHARED:
+            return False
+        return shared_memory_free() > 32 * tensor.nbytes or bool(tensor.is_shared())  # type: ignore[no-untyped-call]
 
 
 def shared_memory_free() -> float:
@@ -75,13 +124,6 @@ def shared_memory_free() -> float:
     return status.f_bavail * status.f_frsize
 
 
-def _wrap(leaf: Any) -> Any:
-    if not is_plain(leaf):
-        return leaf
-    # Running out of shared memory loses the batch or kills the worker, so leave a wide margin.
-    if leaf.nbytes <= _LARGEST_INLINE or shared_memory_free() < 32 * leaf.nbytes:
-        return leaf if leaf.nbytes > _LARGEST_INLINE and leaf.is_shared() else _Inline(leaf)
-    return leaf
-
-
-ForkingPickler.register(Packed, lambda batch: (dict, (map_leaves(_wrap, dict(batch)),)))
+ForkingPickler.register(
+    Packed, lambda batch: (pickle.loads, (bytes(_SharingPickler.dumps(dict(batch), 5)),))
+)

@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.utils import dlpack
 
 from tf2torch.native import _core
+from tf2torch.schema.context import Allocator
 
 T = TypeVar("T")
-Allocator = Callable[[tuple[int, ...], torch.dtype], Tensor]
 
 # The public wrapper doubles the cost of each tensor, and a batch can have hundreds.
-from_dlpack: Callable[[Any], Tensor] = getattr(torch._C, "_from_dlpack", dlpack.from_dlpack)
+from_dlpack: Callable[[Any], Tensor] = getattr(torch._C, "_from_dlpack", dlpack.from_dlpack)  # noqa: SLF001
 
 
 class Workbench:

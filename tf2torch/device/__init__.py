@@ -1,1 +1,1 @@
-"""Getting batches onto the accelerator."""
+"""Choosing a device, pinned memory and the copy. Knows no dataset."""

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tf2torch.dataset.parse import WORTH_PINNING
-from tf2torch.dataset.transit import is_plain
 from tf2torch.device.choose import device_module
-from tf2torch.schema.nest import leaves, map_leaves
+from tf2torch.schema.nest import is_plain, leaves, map_leaves
+
+# Smaller columns are quicker to pack together than to pin and copy one by one.
+WORTH_PINNING = 64 << 10
 
 
 @dataclass

@@ -15,8 +15,9 @@ from tf2torch.files.index_format import FileIndex
 from tf2torch.files.location import DataFile, base_name
 from tf2torch.files.records import Integers, Records
 from tf2torch.files.storage import Storage
-from tf2torch.files.threads import REMOTE_THREADS, map_ahead
 from tf2torch.native import HEADER_SIZE
+from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.threads import REMOTE_THREADS
 
 _PLACE = np.dtype([("start", np.int64), ("size", np.uint32)])
 
@@ -66,7 +67,6 @@ class Catalog:
         described = [(base_name(file.path), file.size) for file in files], marks
         self.digest = hashlib.sha256(ascii((described, self.counts.tolist())).encode()).hexdigest()
         self.is_remote = any(file.remote for file in files)
-        self.is_direct = not self.is_stream.any() and not self.is_remote
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,7 +87,8 @@ class Catalog:
     def count_error(self, number: int, found: str) -> CorruptRecordError:
         return CorruptRecordError(
             f"{self.files[number].name} holds {found} records, but the dataset's metadata or "
-            f"index says {self.counts[number]}. Restore the file, or prepare the dataset again."
+            f"index says {self.counts[number]}.",
+            "Restore the file, or prepare the dataset again.",
         )
 
     def _accept(self, number: int, index: FileIndex) -> None:

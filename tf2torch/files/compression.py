@@ -24,7 +24,7 @@ class InflateError(Exception):
 
 def detect(head: bytes) -> Compression:
     # A plain file's first length can look like either magic number, so its CRC decides first.
-    if len(head) >= HEADER_SIZE and _core.scan(head[:HEADER_SIZE], 0)[3] != 1:
+    if len(head) >= HEADER_SIZE and _core.scan(head[:HEADER_SIZE], 0).damage != _core.Damage.HEADER:
         return "none"
     if head[:2] == b"\x1f\x8b":
         return "gzip"

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,45 +14,49 @@ from numpy.typing import NDArray
 from tf2torch.files.catalog import Catalog
 from tf2torch.files.cursor import Cursor, without_waste
 from tf2torch.files.records import FILE, NUMBER, OFFSET, SIZE, Integers, Records
-from tf2torch.files.threads import REMOTE_THREADS, thread_pool
+from tf2torch.runtime.ahead import keep_ahead
+from tf2torch.runtime.threads import REMOTE_THREADS, thread_pool
 
 _LARGEST_READ = 2 << 20
 # Unwanted bytes between two records are read through if there are this few.
 _LARGEST_GAP = 16 << 10
 _MOST_CURSORS = 32
-_MOST_POOLS = 64
+_MOST_LOTS = 64
+
+
+class _Reading(NamedTuple):
+    """A lot that has been asked for."""
+
+    parts: list[Future[Records]]  # of its ids in rising order, each once
+    order: Integers | None  # from those back to the lot's own, if they differ
+    size: float
+
+    def result(self) -> Records:
+        records = Records.join([part.result() for part in self.parts])
+        return records if self.order is None else records[self.order]
 
 
 def fetch(
-    catalog: Catalog, pools: Iterable[Integers], threads: int, budget: int
+    catalog: Catalog, lots: Iterable[Integers], threads: int, budget: int
 ) -> Generator[Records, None, None]:
-    """Each pool's records, in its order. Pools being read or used take about `budget` bytes."""
-    source = iter(pools)
+    """Each lot's records, in its order. Lots being read or used take about `budget` bytes."""
     record_size = catalog.record_size
-    pending: deque[tuple[list[Future[Records]], Integers | None, float]] = deque()
-    with contextlib.ExitStack() as stack:
-        reader = stack.enter_context(contextlib.closing(_Reader(catalog)))
-        executor = stack.enter_context(
-            thread_pool(REMOTE_THREADS if catalog.is_remote else threads)
-        )
-        ids = next(source, None)
-        while ids is not None or pending:
-            while ids is not None:
-                size = len(ids) * record_size
-                full = sum(entry[2] for entry in pending) + size > budget
-                if len(pending) >= (2 if full else _MOST_POOLS):
-                    break
-                order = None
-                if (ids[1:] <= ids[:-1]).any():
-                    ids, order = np.unique(ids, return_inverse=True)
-                pending.append((list(reader.start(executor, ids)), order, size))
-                ids = next(source, None)
-            yield _collect(*pending.popleft()[:2])
 
+    def start(ids: Integers) -> _Reading:
+        size, order = len(ids) * record_size, None
+        if (ids[1:] <= ids[:-1]).any():
+            ids, order = np.unique(ids, return_inverse=True)
+        return _Reading(list(reader.start(executor, ids)), order, size)
 
-def _collect(futures: list[Future[Records]], order: Integers | None) -> Records:
-    records = Records.join([future.result() for future in futures])
-    return records if order is None else records[order]
+    def enough(waiting: deque[_Reading]) -> bool:
+        with_another = sum(lot.size for lot in waiting) + waiting[-1].size
+        return len(waiting) >= (2 if with_another > budget else _MOST_LOTS)
+
+    with (
+        contextlib.closing(_Reader(catalog)) as reader,
+        thread_pool(REMOTE_THREADS if catalog.is_remote else threads) as executor,
+    ):
+        yield from map(_Reading.result, keep_ahead(map(start, lots), enough))
 
 
 @dataclass(eq=False)

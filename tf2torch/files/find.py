@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 from tf2torch.files.location import DataFile, base_name, is_url, public_name, split_query
 from tf2torch.files.storage import Storage
-from tf2torch.files.threads import REMOTE_THREADS, map_ahead
+from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.threads import REMOTE_THREADS
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]

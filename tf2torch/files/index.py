@@ -17,7 +17,8 @@ from tf2torch.files.index_format import BadIndexError, FileIndex
 from tf2torch.files.location import DataFile, base_name, is_http, sibling
 from tf2torch.files.scan import index_of_sizes, scan_file, tail_of
 from tf2torch.files.storage import Storage
-from tf2torch.files.threads import REMOTE_THREADS, map_ahead
+from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.threads import REMOTE_THREADS
 
 _SCAN_THREADS_REMOTE = 8  # each has several requests in flight
 

@@ -66,8 +66,8 @@ class DataFile:
 
     def changed(self) -> CorruptRecordError:
         return CorruptRecordError(
-            f"{self.name} was changed, cut short or replaced after the dataset listed it. "
-            "Create the dataset again to read the file as it is now."
+            f"{self.name} was changed, cut short or replaced after the dataset listed it.",
+            "Create the dataset again to read the file as it is now.",
         )
 
     def __repr__(self) -> str:

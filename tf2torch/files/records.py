@@ -10,7 +10,7 @@ from tf2torch.native import _core
 
 Integers = NDArray[np.int64]
 
-# The table's rows. The native code reads the first five.
+# The table's fields. The native code reads the first five.
 BUFFER, START, SIZE, FILE, OFFSET, NUMBER = range(6)
 ON_DISK = -1
 

@@ -9,7 +9,8 @@ from tf2torch.errors import import_extra
 from tf2torch.files import http
 from tf2torch.files.location import DataFile, is_http, public_name
 from tf2torch.files.retry import run_on, with_retries
-from tf2torch.files.threads import REMOTE_THREADS, map_ahead
+from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.threads import REMOTE_THREADS
 
 _EXTRAS = {
     "s3": ("s3fs", "s3"),
@@ -46,7 +47,7 @@ class Remote:
             import_extra(backend, extra)
         else:  # ftp, sftp and hdfs take their host from the URL
             options = {
-                **fsspec.get_filesystem_class(protocol)._get_kwargs_from_urls(url),
+                **fsspec.get_filesystem_class(protocol)._get_kwargs_from_urls(url),  # noqa: SLF001
                 **options,
             }
         if backend == "s3fs":
@@ -75,7 +76,7 @@ class Remote:
         # Backends drop the protocol, and some the host, from the names that they return.
         protocol, _, rest = url.partition("://")
         host = rest.partition("/")[0]
-        keeps_host = fs._strip_protocol(url).lstrip("/").startswith(host)
+        keeps_host = fs._strip_protocol(url).lstrip("/").startswith(host)  # noqa: SLF001
         prefix = f"{protocol}://" if keeps_host and host else f"{protocol}://{host}/"
         entries: list[DataFile | str] = []
         for info in infos:

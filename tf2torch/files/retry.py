@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from tf2torch.errors import Tf2TorchError
 from tf2torch.files.location import public_name, split_query
-from tf2torch.files.threads import raise_if_abandoned
+from tf2torch.runtime.threads import raise_if_abandoned
 
 T = TypeVar("T")
 

@@ -6,12 +6,13 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tf2torch.errors import place
+from tf2torch.errors import Place
 from tf2torch.files.cache import cache_path, cached
 from tf2torch.files.location import DataFile
 from tf2torch.files.storage import Storage
 from tf2torch.files.stream import Gap, RecordStream, checked_payloads
-from tf2torch.files.threads import REMOTE_THREADS, map_ahead
+from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.threads import REMOTE_THREADS
 
 _MOST_FILES = 32
 _SMALL_DATASET = 8 << 20  # stored bytes
@@ -30,8 +31,8 @@ class Sampled(NamedTuple):
     payload: bytes
 
     @property
-    def place(self) -> str:
-        return place(self.file.name, self.record, self.offset)
+    def place(self) -> Place:
+        return Place(self.file.name, self.record, self.offset)
 
 
 def sample_records(

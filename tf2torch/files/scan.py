@@ -10,8 +10,8 @@ from tf2torch.files.index_format import FileIndex
 from tf2torch.files.location import DataFile
 from tf2torch.files.storage import Storage
 from tf2torch.files.stream import Gap, RecordStream
-from tf2torch.files.threads import raise_if_abandoned
 from tf2torch.native import HEADER_SIZE, _core
+from tf2torch.runtime.threads import raise_if_abandoned
 
 _TAIL = 32
 # With records this large, reading each header alone beats reading everything.
@@ -67,7 +67,7 @@ def _seek_headers(file: DataFile) -> NDArray[np.uint32] | None:
     with open(file.path, "rb", buffering=0) as opened:
         while at < file.size:
             raise_if_abandoned()
-            size = _core.scan(os.pread(opened.fileno(), HEADER_SIZE, at), 0)[2]
+            size = _core.scan(os.pread(opened.fileno(), HEADER_SIZE, at), 0).next_size
             sizes.append(size)
             at += size
             if not size or at < (len(sizes) - 8) * _WORTH_SEEKING:

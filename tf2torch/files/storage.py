@@ -4,15 +4,15 @@ import functools
 import glob
 import os
 import stat
-from collections import deque
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sized
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from tf2torch.files.block_cache import read_through_cache
 from tf2torch.files.cache import replacing
 from tf2torch.files.location import DataFile, is_url
-from tf2torch.files.threads import raise_if_abandoned, thread_pool
+from tf2torch.runtime.ahead import keep_ahead
+from tf2torch.runtime.threads import raise_if_abandoned, thread_pool
 
 if TYPE_CHECKING:
     from tf2torch.files.remote import Remote
@@ -91,19 +91,22 @@ class Storage:
             for at in range(0, file.size, size):
                 yield self.read(file, at, size)
             return
-        pending: deque[Future[bytes]] = deque()
         requested = delivered = 0
+
+        def requests() -> Iterator[Future[bytes]]:
+            nonlocal requested
+            while requested < file.size:
+                size = min(max(_FIRST_REMOTE_PIECE, delivered // 4), _LARGEST_REMOTE_PIECE)
+                requested += size
+                yield pool.submit(self.read, file, requested - size, size)
+
+        def enough(waiting: Sized) -> bool:
+            # Read-ahead grows with what was used, so a reader that stops early wastes little.
+            ahead = max(_FIRST_REMOTE_PIECE, delivered)
+            return len(waiting) >= _REQUESTS_AHEAD or requested - delivered >= ahead
+
         with thread_pool(_REQUESTS_AHEAD) as pool:
-            while delivered < file.size:
-                # Read-ahead grows with what was used, so a reader that stops early wastes little.
-                ahead = max(_FIRST_REMOTE_PIECE, delivered)
-                while len(pending) < _REQUESTS_AHEAD and requested < min(
-                    delivered + ahead, file.size
-                ):
-                    size = min(max(_FIRST_REMOTE_PIECE, ahead // 4), _LARGEST_REMOTE_PIECE)
-                    pending.append(pool.submit(self.read, file, requested, size))
-                    requested += size
-                data = pending.popleft().result()
+            for data in map(Future.result, keep_ahead(requests(), enough)):
                 delivered += len(data)
                 yield data
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, place
+from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, Place
 from tf2torch.files.compression import Compression, InflateError, detect, inflate, is_sound
 from tf2torch.files.location import DataFile
 from tf2torch.files.storage import Storage
@@ -27,6 +27,10 @@ _FOREIGN = {
     b"<!DOCTYPE": "is a web page. Did a download fail?",
     b"<html": "is a web page. Did a download fail?",
 }
+_TAR = "this file is a tar archive. Unpack it first"
+_UNKNOWN = "this file is no TFRecord file, or its first header is damaged"
+_TOO_SHORT = "this file is too short to be a TFRecord file"
+_NOTHING_TO_SKIP = {_TAR, _UNKNOWN, _TOO_SHORT, *(f"this file {is_}" for is_ in _FOREIGN.values())}
 
 
 class Chunk(NamedTuple):
@@ -48,7 +52,7 @@ class Chunk(NamedTuple):
 
     def gap_at(self, index: int, code: int) -> "Gap":
         offset = self.offset + int(self.starts[index])
-        return Gap(self.first + index, offset, DAMAGE[code])
+        return Gap(self.first + index, offset, DAMAGE[_core.Damage(code)])
 
 
 class Gap(NamedTuple):
@@ -59,11 +63,12 @@ class Gap(NamedTuple):
     reason: str
 
     def describe(self, file: DataFile) -> str:
-        return f"{place(file.name, self.record, self.offset)}: {self.reason}"
+        return f"{Place(file.name, self.record, self.offset)}: {self.reason}"
 
     def error(self, file: DataFile) -> CorruptRecordError:
-        advice = "" if self.reason.startswith("this file") else f" {SKIP_ADVICE}"
-        return CorruptRecordError(f"{self.describe(file).rstrip('.')}.{advice}")
+        advice = "" if self.reason in _NOTHING_TO_SKIP else SKIP_ADVICE
+        place = Place(file.name, self.record, self.offset)
+        return CorruptRecordError(f"{self.reason.rstrip('.')}.", advice, place=place)
 
 
 class RecordStream:
@@ -83,7 +88,7 @@ class RecordStream:
                 pieces = inflate(pieces, self.compression, lambda: self._storage.pieces(self._file))
                 size = None
             sound = functools.cache(self._inflates_soundly)
-            for part in _cut(_Window(pieces, size)):
+            for part in _cut(_Unread(pieces, size)):
                 yield part
                 # A broken stream goes on to repeat earlier bytes, whole valid records among them.
                 if isinstance(part, Gap) and self.compression != "none" and not sound():
@@ -94,8 +99,8 @@ class RecordStream:
             return is_sound(stored, self.compression)
 
 
-class _Window:
-    """The unread bytes that are in memory: `data[start:]`, which is at `offset` in the file."""
+class _Unread:
+    """The bytes in memory that are not yet cut: `data[start:]`, from `offset` in the file on."""
 
     def __init__(self, pieces: Iterator[bytes], size: int | None) -> None:
         self.data, self.start, self.offset, self.size = b"", 0, 0, size
@@ -134,53 +139,50 @@ class _Window:
         self.start, self.offset = self.start + count, self.offset + count
 
 
-def _cut(window: _Window) -> Iterator[Chunk | Gap]:
+def _cut(unread: _Unread) -> Iterator[Chunk | Gap]:
     record, wanted = 0, HEADER_SIZE
-    while (window.size is None or window.offset + wanted <= window.size) and window.fill(wanted):
-        packed, consumed, next_size, damage = _core.scan(window.data, window.start)
-        if consumed:
-            sizes = np.frombuffer(packed, np.int64)
-            starts = sizes.cumsum() - sizes + window.start
-            yield Chunk(window.data, starts, sizes, record, window.offset - window.start)
+    while (unread.size is None or unread.offset + wanted <= unread.size) and unread.fill(wanted):
+        found = _core.scan(unread.data, unread.start)
+        if found.consumed:
+            sizes = np.frombuffer(found.sizes, np.int64)
+            starts = sizes.cumsum() - sizes + unread.start
+            yield Chunk(unread.data, starts, sizes, record, unread.offset - unread.start)
             record += len(sizes)
-            window.drop(consumed)
-        wanted = next_size or HEADER_SIZE
-        if damage:
-            start = window.offset
-            reason = _diagnose(window.data) if (start, damage) == (0, 1) else DAMAGE[damage]
-            yield Gap(record, start, reason)  # before the search, which those who raise are spared
-            _skip_damage(window)
+            unread.drop(found.consumed)
+        wanted = found.next_size or HEADER_SIZE
+        if found.damage != _core.Damage.NONE:
+            foreign = unread.offset == 0 and found.damage == _core.Damage.HEADER
+            reason = _diagnose(unread.data) if foreign else DAMAGE[found.damage]
+            # Reported before searching for the next record, as most callers stop here.
+            yield Gap(record, unread.offset, reason)
+            _skip_damage(unread)
 
-    left = window.held if window.size is None else window.size - window.offset
-    if window.broken:
-        yield Gap(record, window.offset, window.broken)
+    left = unread.held if unread.size is None else unread.size - unread.offset
+    if unread.broken:
+        yield Gap(record, unread.offset, unread.broken)
     elif left and wanted > HEADER_SIZE:
         reason = f"the file ends after {left} of the record's {wanted} bytes"
-        yield Gap(record, window.offset, reason)
+        yield Gap(record, unread.offset, reason)
     elif left:
-        reason = "the file ends inside the record's header"
-        if not window.offset:
-            reason = "this file is too short to be a TFRecord file"
-        yield Gap(record, window.offset, reason)
+        reason = "the file ends inside the record's header" if unread.offset else _TOO_SHORT
+        yield Gap(record, unread.offset, reason)
 
 
-def _skip_damage(window: _Window) -> None:
+def _skip_damage(unread: _Unread) -> None:
     while True:
-        more = window.fill(_SEARCH_SPAN)
-        found = _core.find_next_frame(window.data[window.start :])
+        more = unread.fill(_SEARCH_SPAN)
+        found = _core.find_next_frame(unread.data[unread.start :])
         if found >= 0 or not more:
-            window.drop(found if found >= 0 else window.held)
+            unread.drop(found if found >= 0 else unread.held)
             return
-        window.drop(window.held - HEADER_SIZE)
+        unread.drop(unread.held - HEADER_SIZE)
 
 
 def _diagnose(head: bytes) -> str:
     for magic, description in _FOREIGN.items():
         if head.startswith(magic):
             return f"this file {description}"
-    if head[257:262] == b"ustar":
-        return "this file is a tar archive. Unpack it first"
-    return "this file is no TFRecord file, or its first header is damaged"
+    return _TAR if head[257:262] == b"ustar" else _UNKNOWN
 
 
 def checked_payloads(

@@ -45,6 +45,6 @@ def read_text_index(index: DataFile, file: DataFile, storage: Storage) -> NDArra
         raise BadIndexError(f"its lines do not cover the {file.size} bytes of {file.name}")
     for row in sorted({0, len(sizes) // 2, len(sizes) - 1}) if len(sizes) else ():
         header = storage.read(file, int(starts[row]), HEADER_SIZE, keep=False)
-        if _core.scan(header, 0)[2] != sizes[row]:
+        if _core.scan(header, 0).next_size != sizes[row]:
             raise BadIndexError(f"line {row + 1} does not match that record of {file.name}")
     return np.asarray(sizes, np.uint32)

@@ -1,7 +1,9 @@
-"""The compiled core, and names for the numbers that it speaks in."""
+"""The compiled core, what it is asked for, and words for what it reports."""
 
 from dataclasses import dataclass
 from enum import IntEnum
+
+from tf2torch.native import _core
 
 
 class Kind(IntEnum):
@@ -21,7 +23,7 @@ class Column:
     width: int = 1  # values in one item
     variable: bool = False  # a Feature holds any number of items, rather than one
     is_list: bool = False  # a SequenceExample's feature list
-    optional: bool = False  # a missing feature list has no steps
+    optional: bool = False  # a missing feature list has no timesteps
     default: bytes | None = None  # a serialized Feature
     joined: bool = False  # byte strings stay in one block
     shape: tuple[int, ...] | None = None  # of one row, if the parser's output needs no decoding
@@ -33,11 +35,13 @@ FRAME_OVERHEAD = 16
 HEADER_SIZE = 12
 
 DAMAGE = {
-    1: "the checksum of the record's length is wrong",
-    2: "the record claims to be longer than 2 GiB, which is the limit",
-    3: "the record is not where the index says, so the file or its index has changed",
-    4: "the checksum of the record's data is wrong",
-    5: "the record is missing",
+    _core.Damage.HEADER: "the checksum of the record's length is wrong",
+    _core.Damage.TOO_LONG: "the record claims to be longer than 2 GiB, which is the limit",
+    _core.Damage.MOVED: (
+        "the record is not where the index says, so the file or its index has changed"
+    ),
+    _core.Damage.PAYLOAD: "the checksum of the record's data is wrong",
+    _core.Damage.MISSING: "the record is missing",
 }
 
 

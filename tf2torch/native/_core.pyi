@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,23 @@ def use_portable_code(only: bool, /) -> None:
 def crc32c(data: bytes, /) -> int: ...
 def frame(payload: bytes, /) -> bytes: ...
 def varints(values: NDArray[np.int64], /) -> bytes: ...
-def scan(data: bytes, start: int, /) -> tuple[bytes, int, int, int]:
-    """Whole frames' sizes as int64, their sum, the unfinished frame's size, and any damage."""
 
+Damage = Enum("Damage", "NONE HEADER TOO_LONG MOVED PAYLOAD MISSING")
+Cause = Enum("Cause", "DAMAGE MALFORMED MISMATCH FILE MEMORY")
+Problem = Enum("Problem", "MISSING WRONG_KIND WRONG_COUNT")
+
+class Scan:
+    sizes: bytes  # of the whole frames, as int64
+    consumed: int  # their sum
+    next_size: int  # of the unfinished frame after them
+    damage: Damage
+
+def scan(data: bytes, start: int, /) -> Scan: ...
 def find_next_frame(data: bytes, /) -> int:
     """Where frames resume in data that starts with damage, or -1."""
 
 def check(data: bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64], /) -> bytes:
-    """One damage code a frame; 0 is a good one."""
+    """The value of each frame's `Damage`; 0 is a good one."""
 
 def gather(data: bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64], /) -> bytes: ...
 def split_rgb(images: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]], /) -> None:
@@ -44,20 +54,45 @@ class Survey:
         """Raises ValueError."""
 
     def tallies(self) -> list[tuple[bytes, bool, int, int, int, int, int, int]]:
-        """Name, is a list, kinds' bits, records, fewest and most values, fewest and most steps."""
+        """Name, is a list, kinds' bits, records, and the fewest and most values and timesteps."""
 
 class Schema:
     def __init__(self, columns: list[Column], whole_records: bool, /) -> None: ...
 
 class Files:
-    def __init__(self, files: list[tuple[bytes, int, int]], most_open: int, /) -> None:
+    def __init__(self, files: list[tuple[bytes, int, int]], /) -> None:
         """Each file is (path, size, modification time in ns)."""
+
+    def copy(self) -> Files:
+        """The same list, at no cost for each file. What is read through it stays open with it."""
 
 class Pool:
     def __init__(self, threads: int, /) -> None: ...
     def close(self) -> None: ...
 
+class Mismatch:
+    problem: Problem
+    column: int
+    kind: int  # as found
+    count: int  # as found
+    timestep: int  # within a feature list, or -1
+
+class Failure:
+    cause: Cause
+    row: int
+    damage: Damage
+    mismatch: Mismatch
+    payload: bytes  # of the record that does not match
+    file: int
+    error_number: int  # 0: the file is no longer the one that was listed
+
 class Job:
+    # Reading any of these waits for the job.
+    finished: int  # batches
+    skipped: list[tuple[int, Damage]]  # by row
+    failure: Failure | None
+    unknown_name: bytes | None  # the first that was met and is in no column
+
     def __init__(
         self,
         pool: Pool,
@@ -72,12 +107,9 @@ class Job:
     ) -> None:
         """Starts parsing. A destination is (batch, column, memory to parse that column into)."""
 
-    def wait(self) -> tuple[int, list[tuple[int, int]], tuple[Any, ...] | None, bytes | None]:
-        """Complete batches, skipped (record, damage), the failure, and a name in no column."""
-
     def take(self, batch: int, convert: Callable[[Any], Any], squeeze: bool, /) -> dict[str, Any]:
         """A batch's columns, once. `convert` gets DLPack capsules.
 
         A column with a shape is final (None if it had a destination); any other is
-        (values, ends, offsets, steps).
+        (values, ends, offsets, timesteps).
         """

@@ -1,4 +1,4 @@
-"""How many records a mixture takes from each source, and which."""
+"""How many units a mixture takes from each member, and which."""
 
 import heapq
 import itertools
@@ -13,60 +13,61 @@ from tf2torch.order.steps import share_edges
 
 
 class Quotas:
-    """Splits any number of slots among the sources. No count falls when the slots grow.
+    """Splits any number of slots among the members. No count falls when the slots grow.
 
     Slots are divided in two again and again down a Huffman tree of the weights, which keeps the
-    roundings on the way to any source from adding up to much more than one record.
+    roundings on the way to any member from adding up to much more than one unit.
     """
 
     def __init__(self, weights: Sequence[float]) -> None:
-        self._sources = len(weights)
+        self._members = len(weights)
         heap = [(Fraction(weight), node) for node, weight in enumerate(weights) if weight]
         heapq.heapify(heap)
         self._splits: list[tuple[int, int, int, Fraction]] = []
         while len(heap) > 1:
             (light, left), (heavy, right) = heapq.heappop(heap), heapq.heappop(heap)
-            node = self._sources + len(self._splits)
+            node = self._members + len(self._splits)
             self._splits.append((node, left, right, light / (light + heavy)))
             heapq.heappush(heap, (light + heavy, node))
         self._root = heap[0][1]
 
     def counts(self, slots: int) -> list[int]:
-        counts = [0] * (self._sources + len(self._splits))
+        counts = [0] * (self._members + len(self._splits))
         counts[self._root] = slots
         for node, left, right, part in reversed(self._splits):
-            counts[left] = (2 * counts[node] * part.numerator + part.denominator) // (
-                2 * part.denominator
-            )
+            twice_the_share = 2 * counts[node] * part.numerator // part.denominator
+            counts[left] = (twice_the_share + 1) // 2  # the nearest number, halves going up
             counts[right] = counts[node] - counts[left]
-        return counts[: self._sources]
+        return counts[: self._members]
 
 
 def cycle(
-    plan_of_pass: Callable[[int], Plan],
+    plan_of_round: Callable[[int], Plan],
     draws: Sequence[tuple[int, int]],
     rank: int,
-    chunk: int,
+    lot_size: int,
 ) -> Iterator[Ids]:
-    """One rank's ids from a source that repeats for ever.
+    """One rank's ids from a member that is read round after round.
 
-    `draws` has (world size, records each rank took) for each shape of the run; the last is the
-    present one. Records are dealt to the ranks like cards, and the deal carries on from one pass
-    into the next, so at any step all ranks are in the same pass or at its very end.
+    `draws` has (world size, units each rank took) for each shape of the run; the last is the
+    present one. Units are dealt to the ranks like cards, and the deal carries on from one round
+    into the next, so at any step all ranks are in the same round or at its very end.
     """
-    size = plan_of_pass(0).size
-    number, plan, dealt, turn = 0, plan_of_pass(0), 0, 0
+    size = plan_of_round(0).size
+    number, plan, dealt, turn = 0, plan_of_round(0), 0, 0
     for shape, (world, taken) in enumerate(draws):
         if shape and dealt:
             plan = plan.after(np.diff(share_edges(dealt, draws[shape - 1][0])))
         dealt = world * taken
         if dealt >= plan.size:
-            passes, dealt = divmod(dealt - plan.size, size)
-            number += passes + 1
-            plan = plan_of_pass(number)
-        turn = -dealt % world  # the rank that this pass's deal began with
+            rounds, dealt = divmod(dealt - plan.size, size)
+            number += rounds + 1
+            plan = plan_of_round(number)
+        turn = -dealt % world  # the rank that this round's deal began with
 
     for following in itertools.count(number + 1):
         seat = (rank - turn) % world
-        yield from Stretch(plan, seat, world).pools(dealt // world + (seat < dealt % world), chunk)
-        plan, dealt, turn = plan_of_pass(following), 0, (turn + plan.size) % world
+        yield from Stretch(plan, seat, world).lots(
+            dealt // world + (seat < dealt % world), lot_size
+        )
+        plan, dealt, turn = plan_of_round(following), 0, (turn + plan.size) % world

@@ -43,7 +43,7 @@ class Permutation:
             return
         self._bits = size.bit_length() // 2
         columns = 1 << self._bits
-        self._rows = -(-size // columns)
+        self._rows = (size + columns - 1) // columns
         self._rounds = [
             (
                 _noise(derive_key(key, "row", i), columns) % self._rows,

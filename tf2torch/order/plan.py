@@ -1,8 +1,9 @@
 """An epoch's order, each rank's stretch of it, and what is left when the ranks change.
 
 An epoch starts as one sequence of all ids. Each rank owns a contiguous stretch, which block
-shuffling mixes further, a window at a time. After a resize, the ids that no rank consumed form
-a new sequence, in their first order, which is divided the same way.
+shuffling mixes further, a *lot* at a time: the ids that are read into memory together. After a
+resize, the ids that no rank consumed form a new sequence, in their first order, which is divided
+the same way.
 """
 
 import bisect
@@ -23,17 +24,17 @@ from tf2torch.order.sequences import (
     group_of,
     shuffled_groups,
 )
-from tf2torch.order.steps import share_edges
+from tf2torch.order.steps import divide_up, share_edges
 
 
 @dataclass(frozen=True)
 class Shuffle:
-    """The last three apply to mode "block", and count ids."""
+    """The last three fields apply to mode "block"."""
 
     mode: Literal["none", "global", "block"] = "none"
-    block: int = 0  # 0: the blocks are the data's own groups, such as files
-    window: int = 0
-    lanes: int = 1  # how many groups are read side by side into one window
+    block: int = 0  # ids in one; 0 if the blocks are the data's own groups, such as files
+    lot: int = 0  # how many ids are read and mixed together
+    lanes: int = 1  # how many groups are read side by side into one lot
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,11 @@ class Stretch:
         self._key = derive_key(plan.key, "rank", rank, world)
         self._start, stop = map(int, share_edges(plan.size, world)[rank : rank + 2])
         self.size = stop - self._start
-        self._windows = -(-self.size // plan.shuffle.window) if plan.shuffle.mode == "block" else 0
-        lanes = max(1, min(plan.shuffle.lanes, -(-plan.groups // world)))
+        self._lot_count = (
+            divide_up(self.size, plan.shuffle.lot) if plan.shuffle.mode == "block" else 0
+        )
+        groups_a_rank = divide_up(plan.groups, world)
+        lanes = max(1, min(plan.shuffle.lanes, groups_a_rank))
         cuts = self._start + share_edges(self.size, lanes)
         if lanes > 1 and isinstance(plan.sequence, Runs):
             # A lane that starts inside a compressed file has to inflate all that comes before.
@@ -85,44 +89,44 @@ class Stretch:
             cuts[1:-1] = np.maximum(edges[group_of(edges, cuts[1:-1])], self._start)
         self._lane_starts, self._lane_sizes = cuts[:-1], np.diff(cuts)
 
-    def pools(self, start: int, chunk: int) -> Iterator[Ids]:
-        """The ids from the `start`th on: a shuffle window, or else `chunk` ids, at a time."""
+    def lots(self, start: int, lot_size: int) -> Iterator[Ids]:
+        """The ids from the `start`th on, a lot at a time. Block shuffling sets its own size."""
         take = self._plan.sequence.take
-        if not self._windows:
-            for at in range(self._start + start, self._start + self.size, chunk):
-                yield take(np.arange(at, min(at + chunk, self._start + self.size)))
+        if not self._lot_count:
+            for at in range(self._start + start, self._start + self.size, lot_size):
+                yield take(np.arange(at, min(at + lot_size, self._start + self.size)))
             return
-        for window in range(self._window_of(start), self._windows):
-            positions = self._positions(window)[max(0, start - self._first_of(window)) :]
+        for lot in range(self._lot_of(start), self._lot_count):
+            positions = self._positions(lot)[max(0, start - self._first_of(lot)) :]
             if len(positions):
                 yield take(positions)
 
     def unseen(self, consumed: int) -> Runs:
         """The plan's positions that are left after `consumed` ids, in rising order."""
-        if not self._windows:
+        if not self._lot_count:
             return Runs(np.array([self._start + consumed]), np.array([self.size - consumed]))
-        window = self._window_of(consumed)
-        loose = self._positions(window)[consumed - self._first_of(window) :]
-        read = self._read_by(window + 1)
+        lot = self._lot_of(consumed)
+        loose = self._positions(lot)[consumed - self._first_of(lot) :]
+        read = self._read_by(lot + 1)
         starts = np.concatenate([loose, self._lane_starts + read])
         lengths = np.concatenate([np.ones_like(loose), self._lane_sizes - read])
         order = np.argsort(starts, kind="stable")
         return Runs(starts[order], lengths[order])
 
-    def _read_by(self, window: int) -> Ids:
-        """How far into each lane the windows before `window` reach."""
-        return np.array([size * window // self._windows for size in self._lane_sizes.tolist()])
+    def _read_by(self, lot: int) -> Ids:
+        """How far into each lane the lots before `lot` reach."""
+        return np.array([size * lot // self._lot_count for size in self._lane_sizes.tolist()])
 
-    def _first_of(self, window: int) -> int:
-        return int(self._read_by(window).sum())
+    def _first_of(self, lot: int) -> int:
+        return int(self._read_by(lot).sum())
 
-    def _window_of(self, index: int) -> int:
-        return bisect.bisect_right(range(self._windows), index, key=self._first_of) - 1
+    def _lot_of(self, index: int) -> int:
+        return bisect.bisect_right(range(self._lot_count), index, key=self._first_of) - 1
 
-    def _positions(self, window: int) -> Ids:
-        read = self._read_by(window)
-        runs = Runs(self._lane_starts + read, self._read_by(window + 1) - read)
-        order = Permutation(runs.size, derive_key(self._key, window))
+    def _positions(self, lot: int) -> Ids:
+        read = self._read_by(lot)
+        runs = Runs(self._lane_starts + read, self._read_by(lot + 1) - read)
+        order = Permutation(runs.size, derive_key(self._key, lot))
         return runs.take(np.arange(runs.size))[order.take(np.arange(runs.size))]
 
 

@@ -50,28 +50,30 @@ class Schedule:
             full = step + 2 < steps.count
             yield steps.batch if full else steps.start(step + 1) - steps.start(step)
 
-    def pools(self, chunk: int) -> Iterator[Ids]:
-        """The ids of the remaining steps, in pieces that are read together."""
+    def lots(self, lot_size: int) -> Iterator[Ids]:
+        """The ids of the remaining steps, a lot at a time."""
         steps = self.steps
         if self.first == steps.count:
             return
-        if not steps.records:
+        if not steps.units:  # more ranks than units, so this one repeats another's
             yield self._plan.sequence.take(np.array([self._rank % self._plan.size]))
             return
         start, stop = steps.start(self.first), steps.start(steps.count)
-        at = min(start, steps.records - 1)
-        for pool in Stretch(self._plan, self._rank, self._world).pools(at, chunk):
-            if steps.repeats and at + len(pool) == steps.records:
-                pool = np.append(pool, pool[-1])
-            yield pool[max(0, start - at) : stop - at]
-            at += len(pool)
+        at = min(start, steps.units - 1)  # if only the repeat is left, the last unit is read again
+        for lot in Stretch(self._plan, self._rank, self._world).lots(at, lot_size):
+            if steps.repeats and at + len(lot) == steps.units:
+                lot = np.append(lot, lot[-1])
+            yield lot[max(0, start - at) : stop - at]
+            at += len(lot)
             if at >= stop:
                 return
 
 
 def _consumed(total: int, batching: Batching, world: int, taken: int) -> Ids:
+    """How many ids each rank has used in `taken` steps. Shares come in only two sizes."""
+
     def by(rank: int) -> int:
         steps = batching.steps(total, rank, world)
-        return min(steps.start(min(taken, steps.count)), steps.records)
+        return min(steps.start(min(taken, steps.count)), steps.units)
 
     return np.where(np.arange(world) < total % world, by(0), by(world - 1))

@@ -2,12 +2,15 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from tf2torch.order.plan import Shuffle
 
 VERSION = 1
+
+# Keys that only some kinds of dataset save. Where this one saves none, the state must have none.
+_KINDS = ("fingerprint", "windows", "sources", "source")
 
 # One (world size, batch size, steps taken) for each shape that the run has had.
 History = tuple[tuple[int, int, int], ...]
@@ -17,7 +20,7 @@ History = tuple[tuple[int, int, int], ...]
 class Position:
     epoch: int = 0
     history: History = ()
-    # One for each source of records. None until a loaded state fixes them.
+    # One for each member of a mixture, or just one. None until a loaded state fixes them.
     shuffles: tuple[Shuffle, ...] | None = None
 
 
@@ -26,7 +29,10 @@ def save_state(identity: Mapping[str, Any], position: Position) -> dict[str, Any
     return {
         "version": VERSION,
         **copy.deepcopy(dict(identity)),
-        "shuffles": [asdict(shuffle) for shuffle in position.shuffles or ()],
+        "shuffles": [
+            {"mode": s.mode, "block": s.block, "window": s.lot, "lanes": s.lanes}
+            for s in position.shuffles or ()
+        ],
         "epoch": position.epoch,
         "history": [list(entry) for entry in position.history],
     }
@@ -35,7 +41,9 @@ def save_state(identity: Mapping[str, Any], position: Position) -> dict[str, Any
 def load_state(identity: Mapping[str, Any], state: Mapping[str, Any]) -> Position:
     if not isinstance(state, Mapping):
         raise TypeError(f"the state must be a dict from state_dict(), not {type(state).__name__}")
-    expected = {"version": VERSION, **(identity if state.get("version") == VERSION else {})}
+    expected: dict[str, Any] = {"version": VERSION}
+    if state.get("version") == VERSION:
+        expected |= {**dict.fromkeys(_KINDS), **identity}
     differences = [
         f"its {name} is {state.get(name)!r}, but here it is {here!r}"
         for name, here in expected.items()
@@ -48,11 +56,13 @@ def load_state(identity: Mapping[str, Any], state: Mapping[str, Any]) -> Positio
         )
     try:
         history = tuple((world, batch, steps) for world, batch, steps in state["history"])
-        shuffles = tuple(Shuffle(**shuffle) for shuffle in state["shuffles"])
+        shuffles = tuple(
+            Shuffle(s["mode"], s["block"], s["window"], s["lanes"]) for s in state["shuffles"]
+        )
         bounded = [(state["epoch"], 0), *((n, 1) for entry in history for n in entry)]
         for shuffle in shuffles:
-            least_window = {"none": 0, "global": 0, "block": 1}[shuffle.mode]
-            bounded += [(shuffle.block, 0), (shuffle.window, least_window), (shuffle.lanes, 1)]
+            least_lot = {"none": 0, "global": 0, "block": 1}[shuffle.mode]
+            bounded += [(shuffle.block, 0), (shuffle.lot, least_lot), (shuffle.lanes, 1)]
         if not all(type(number) is int and number >= least for number, least in bounded):
             raise ValueError("a count is out of range")
     except (KeyError, TypeError, ValueError) as error:

@@ -1,10 +1,17 @@
-"""How records are divided among ranks, and a rank's records among its steps."""
+"""How units are divided among ranks, and a rank's units among its steps."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from tf2torch.order.permutation import Ids
+
+Counts = TypeVar("Counts", int, Ids)
+
+
+def divide_up(total: Counts, size: int) -> Counts:
+    return (total + size - 1) // size
 
 
 def share_edges(total: int, world: int) -> Ids:
@@ -15,9 +22,9 @@ def share_edges(total: int, world: int) -> Ids:
 
 @dataclass(frozen=True)
 class Steps:
-    """One rank's `count` steps over its `records`."""
+    """One rank's `count` steps over its `units`."""
 
-    records: int
+    units: int
     count: int
     batch: int
 
@@ -25,22 +32,23 @@ class Steps:
     def of(
         cls, total: int, rank: int, world: int, batch: int, even: bool, drop_last: bool
     ) -> "Steps":
-        records = total // world + (rank < total % world)
+        smallest_share, largest_share = total // world, divide_up(total, world)
+        own_share = largest_share if rank < total % world else smallest_share
         if drop_last:
-            count = (total // world if even else records) // batch
+            count = (smallest_share if even else own_share) // batch
         else:
-            count = -(-(-(-total // world) if even else records) // batch)
-        return cls(records, count, batch)
+            count = divide_up(largest_share if even else own_share, batch)
+        return cls(own_share, count, batch)
 
     @property
     def repeats(self) -> bool:
-        """Whether the rank is one record short of filling its steps."""
-        return self.records < self.count
+        """Whether the rank is one unit short of filling its steps."""
+        return self.units < self.count
 
     def start(self, step: int) -> int:
-        """How many items the steps before `step` yield, a repeated one included."""
+        """How many units the steps before `step` yield, a repeated one included."""
         if self.repeats:
             return step
-        if step == self.count - 1 and step * self.batch == self.records:
-            return self.records - self.batch // 2  # the last two steps share one batch
-        return min(step * self.batch, self.records)
+        if step == self.count - 1 and step * self.batch == self.units:
+            return self.units - self.batch // 2  # the last two steps share one batch
+        return min(step * self.batch, self.units)

@@ -1,18 +1,51 @@
 """Whether TensorFlow has run here, learned without importing or starting it."""
 
 import contextlib
+import operator
 import os
 import sys
+import warnings
 from pathlib import Path
+from typing import Any
+
+# TensorFlow has no public way to ask or to stop it, so the guard needs these internals.
+_CONTEXT = "eager.context"
+_ASKED = [(_CONTEXT, "context_safe")]
+# Every op starts in one of these. Those on existing tensors go straight to the last two.
+OP_ENTRIES = [
+    (_CONTEXT, "Context.ensure_initialized"),
+    ("client.session", "BaseSession.run"),
+    ("pywrap_tfe", "TFE_Py_FastPathExecute"),
+    ("pywrap_tfe", "TFE_Py_Execute"),
+]
 
 _ran_before_fork = False
 _inherited = False
 
 
+def internal(module: str, name: str) -> Any:
+    """That attribute of a module under tensorflow.python, or None."""
+    with contextlib.suppress(KeyError, AttributeError):
+        return operator.attrgetter(name)(sys.modules[f"tensorflow.python.{module}"])
+    return None
+
+
+def _context() -> Any:
+    current = internal(*_ASKED[0])
+    return current() if current else None
+
+
 def _has_context() -> bool:
-    module = sys.modules.get("tensorflow.python.eager.context")
-    context = module.context_safe() if module and hasattr(module, "context_safe") else None
-    return getattr(context, "_context_handle", None) is not None
+    return getattr(_context(), "_context_handle", None) is not None
+
+
+def _missing_internals() -> list[str]:
+    if not hasattr(sys.modules.get("tensorflow"), "data"):  # not imported, or not yet whole
+        return []
+    missing = [name for module, name in _ASKED + OP_ENTRIES if internal(module, name) is None]
+    if _context() is not None and not hasattr(_context(), "_context_handle"):
+        missing.append("Context._context_handle")
+    return missing
 
 
 def _has_threads() -> bool | None:
@@ -33,6 +66,10 @@ def tensorflow_has_run() -> bool:
     return "tensorflow" in sys.modules and (_has_context() or bool(_has_threads()))
 
 
+def fork_may_hang() -> bool:
+    return tensorflow_has_run() or bool(_missing_internals())
+
+
 def forked_after_tensorflow_ran() -> bool:
     # The second test covers a child that imported tf2torch only after the fork.
     return _inherited or (_imported_with_dead_context and _has_threads() is False)
@@ -40,7 +77,14 @@ def forked_after_tensorflow_ran() -> bool:
 
 def _before_fork() -> None:
     global _ran_before_fork
-    _ran_before_fork = _inherited or tensorflow_has_run()
+    if missing := _missing_internals():
+        # Said in the parent, as a worker that hangs reports nothing.
+        warnings.warn(
+            f"This TensorFlow has no {', '.join(missing)}, so tf2torch cannot be sure to keep it "
+            "from hanging in a forked worker. Pass multiprocessing_context='forkserver'.",
+            stacklevel=2,
+        )
+    _ran_before_fork = _inherited or fork_may_hang()
 
 
 def _in_child() -> None:

@@ -64,7 +64,7 @@ def _from_process() -> tuple[int, int] | None:
 
 def refuse_second_sharding(ranks: Ranks) -> None:
     """Call from `__iter__` and `set_epoch`, the only hooks that Accelerate gives a dataset."""
-    caller = sys._getframe(2).f_globals.get("__name__", "")
+    caller = sys._getframe(2).f_globals.get("__name__", "")  # noqa: SLF001
     if caller == "accelerate.data_loader" and (world_size := ranks.resolve()[1]) > 1:
         raise ValueError(
             "accelerator.prepare() would divide this dataset among the ranks a second time, and "

@@ -5,8 +5,16 @@ import math
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 _MOST_THREADS = 16
+
+
+class Slot(NamedTuple):
+    """A DataLoader worker's number, and how many there are. The main process is 0 of 1."""
+
+    number: int = 0
+    total: int = 1
 
 
 def in_worker() -> bool:
@@ -14,12 +22,11 @@ def in_worker() -> bool:
     return data is not None and data.get_worker_info() is not None
 
 
-def worker_slot() -> tuple[int, int]:
-    """This DataLoader worker's number and how many there are; (0, 1) in the main process."""
+def worker_slot() -> Slot:
     if not in_worker():
-        return 0, 1
+        return Slot()
     info = sys.modules["torch.utils.data"].get_worker_info()
-    return info.id, info.num_workers
+    return Slot(info.id, info.num_workers)
 
 
 def usable_cores() -> int:
@@ -44,4 +51,4 @@ def thread_budget() -> int:
         distributed = sys.modules.get("torch.distributed")
         if distributed and distributed.is_available() and distributed.is_initialized():
             local_ranks = min(distributed.get_world_size(), 8)
-    return max(1, min(_MOST_THREADS, usable_cores() // (local_ranks * worker_slot()[1])))
+    return max(1, min(_MOST_THREADS, usable_cores() // (local_ranks * worker_slot().total)))

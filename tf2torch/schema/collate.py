@@ -1,6 +1,6 @@
 """Batches single records the way that a dataset with a batch size would."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,20 +8,20 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from tf2torch.schema.nest import like
+from tf2torch.schema.nest import walk
 from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.rows import group, join_rows
 
-# Set on a record's variable-length tensors as (dim, pad), so that a batch is Ragged even when
-# its rows happen to be equally long; and on its images as (None, None), which are never Ragged.
+# An attribute that tells `collate` how a record's tensor is batched. (dim, pad) keeps a batch
+# Ragged even when its rows happen to be equally long. (None, None) makes unequal rows a list.
 _MARK = "_tf2torch_ragged"
 
 
-def only_row(value: Any, pad: Any, is_image: bool = False) -> Any:
+def only_row(value: Any, pad: Any, may_be_ragged: bool = True) -> Any:
     """The record in a batch of one."""
     row = value[0]
     if isinstance(row, Tensor):
-        if is_image:
+        if not may_be_ragged:
             setattr(row, _MARK, (None, None))
         elif isinstance(value, Ragged):
             setattr(row, _MARK, (value.dim, None))
@@ -38,11 +38,11 @@ def collate(records: Sequence[Any]) -> Any:
 
     >>> DataLoader(TFRecordDataset(paths), batch_size=32, collate_fn=collate)
     """
+    return walk(lambda values, _: _collate_column(values), records, columns=True)
+
+
+def _collate_column(records: Sequence[Any]) -> Any:
     first = records[0]
-    if isinstance(first, Mapping):
-        return {key: collate([record[key] for record in records]) for key in first}
-    if isinstance(first, tuple):
-        return like(first, [collate(column) for column in zip(*records, strict=True)])
     if isinstance(first, Ragged):
         return group(join_rows(records), torch.tensor([0, *map(len, records)]).cumsum(0))
     if isinstance(first, np.ndarray) and first.dtype.kind not in "OSU":

@@ -1,13 +1,15 @@
 """What a spec needs to know about the batch that it is decoding."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tf2torch.errors import SchemaError
+from tf2torch.errors import CorruptRecordError, Place, SchemaError
+
+Allocator = Callable[[tuple[int, ...], torch.dtype], Tensor]
 
 
 class Stored(NamedTuple):
@@ -16,42 +18,39 @@ class Stored(NamedTuple):
     values: "Tensor | list[bytes]"
     ends: Tensor  # byte string -> its bytes, in a joined column
     offsets: Tensor  # Feature -> its items, in a variable column
-    steps: Tensor  # record -> its Features, in a feature list
+    timesteps: Tensor  # record -> its Features, in a feature list
 
 
-class Origin(Protocol):
-    """Where a batch's rows came from."""
+class Context(NamedTuple):
+    """Leads from an item of a feature back to its row, and from there to its record."""
 
-    def place(self, row: int) -> str: ...
+    place_of: Callable[[int], Place]
+    random_key_of: Callable[[int], int]  # depends on the seed, the epoch and the unit alone
+    allocate: Allocator
+    dropped: dict[int, str] | None  # the rows to leave out, and why; None if damage raises
+    name: str = ""  # of the feature
+    levels: tuple[Tensor, ...] = ()  # the offsets that group items into rows, outermost first
+    made: dict[int, Any] | None = None  # see `Spec.is_reusable`
 
-    def random_key(self, row: int) -> int:
-        """Depends on the seed, the epoch and the record alone."""
-
-    def undecodable(self, row: int, reason: str) -> None:
-        """Raises, or under on_error="skip" has the row dropped."""
-
-    def allocate(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor: ...
-
-
-@dataclass(frozen=True)
-class Context:
-    """Leads from an item of a feature back to its record."""
-
-    origin: Origin
-    name: str
-    levels: tuple[Tensor, ...] = ()  # offsets, outermost first
+    def of(self, name: str) -> "Context":
+        return self._replace(name=name, levels=())
 
     def within(self, offsets: Tensor) -> "Context":
-        return Context(self.origin, self.name, (*self.levels, offsets))
+        return self._replace(levels=(*self.levels, offsets))
 
     def row_of(self, item: int) -> int:
         for offsets in reversed(self.levels):
             item = int(np.searchsorted(offsets.numpy(), item, side="right")) - 1
         return item
 
-    def error(self, item: int, problem: str) -> SchemaError:
-        place = self.origin.place(self.row_of(item))
-        return SchemaError(f"{place}: feature {self.name!r} {problem}")
+    def error(self, item: int, problem: str, advice: str = "") -> SchemaError:
+        cause, place = f"feature {self.name!r} {problem}", self.place_of(self.row_of(item))
+        return SchemaError(cause, advice, place=place, feature=self.name)
 
     def undecodable(self, item: int, problem: str) -> None:
-        self.origin.undecodable(self.row_of(item), f"feature {self.name!r} {problem}")
+        """Raises, or under on_error="skip" has the item's row left out."""
+        row, cause = self.row_of(item), f"feature {self.name!r} {problem.rstrip('.')}."
+        if self.dropped is None:
+            advice = "Pass on_error='skip' to leave such records out."
+            raise CorruptRecordError(cause, advice, place=self.place_of(row), feature=self.name)
+        self.dropped.setdefault(row, cause)

@@ -56,8 +56,9 @@ def infer(seen: Seen, kind: Kind | None = None) -> Spec:
     if kind is None and len(seen.kinds) > 1:
         kinds = " and ".join(kind.name.lower() for kind in seen.kinds)
         raise SchemaError(
-            f"Cannot infer a type: feature {seen.name!r} is stored as both {kinds}. Pass a list "
-            "of the other names as features=, or use features=bytes."
+            f"Cannot infer a type: feature {seen.name!r} is stored as both {kinds}.",
+            "Pass a list of the other names as features=, or use features=bytes.",
+            feature=seen.name,
         )
     dtype = STORED_AS[kind or seen.kind]
     item = VarLen(dtype) if seen.shape is None else Fixed(dtype, seen.shape)
@@ -69,7 +70,9 @@ def _find(name: str, survey: Survey) -> Seen:
     if name not in survey.features:
         raise SchemaError(
             f"Not found: feature {name!r} is in none of the {len(survey.samples)} records sampled "
-            f"from {survey.samples[0].place}, on. {suggest(name, survey.features)}"
+            f"from {survey.samples[0].place}, on.",
+            suggest(name, survey.features),
+            feature=name,
         )
     return survey.features[name]
 
@@ -133,7 +136,7 @@ def _settle(name: str, spec: Spec, survey: Callable[[], Survey]) -> Spec:
                 shapes.add(parse_tensor(value, expand=False)[1])
             except ValueError as error:
                 problem = f"feature {name!r} is not a serialized tensor: {error}."
-                raise SchemaError(f"{sample.place}: {problem}") from None
+                raise SchemaError(problem, place=sample.place, feature=name) from None
     if len(set(map(len, shapes))) != 1:
         return spec
     shape = [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes, strict=True)]

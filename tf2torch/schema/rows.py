@@ -1,54 +1,51 @@
 """Selects, groups and joins the rows of a batch's values: tensors, `Ragged`s and lists."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tf2torch.schema.nest import is_strings, like
+from tf2torch.schema.nest import Path, is_strings, walk
 from tf2torch.schema.ragged import Ragged
 
 
-def columns_of(batch: Any, name: str = "the batch") -> Iterator[tuple[str, Any]]:
-    """The values that have a row for each item. Raises if there is anything else."""
-    if isinstance(batch, (Mapping, tuple)):
-        for key, inner in batch.items() if isinstance(batch, Mapping) else enumerate(batch):
-            if isinstance(inner, list):
-                yield f"{name}[{key!r}]", inner
-            else:
-                yield from columns_of(inner, f"{name}[{key!r}]")
-    # Any other list at the top could as well be [inputs, labels] as a list of rows.
-    elif (
-        isinstance(batch, Ragged) or is_strings(batch) or (isinstance(batch, Tensor) and batch.ndim)
-    ):
-        yield name, batch
-    else:
-        raise TypeError(
-            f"{name} is of type {type(batch).__name__}, but here it needs a row for each item. Use "
-            "tensors with a batch dimension, alone or in a dict or a tuple."
-        )
+def columns_of(batch: Any, name: str = "the batch") -> dict[str, Any]:
+    """The values that have a row for each item, by path. Raises if there is anything else."""
+    columns = {}
+
+    def note(found: Sequence[Any], path: Path) -> None:
+        value, label = found[0], name + "".join(f"[{key!r}]" for key in path)
+        # A list at the top could as well be [inputs, labels] as a list of rows.
+        listed = isinstance(value, list) and (bool(path) or is_strings(value))
+        if not (listed or isinstance(value, Ragged) or (isinstance(value, Tensor) and value.ndim)):
+            raise TypeError(
+                f"{label} is of type {type(value).__name__}, but here it needs a row for each "
+                "item. Use tensors with a batch dimension, alone or in a dict or a tuple."
+            )
+        columns[label] = value
+
+    walk(note, [batch], columns=True)
+    return columns
 
 
 def count_rows(batch: Any, name: str = "the batch") -> int:
-    counts = {path: len(column) for path, column in columns_of(batch, name)}
+    counts = {path: len(column) for path, column in columns_of(batch, name).items()}
     if len(set(counts.values())) != 1:
         raise ValueError(f"the tensors of {name} must have one number of rows, but have {counts}")
     return next(iter(counts.values()))
 
 
-def take_rows(value: Any, rows: Tensor) -> Any:
+def take_rows(batch: Any, rows: Tensor) -> Any:
+    return walk(lambda found, _: _take_column(found[0], rows), [batch], columns=True)
+
+
+def _take_column(value: Any, rows: Tensor) -> Any:
     if isinstance(value, Tensor):
         rows = rows.to(value.device, non_blocking=True)
         return value.index_select(0, rows) if value.dtype.is_signed else value[rows]
-    if isinstance(value, Ragged):
-        return value[rows]
-    if isinstance(value, Mapping):
-        return {key: take_rows(inner, rows) for key, inner in value.items()}
-    if isinstance(value, tuple):
-        return like(value, [take_rows(inner, rows) for inner in value])
-    return [value[row] for row in rows.tolist()]
+    return value[rows] if isinstance(value, Ragged) else [value[row] for row in rows.tolist()]
 
 
 def group(items: Any, offsets: Tensor) -> Any:
@@ -72,25 +69,23 @@ def reshape_list(items: list[Any], count: int, shape: Sequence[int]) -> list[Any
     return items
 
 
-def join_rows(parts: Sequence[Any], pad: Any = None) -> Any:
+def join_rows(parts: Sequence[Any], pads: Mapping[str, Any] | None = None) -> Any:
     """The parts' rows, one part after another.
 
-    Tensors whose rows differ in shape are filled out with `pad`, or else become a list of rows.
-    For dicts, `pad` is a dict.
+    Tensors whose rows differ in shape are filled out with their key's pad, or else become a list.
     """
+
+    def join(columns: Sequence[Any], path: Path) -> Any:
+        return _join_column(columns, pads.get(path[0]) if pads and path else None)
+
+    return parts[0] if len(parts) == 1 else walk(join, parts, columns=True, strict=True)
+
+
+def _join_column(parts: Sequence[Any], pad: Any) -> Any:
     first = parts[0]
-    if len(parts) == 1:
-        return first
-    if isinstance(first, Mapping):
-        pads = pad or {}
-        if odd := {key for part in parts for key in part.keys() ^ first.keys()}:
-            raise ValueError(f"cannot join batches of which only some have the keys {odd}")
-        return {key: join_rows([part[key] for part in parts], pads.get(key)) for key in first}
-    if isinstance(first, tuple):
-        return like(first, [join_rows(inner) for inner in zip(*parts, strict=True)])
     if all(isinstance(part, Ragged) for part in parts):
         lengths = torch.cat([first.offsets[:1], *(part.lengths for part in parts)])
-        values = join_rows([part.values for part in parts], pad)
+        values = _join_column([part.values for part in parts], pad)
         offsets = lengths.cumsum(0)
         return group(values, offsets) if not first.dim else Ragged(values, offsets, first.dim)
     if all(isinstance(part, Tensor) for part in parts):

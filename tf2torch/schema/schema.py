@@ -5,17 +5,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tf2torch.errors import SchemaError
+from tf2torch.errors import Place, SchemaError
 from tf2torch.native import Column, Kind, _core, name_to_bytes, name_to_text
 from tf2torch.schema.collate import only_row
-from tf2torch.schema.context import Context, Origin, Stored
+from tf2torch.schema.context import Context, Stored
 from tf2torch.schema.dtypes import STORED_AS
-from tf2torch.schema.image import Image
 from tf2torch.schema.specs import FeatureList, Fixed, Simple, Spec, VarLen, innermost
 from tf2torch.schema.survey import LIST_PREFIX, near_names, suggest
 
 WHOLE_RECORD = ""
-_MISSING, _WRONG_KIND = 0, 1
 
 
 class Schema:
@@ -34,6 +32,7 @@ class Schema:
         self.is_final = not self._decoded
         self.is_costly = any(spec.is_costly for spec in self._decoded.values())
         self.pads = {key: spec.padding for key, spec in self._decoded.items()}
+        self._frames = {key for key, spec in self._decoded.items() if spec.is_frame}
         self._unfinished = {column.key for column in self.columns if column.shape is None}
 
     def _add(self, key: str, name: str, column: Column) -> None:
@@ -50,60 +49,56 @@ class Schema:
     def native(self) -> _core.Schema:
         return _core.Schema(self.columns, self.specs is None)
 
-    def assemble(self, parsed: dict[str, Any], rows: int, origin: Origin) -> dict[str, Any]:
+    def assemble(self, parsed: dict[str, Any], rows: int, context: Context) -> dict[str, Any]:
         stored = {name: Stored(*parsed[name]) for name in self._unfinished}
         return {
-            key: spec.build(stored, rows, Context(origin, key))
-            if key in self._decoded
-            else parsed[key]
+            key: spec.build(stored, rows, context.of(key)) if key in self._decoded else parsed[key]
             for key, spec in (self.specs or {}).items()
         }
 
-    def finish(self, batch: dict[str, Any], origin: Origin) -> dict[str, Any]:
+    def finish(self, batch: dict[str, Any], context: Context) -> dict[str, Any]:
         for key, spec in self._decoded.items():
-            batch[key] = spec.finish(batch[key], Context(origin, key))
+            batch[key] = spec.finish(batch[key], context.of(key))
         return batch
 
     def only_record(self, batch: dict[str, Any]) -> dict[str, Any]:
         return {
-            key: only_row(value, self.pads.get(key), isinstance(self._decoded.get(key), Image))
+            key: only_row(value, self.pads.get(key), key not in self._frames)
             for key, value in batch.items()
         }
 
-    def mismatch(
-        self, place: str, problem: int, index: int, kind: int, count: int, step: int, payload: bytes
-    ) -> SchemaError:
+    def mismatch(self, place: Place, found: _core.Mismatch, payload: bytes) -> SchemaError:
         """Words the parser's report that a record does not fit a column."""
-        column, key = self.columns[index], self._owners[index]
+        column, key, count = self.columns[found.column], self._owners[found.column], found.count
         spec = (self.specs or {})[key]
-        subject = f"feature {column.key!r}" + (f" at step {step}" if step >= 0 else "")
-        if problem == _MISSING:
-            text, better = self._missing(column, spec, step, payload)
-        elif problem == _WRONG_KIND:
-            dtype = STORED_AS[Kind(kind)]
-            wanted = column.kind.name.lower()
-            text = f"is stored as {Kind(kind).name.lower()}, but {spec!r} reads {wanted}. Use"
-            shape = () if count == 1 else (count,)
-            better = _rewrap(
-                spec, VarLen(dtype) if column.variable or not count else Fixed(dtype, shape)
-            )
-            if kind == Kind.BYTES:
-                text = f"{text} Raw, Serialized or Image if it is encoded, or else"
+        if found.problem == _core.Problem.MISSING:
+            problem, advice, better = self._missing(column, spec, found.timestep, payload)
+        elif found.problem == _core.Problem.WRONG_KIND:
+            kind, shape = Kind(found.kind), () if count == 1 else (count,)
+            wanted, dtype = column.kind.name.lower(), STORED_AS[kind]
+            problem = f"is stored as {kind.name.lower()}, but {spec!r} reads {wanted}."
+            encoded = " Raw, Serialized or Image if it is encoded, or else"
+            advice = f"Use{encoded if kind == Kind.BYTES else ''}"
+            item = VarLen(dtype) if column.variable or not count else Fixed(dtype, shape)
+            better = _rewrap(spec, item)
         else:
             needs = f"a multiple of {column.width}" if column.variable else column.width
-            text = f"has {count} values, but {spec!r} needs {needs}. If its length varies, use"
-            better = _varying(spec)
-        advice = f" {better!r}." if better else ""
-        if better and self.inferred:
+            problem = f"has {count} values, but {spec!r} needs {needs}."
+            advice, better = "If its length varies, use", _varying(spec)
+        advice += f" {better!r}."
+        if self.inferred:
             advice += (
                 " The specs were inferred from a sample; change this one with "
                 f"features={{**dataset.features, {key!r}: {better!r}}}."
             )
-        return SchemaError(f"{place}: {subject} {text}{advice}")
+        where = f" at step {found.timestep}" if found.timestep >= 0 else ""
+        cause = f"feature {column.key!r}{where} {problem}"
+        return SchemaError(cause, advice, place=place, feature=column.key)
 
     def _missing(
-        self, column: Column, spec: Spec, step: int, payload: bytes
-    ) -> tuple[str, Spec | None]:
+        self, column: Column, spec: Spec, timestep: int, payload: bytes
+    ) -> tuple[str, str, Spec]:
+        """The problem, the start of the advice, and the spec that ends it."""
         name = name_to_text(column.name)
         parts: list[set[str]] = [set(), set()]
         with contextlib.suppress(ValueError):
@@ -111,16 +106,16 @@ class Schema:
         here, elsewhere = parts[column.is_list], parts[not column.is_list]
         if name in elsewhere and name not in here and isinstance(spec, Simple):
             if isinstance(spec, FeatureList):
-                return "is no feature list. Use", spec.item
-            return "is a feature list. Use", FeatureList(spec)
+                return "is no feature list.", "Use", spec.item
+            return "is a feature list.", "Use", FeatureList(spec)
         others = (here | elsewhere) - {name_to_text(column.name) for column in self.columns}
         hint = ""
         if name not in here and not self.inferred and (near_names(name, others) or len(here) < 20):
-            hint = f" {suggest(name, others or here)}"
-        if isinstance(spec, FeatureList) and step < 0:
-            return f"is missing.{hint} If it may be, use", FeatureList(spec.item, True)
+            hint = f"{suggest(name, others or here)} "
+        if isinstance(spec, FeatureList) and timestep < 0:
+            return "is missing.", f"{hint}If it may be, use", FeatureList(spec.item, True)
         default = "give it a default or " if isinstance(innermost(spec), Fixed) else ""
-        return f"is missing.{hint} If it may be, {default}use", _varying(spec)
+        return "is missing.", f"{hint}If it may be, {default}use", _varying(spec)
 
     def unexpected(self, name: bytes) -> str:
         return (

@@ -31,7 +31,7 @@ class Spec(ABC):
     """How to read one feature.
 
     Decoding has two stages. `assemble` is cheap and takes about the stored size; `finish` does
-    what is costly or large, so windows can put it off until they know which steps they use.
+    what is costly or large, so windows can put it off until they know which timesteps they use.
     """
 
     @abstractmethod
@@ -51,8 +51,27 @@ class Spec(ABC):
         return False
 
     @property
+    def is_random(self) -> bool:
+        """Whether the same stored value can give another result in another epoch."""
+        return False
+
+    @property
+    def is_reusable(self) -> bool:
+        """Whether `finish` notes each item in `context.made`, and takes that back for the item."""
+        return False
+
+    @property
+    def is_frame(self) -> bool:
+        """Whether it stands for one item, of a sequence too, that is never cut or made Ragged."""
+        return False
+
+    @property
     def padding(self) -> Any:
         return None
+
+    def last_sizes(self) -> list[int | None]:
+        """The sizes of a value's last dimensions; None for one that varies."""
+        return [None if size == -1 else size for size in getattr(self, "shape", None) or ()]
 
 
 class Simple(Spec):
@@ -123,7 +142,7 @@ class Fixed(Simple):
             if (bad := first_out_of_range(values, self.dtype)) is not None:
                 raise context.error(
                     bad // width,
-                    f"has the value {values[bad].item()}, which {self.dtype} cannot hold. "
+                    f"has the value {values[bad].item()}, which {self.dtype} cannot hold.",
                     f"Use {values.dtype}.",
                 )
             values = values.to(self.dtype)
@@ -163,8 +182,9 @@ def _decode_text(values: list[bytes], width: int, context: Context) -> list[str]
     try:
         return [value.decode() for value in values]
     except UnicodeDecodeError as error:
-        problem = f"is not UTF-8 text ({error.reason}). Read it as bytes."
-        raise context.error(values.index(error.object) // width, problem) from None
+        problem = f"is not UTF-8 text ({error.reason})."
+        item = values.index(error.object) // width
+        raise context.error(item, problem, "Read it as bytes.") from None
 
 
 class Repeated(Simple):
@@ -192,7 +212,7 @@ class Repeated(Simple):
 
     @property
     def padding(self) -> Any:
-        # Strings padded inside each step cannot be told from steps once they are lists.
+        # Strings padded inside each timestep cannot be told from timesteps once they are lists.
         return None if isinstance(self.item.padding, (bytes, str)) else self.item.padding
 
     def _describe_item(self) -> str:
@@ -277,7 +297,7 @@ class FeatureList(Repeated):
         return replace(self.item.column(), is_list=True, optional=self.allow_missing, shape=None)
 
     def _offsets(self, stored: Stored) -> Tensor:
-        return stored.steps
+        return stored.timesteps
 
     def __repr__(self) -> str:
         missing = ", allow_missing=True" if self.allow_missing else ""

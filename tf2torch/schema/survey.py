@@ -5,21 +5,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tf2torch.errors import SchemaError
+from tf2torch.errors import Place, SchemaError
 from tf2torch.native import Kind, _core, name_to_bytes, name_to_text
 
 LIST_PREFIX = "feature_lists/"
-NOT_AN_EXAMPLE = (
-    "the record is not an Example or SequenceExample. To get the serialized records and parse "
-    "them yourself, pass features=bytes."
-)
+
+
+def not_an_example(place: Place) -> SchemaError:
+    advice = "To get the serialized records and parse them yourself, pass features=bytes."
+    return SchemaError("the record is not an Example or SequenceExample.", advice, place=place)
 
 
 class Sample(Protocol):
     @property
     def payload(self) -> bytes: ...
     @property
-    def place(self) -> str: ...
+    def place(self) -> Place: ...
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Seen:
     everywhere: bool
     fewest: int  # values in a Feature
     most: int
-    fewest_steps: int
-    most_steps: int
+    fewest_timesteps: int
+    most_timesteps: int
 
     @property
     def kind(self) -> Kind:
@@ -58,7 +59,7 @@ class Survey:
             try:
                 native.add(sample.payload)
             except ValueError:
-                raise SchemaError(f"{sample.place}: {NOT_AN_EXAMPLE}") from None
+                raise not_an_example(sample.place) from None
         found: dict[str, Seen] = {}
         tallies = sorted(native.tallies(), key=lambda tally: tally[1])
         for raw_name, is_list, bits, records, *counts in tallies:
@@ -72,7 +73,7 @@ class Survey:
         # Other messages often parse as an Example with nothing, or nothing usable, in it.
         usable = any(seen.kinds or (seen.is_list and seen.name) for seen in self.features.values())
         if self.samples and not usable:
-            raise SchemaError(f"{self.samples[0].place}: {NOT_AN_EXAMPLE}")
+            raise not_an_example(self.samples[0].place)
 
     def values_of(self, name: str, is_list: bool) -> Iterator[tuple[Sample, int, Any]]:
         """The kind and values of each sampled Feature of that name."""

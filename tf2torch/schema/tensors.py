@@ -54,12 +54,13 @@ class Raw(Simple):
         wrong = sizes % unit != 0 if varies else sizes != unit
         if wrong.any():
             bad = int(wrong.argmax())
-            needs = f"a multiple of {unit}" if varies else f"{unit}. If a size varies, write -1"
-            raise context.error(bad, f"has {sizes[bad]} bytes, but {self!r} needs {needs}.")
+            needs = f"a multiple of {unit}" if varies else unit
+            problem = f"has {sizes[bad]} bytes, but {self!r} needs {needs}."
+            raise context.error(bad, problem, "" if varies else "If a size varies, write -1.")
         edges = np.concatenate([[0], np.cumsum(sizes)])
         if self.dtype == torch.bool and len(data) and data.numpy().max() > 1:
             bad = int(np.searchsorted(edges, (data.numpy() > 1).argmax(), side="right")) - 1
-            raise context.error(bad, "has a byte that is no bool. Use torch.uint8.")
+            raise context.error(bad, "has a byte that is no bool.", "Use torch.uint8.")
         values = data.view(self.dtype) if len(data) else torch.empty(0, dtype=self.dtype)
         if not varies:
             return values.view(len(sizes), *self.shape)
@@ -113,7 +114,7 @@ class Serialized(Simple):
             raise context.error(item, f"is not a serialized tensor: {error}.") from None
         if f"torch.{dtype}" != str(self.dtype):
             raise context.error(
-                item, f"holds {dtype}, not {self.dtype}. Use Serialized(torch.{dtype})."
+                item, f"holds {dtype}, not {self.dtype}.", f"Use Serialized(torch.{dtype})."
             )
         wanted = shape if self.shape is None else self.shape
         if len(shape) != len(wanted):
@@ -121,7 +122,7 @@ class Serialized(Simple):
         loosened = tuple(w if w == size else -1 for w, size in zip(wanted, shape, strict=True))
         if loosened != wanted:
             advice = f"Use {Serialized(self.dtype, loosened)!r}."
-            raise context.error(item, f"has shape {shape}, which does not fit {self!r}. {advice}")
+            raise context.error(item, f"has shape {shape}, which does not fit {self!r}.", advice)
         return shape, data
 
     def __repr__(self) -> str:

@@ -1,6 +1,5 @@
 """Keeps TensorFlow off the GPU, and out of processes where it would hang."""
 
-import contextlib
 import importlib.abc
 import importlib.machinery
 import os
@@ -12,7 +11,12 @@ from typing import Any, NoReturn
 
 from tf2torch.errors import WorkerSafetyError, import_extra
 from tf2torch.runtime.arguments import flag, megabytes
-from tf2torch.runtime.fork import forked_after_tensorflow_ran, tensorflow_has_run
+from tf2torch.runtime.fork import (
+    OP_ENTRIES,
+    forked_after_tensorflow_ran,
+    internal,
+    tensorflow_has_run,
+)
 from tf2torch.runtime.workers import in_worker, thread_budget
 
 _FIRST_LINE = (
@@ -143,17 +147,13 @@ def _refuse_fork(*_: Any) -> NoReturn:
 
 def _make_ops_raise() -> None:
     """A worker that never uses its dead TensorFlow is fine, so raise only if it tries."""
-    for module, name in [
-        ("eager.context.Context", "ensure_initialized"),
-        ("client.session.BaseSession", "run"),
-    ]:
-        path, _, owner = f"tensorflow.python.{module}".rpartition(".")
-        with contextlib.suppress(KeyError, AttributeError):
-            setattr(getattr(sys.modules[path], owner), name, _refuse_fork)
-    # Ops on tensors that already exist go straight to C++ through these.
-    for name in ("TFE_Py_FastPathExecute", "TFE_Py_Execute"):
-        with contextlib.suppress(KeyError):
-            setattr(sys.modules["tensorflow.python.pywrap_tfe"], name, _refuse_fork)
+    for module, path in OP_ENTRIES:
+        if internal(module, path) is not None:  # the parent has warned of any that is missing
+            owner, _, name = path.rpartition(".")
+            holder = (
+                internal(module, owner) if owner else sys.modules[f"tensorflow.python.{module}"]
+            )
+            setattr(holder, name, _refuse_fork)
 
 
 class _ConfineOnImport(importlib.abc.MetaPathFinder):

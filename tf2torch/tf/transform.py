@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tf2torch.runtime.callables import Portable
-from tf2torch.schema.image import Image
 from tf2torch.schema.specs import Fixed, Repeated, Spec, innermost
 from tf2torch.tf.confine import tensorflow
 from tf2torch.tf.convert import strings_to_tensorflow, to_tensorflow, to_torch
@@ -13,21 +12,22 @@ from tf2torch.tf.convert import strings_to_tensorflow, to_tensorflow, to_torch
 class TracedTransform:
     """Traces once: the specs say which sizes can change from batch to batch."""
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any], batched: bool) -> None:
         self.portable = Portable("tf_transform", function)
+        self._batched = batched
         self._traces: dict[Any, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_traces": {}}
 
-    def __call__(self, item: Any, specs: Mapping[str, Spec] | None, single: bool) -> Any:
+    def __call__(self, item: Any, specs: Mapping[str, Spec] | None) -> Any:
         tf = tensorflow()
         with tf.device("/CPU:0"):
             if specs is None:
                 inputs = to_tensorflow(item)
-                signature = tf.TensorSpec([] if single else [None], tf.string)
+                signature = tf.TensorSpec([None] if self._batched else [], tf.string)
             else:
-                inputs = {k: _convert(tf, v, specs.get(k), single) for k, v in item.items()}
+                inputs = {k: _convert(tf, v, specs.get(k), self._batched) for k, v in item.items()}
                 signature = {k: _signature(tf, v, specs.get(k)) for k, v in inputs.items()}
             key = tuple(tf.nest.flatten(signature))
             if key not in self._traces:
@@ -37,7 +37,7 @@ class TracedTransform:
             return to_torch(self._traces[key](inputs), copy=True)
 
 
-def _convert(tf: Any, value: Any, spec: Spec | None, single: bool) -> Any:
+def _convert(tf: Any, value: Any, spec: Spec | None, batched: bool) -> Any:
     leaf = spec and innermost(spec)
     if not (isinstance(leaf, Fixed) and leaf.dtype in (bytes, str)):
         return to_tensorflow(value)
@@ -46,14 +46,14 @@ def _convert(tf: Any, value: Any, spec: Spec | None, single: bool) -> Any:
         ragged.append(getattr(spec, "pad", None) is None)
         spec = spec.item
     ragged += [False] * len(leaf.shape)
-    return strings_to_tensorflow(tf, value, ragged[1:] if single else ragged)
+    return strings_to_tensorflow(tf, value, ragged if batched else ragged[1:])
 
 
 def _signature(tf: Any, value: Any, spec: Spec | None) -> Any:
     if isinstance(value, list):
         raise ValueError(f"tf_transform needs tensors, but {spec!r} gave a list. Give it a size.")
     rank = value.shape.rank
-    known = _known_sizes(spec)
+    known = innermost(spec).last_sizes() if spec else []
     # A window is cut along a spec's first dimension, which then has another size.
     sizes = zip(value.shape[::-1], known[::-1], strict=False)
     shape = [size if size == wanted else None for size, wanted in sizes][::-1]
@@ -62,12 +62,3 @@ def _signature(tf: Any, value: Any, spec: Spec | None) -> Any:
         shape[: value.ragged_rank + 1] = [None] * (value.ragged_rank + 1)
         return tf.RaggedTensorSpec(shape, value.dtype, value.ragged_rank)
     return tf.TensorSpec(shape, value.dtype)
-
-
-def _known_sizes(spec: Spec | None) -> list[int | None]:
-    """The sizes of the last dimensions, where a spec fixes them."""
-    leaf = spec and innermost(spec)
-    if isinstance(leaf, Image):
-        channels, _, size = leaf.layout()
-        return [channels, *(size or (None, None))]
-    return [None if size == -1 else size for size in getattr(leaf, "shape", None) or ()]

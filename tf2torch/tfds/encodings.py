@@ -6,17 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from tf2torch.native import Column, Kind
 from tf2torch.schema.context import Context, Stored
-from tf2torch.schema.image import Image
-from tf2torch.schema.image_codecs import EncodedImage
 from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.rows import ungroup
-from tf2torch.schema.specs import Fixed, Repeated, Simple, Spec, VarLen, set_fields
+from tf2torch.schema.specs import Fixed, Repeated, Simple, Spec, VarLen
 from tf2torch.schema.tensor_proto import LARGEST_TENSOR
 from tf2torch.schema.tensors import Raw, join_bytes
 
@@ -129,8 +126,7 @@ class Dynamic(Spec):
 
     def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
         shapes, contents = (
-            spec.build(stored, rows, Context(context.origin, name))
-            for name, spec in self._parts().items()
+            spec.build(stored, rows, context.of(name)) for name, spec in self._parts().items()
         )
         pairs = enumerate(zip(shapes.tolist(), contents, strict=True))
         return [self._tensors(shape, data, row, context) for row, (shape, data) in pairs]
@@ -146,25 +142,3 @@ class Dynamic(Spec):
         if min(shape) < 0 or max(shape) >= 2**31 or len(data) != size:
             raise context.error(row, f"has {len(data)} bytes, which do not fit its shape {shape}.")
         return Raw(self.dtype, shape).arrange(*join_bytes([data]), context)[0]
-
-
-@dataclass(frozen=True, init=False)
-class ExactImage(Image):
-    """A PNG's own values: uint16, two channels, or float32 stored as the bytes of RGBA."""
-
-    dtype: torch.dtype
-    channels: int
-
-    def __init__(self, dtype: torch.dtype, channels: int) -> None:
-        super().__init__()
-        set_fields(self, dtype=dtype, channels=channels)
-
-    def layout(self) -> tuple[int, torch.dtype, tuple[int, int] | None]:
-        return self.channels, self.dtype, None
-
-    def _pixels(self, image: EncodedImage, item: int, context: Context) -> Any:
-        if self.dtype == torch.float32:
-            return image.decode("RGBA").view("<f4")
-        pixels = image.decode_exactly()
-        widen = self.dtype == torch.uint16 and pixels.dtype == np.uint8
-        return pixels.astype(np.uint16) * 257 if widen else pixels

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from tf2torch.schema.dtypes import DType, as_dtype, numeric_dtype
-from tf2torch.schema.image import Image
+from tf2torch.schema.image.spec import ExactImage, Image
 from tf2torch.schema.partitioned import Partitioned
 from tf2torch.schema.specs import Fixed, Simple, Spec, VarLen
 from tf2torch.schema.tensors import Raw
-from tf2torch.tfds.encodings import Deflated, Dynamic, ExactImage, Reshaped, Stacked, Unsigned64
+from tf2torch.tfds.encodings import Deflated, Dynamic, Reshaped, Stacked, Unsigned64
 from tf2torch.tfds.tree import Leaf
 
 _MODES = {-1: "RGB", 1: "L", 3: "RGB", 4: "RGBA"}

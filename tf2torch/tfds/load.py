@@ -11,10 +11,11 @@ from tf2torch.files.find import PathLike
 from tf2torch.files.location import DataFile, public_name
 from tf2torch.files.sample import sample_records
 from tf2torch.files.storage import Storage
-from tf2torch.files.threads import REMOTE_THREADS, map_ahead
+from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.threads import REMOTE_THREADS
 from tf2torch.runtime.workers import thread_budget
-from tf2torch.schema.image import Image
 from tf2torch.schema.infer import infer
+from tf2torch.schema.specs import Simple
 from tf2torch.schema.survey import Survey, suggest
 from tf2torch.tfds.features import in_sequences, spec_of
 from tf2torch.tfds.folder import Folder
@@ -56,14 +57,12 @@ def from_tfds(
     leaves = _selected(_leaves(found, survey), select)
     features: Any = bytes if overrides is bytes else _specs(leaves, overrides, survey)
 
-    dataset = TFDSDataset(known, features, **dataset_options)
+    timed = [leaf for leaf in leaves if leaf.in_dataset] or [x for x in leaves if x.lengths]
+    keys = [leaf.key for leaf in timed if features is not bytes and leaf.key in features]
+    dataset = TFDSDataset(known._replace(timestep_keys=keys), features, **dataset_options)
     labelled = (leaf for leaf in leaves if leaf.kind in ("ClassLabel", "LabeledImage"))
     names = {leaf.key: found.lines(f"{leaf.file_stem}.labels.txt") for leaf in labelled}
     dataset.class_names = {key: lines for key, lines in names.items() if lines is not None}
-    stepped = [leaf for leaf in leaves if leaf.in_dataset] or [x for x in leaves if x.lengths]
-    dataset._step_keys = [
-        leaf.key for leaf in stepped if features is not bytes and leaf.key in features
-    ]
     return dataset
 
 
@@ -144,7 +143,7 @@ def _specs(leaves: list[Leaf], overrides: Any, survey: Any) -> dict[str, Any]:
     specs: dict[str, Any] = {}
     unknown = []
     for leaf in leaves:
-        if isinstance(given := overrides.get(leaf.key), Image):
+        if isinstance(given := overrides.get(leaf.key), Simple) and given.is_frame:
             specs[leaf.key] = in_sequences(leaf.key, leaf.lengths, given)
         elif spec := given or _described(leaf):
             specs[leaf.key] = spec

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tf2torch.errors import Place
 from tf2torch.files.compression import detect
 from tf2torch.files.find import absolute, normalize
 from tf2torch.files.index_format import BadIndexError
@@ -28,8 +29,8 @@ def file_at(path: Any, storage: Storage) -> DataFile:
 
 def payloads(
     data_path: Any, index_path: Any, shard: Shard, compression_type: str | None
-) -> Iterator[tuple[bytes, tuple[str, int, int]]]:
-    """Each payload, with its file, record number and offset."""
+) -> Iterator[tuple[bytes, Place]]:
+    """Each payload, and where it is."""
     if compression_type not in (None, "gzip", "zlib"):  # it is found from the content anyway
         raise ValueError(
             f"compression_type must be 'gzip', 'zlib' or None, not {compression_type!r}"
@@ -48,7 +49,7 @@ def payloads(
             raise found.error(file)
         record, offset, payload = found
         if record % shards == number:
-            yield payload, (name, record, offset)
+            yield payload, Place(name, record, offset)
 
 
 def _indexed(file: DataFile, index: DataFile, storage: Storage, shard: Shard) -> Iterator[Chunk]:

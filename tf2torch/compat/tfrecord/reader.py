@@ -8,9 +8,9 @@ import numpy as np
 
 from tf2torch.compat.tfrecord._payloads import Shard, payloads
 from tf2torch.compat.tfrecord.iterator_utils import sample_iterators
-from tf2torch.errors import SchemaError, place
+from tf2torch.errors import Place
 from tf2torch.native import Kind, _core, name_to_bytes, name_to_text
-from tf2torch.schema.survey import NOT_AN_EXAMPLE, suggest
+from tf2torch.schema.survey import not_an_example, suggest
 
 __all__ = [
     "example_loader",
@@ -22,7 +22,6 @@ __all__ = [
 
 Description = Iterable[str] | Mapping[str, str | None] | None
 Record = dict[str, Any]
-Place = tuple[str, int, int]
 
 KINDS = {"byte": Kind.BYTES, "float": Kind.FLOAT, "int": Kind.INT64}
 _DTYPES: dict[int, Any] = {Kind.FLOAT: np.dtype(np.float32), Kind.INT64: np.dtype(np.int64)}
@@ -42,7 +41,7 @@ class _Extractor:
         for key, name, kind in self._wanted or [(name_to_text(name), name, 0) for name in stored]:
             if (found := stored.get(name)) is None:
                 hint = suggest(key, map(name_to_text, stored))
-                raise KeyError(f"{place(*where)}: feature {key!r} is missing. {hint}")
+                raise KeyError(f"{where}: feature {key!r} is missing. {hint}")
             if lists:
                 record[key] = [_value(step, kind, key, where) for step in found]
             else:
@@ -54,9 +53,7 @@ def _value(feature: tuple[int, Any], wanted: int, key: str, where: Place) -> Any
     kind, values = feature
     if wanted and kind and kind != wanted:
         names = {int(number): name for name, number in KINDS.items()}
-        raise TypeError(
-            f"{place(*where)}: feature {key!r} is {names[kind]!r}, not {names[wanted]!r}."
-        )
+        raise TypeError(f"{where}: feature {key!r} is {names[kind]!r}, not {names[wanted]!r}.")
     if (dtype := _DTYPES.get(kind or wanted)) is not None:
         # Not frombuffer, which keeps a memoryview a feature for the garbage collector to walk.
         return np.ndarray(len(values) // dtype.itemsize, dtype, values if kind else None)
@@ -71,7 +68,7 @@ def _decoded(*source: Any) -> Iterator[tuple[dict[bytes, Any], dict[bytes, Any],
         try:
             features, lists = _core.decode_record(payload)
         except ValueError:
-            raise SchemaError(f"{place(*where)}: {NOT_AN_EXAMPLE}") from None
+            raise not_an_example(where) from None
         yield features, lists, where
 
 

@@ -14,11 +14,9 @@ nb::bytes new_bytes(size_t size, uint8_t*& out) {
   return nb::steal<nb::bytes>(bytes);
 }
 
-nb::tuple scan(nb::bytes data, int64_t start) {
+Scan scan(nb::bytes data, int64_t start) {
   const Span whole = span_of(data);
-  const Scan found = scan_frames(slice(whole, start, whole.size() - start));
-  return nb::make_tuple(nb::bytes(found.sizes.data(), 8 * found.sizes.size()), found.consumed,
-                        found.next_size, static_cast<int>(found.damage));
+  return scan_frames(slice(whole, start, whole.size() - start));
 }
 
 std::vector<Span> slices(nb::bytes data, const Integers& starts, const Integers& sizes) {
@@ -60,6 +58,15 @@ nb::bytes frame(nb::bytes payload) {
 
 void bind_frames(nb::module_& module) {
   module.attr("MAX_PAYLOAD") = kMaxPayload;
+  nb::enum_<Damage>(module, "Damage")
+      .value("NONE", Damage::kNone).value("HEADER", Damage::kHeader)
+      .value("TOO_LONG", Damage::kTooLong).value("MOVED", Damage::kMoved)
+      .value("PAYLOAD", Damage::kPayload).value("MISSING", Damage::kMissing);
+  nb::class_<Scan>(module, "Scan")
+      .def_prop_ro("sizes", [](Scan& s) { return nb::bytes(s.sizes.data(), 8 * s.sizes.size()); })
+      .def_ro("consumed", &Scan::consumed)
+      .def_ro("next_size", &Scan::next_size)
+      .def_ro("damage", &Scan::damage);
   module.def("crc32c", [](nb::bytes data) { return crc32c(span_of(data).begin, data.size()); });
   module.def("scan", scan).def("check", check).def("gather", gather).def("frame", frame);
   module.def("find_next_frame", [](nb::bytes data) { return find_next_frame(span_of(data)); });

@@ -1,5 +1,6 @@
 // Schemas, pools and jobs as Python objects. `_core.pyi` documents them.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
@@ -47,13 +48,15 @@ struct PySchema {
 };
 
 struct PyFiles {
-  PyFiles(nb::list files, int most_open) {
-    std::vector<FileTable::File> table;
-    for (const nb::handle file : files)
-      table.push_back({std::string(span_of(file[0]).view()), nb::cast<int64_t>(file[1]),
-                       nb::cast<int64_t>(file[2])});
-    this->files = std::make_shared<FileTable>(std::move(table), most_open);
+  explicit PyFiles(nb::list listed) {
+    auto table = std::make_shared<FileTable::Files>();
+    for (const nb::handle file : listed)
+      table->push_back({std::string(span_of(file[0]).view()), nb::cast<int64_t>(file[1]),
+                        nb::cast<int64_t>(file[2])});
+    files = std::make_shared<FileTable>(std::move(table));
   }
+  PyFiles(const PyFiles& other) : files(std::make_shared<FileTable>(other.files->files())) {}
+
   std::shared_ptr<FileTable> files;
 };
 
@@ -102,20 +105,13 @@ class PyJob {
     }
   }
 
-  nb::tuple wait() {
-    const Job& job = finished();
-    nb::list skipped;
-    for (const auto& [record, damage] : job.skipped)
-      skipped.append(nb::make_tuple(record, static_cast<int>(damage)));
-    nb::object failure = nb::none(), unknown = nb::none();
-    if (const auto& f = job.failure) {
-      const Mismatch& m = f->mismatch;
-      failure = nb::make_tuple(int(f->cause), f->record, int(f->damage), f->file_error.file,
-                               f->file_error.error_number, int(m.problem), m.column, int(m.kind),
-                               m.count, m.step, to_bytes(f->payload));
+  Job& finished() {
+    if (ticket_->state != Pool::Ticket::kDone) {
+      Pool& pool = pool_.get();
+      nb::gil_scoped_release release;
+      pool.wait(*ticket_);
     }
-    if (job.unknown_name) unknown = to_bytes(*job.unknown_name);
-    return nb::make_tuple(job.finished, skipped, failure, unknown);
+    return ticket_->job;
   }
 
   nb::dict take(size_t index, nb::callable convert, bool squeeze) {
@@ -149,7 +145,7 @@ class PyJob {
             as_list ? to_list(data.values, data.ends)
                     : vector(data.values, column.kind, column.value_size()),
             as_list ? nb::none() : vector(data.ends, kInt64, 8), vector(data.offsets, kInt64, 8),
-            vector(data.steps, kInt64, 8));
+            vector(data.timesteps, kInt64, 8));
       }
       result[output.key] = value;
     }
@@ -160,6 +156,7 @@ class PyJob {
   void locate(const nb::tuple& buffers, const Places& table) {
     Job& job = ticket_->job;
     const auto places = table.view();
+    const size_t files = job.files->files()->size();
     job.places.reserve(places.shape(1));
     for (size_t i = 0; i < places.shape(1); ++i) {
       Place place{nullptr, false, places(kFile, i), places(kOffset, i), places(kSize, i)};
@@ -169,7 +166,7 @@ class PyJob {
         const Span frame = slice(whole, places(kStart, i), place.size);
         place.memory = frame.begin;
         place.has_slack = static_cast<size_t>(whole.end - frame.end) >= kSlack;
-      } else if (place.size && (static_cast<uint64_t>(place.file) >= job.files->size() ||
+      } else if (place.size && (static_cast<uint64_t>(place.file) >= files ||
                                 static_cast<uint64_t>(place.size) > kMaxPayload + kFrameOverhead)) {
         throw nb::index_error("no such place in the files");
       }
@@ -186,15 +183,6 @@ class PyJob {
     columns.at(nb::cast<size_t>(destination[1])).values = Buffer::borrow(memory.data(), memory.size());
   }
 
-  Job& finished() {
-    if (ticket_->state != Pool::Ticket::kDone) {
-      Pool& pool = pool_.get();
-      nb::gil_scoped_release release;
-      pool.wait(*ticket_);
-    }
-    return ticket_->job;
-  }
-
   using Memory = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
   PyPool& pool_;
@@ -204,11 +192,38 @@ class PyJob {
   std::unique_ptr<Pool::Ticket> ticket_ = std::make_unique<Pool::Ticket>();
 };
 
+void bind_failures(nb::module_& module) {
+  nb::enum_<Failure::Cause>(module, "Cause")
+      .value("DAMAGE", Failure::kDamage).value("MALFORMED", Failure::kMalformed)
+      .value("MISMATCH", Failure::kMismatch).value("FILE", Failure::kFile)
+      .value("MEMORY", Failure::kMemory);
+  nb::enum_<Mismatch::Problem>(module, "Problem")
+      .value("MISSING", Mismatch::kMissing).value("WRONG_KIND", Mismatch::kWrongKind)
+      .value("WRONG_COUNT", Mismatch::kWrongCount);
+  nb::class_<Mismatch>(module, "Mismatch")
+      .def_ro("problem", &Mismatch::problem)
+      .def_ro("column", &Mismatch::column)
+      .def_prop_ro("kind", [](Mismatch& self) { return static_cast<int>(self.kind); })
+      .def_ro("count", &Mismatch::count)
+      .def_ro("timestep", &Mismatch::timestep);
+  nb::class_<Failure>(module, "Failure")
+      .def_ro("cause", &Failure::cause)
+      .def_ro("row", &Failure::record)
+      .def_ro("damage", &Failure::damage)
+      .def_ro("mismatch", &Failure::mismatch)
+      .def_prop_ro("payload", [](Failure& self) { return to_bytes(self.payload); })
+      .def_prop_ro("file", [](Failure& self) { return self.file_error.file; })
+      .def_prop_ro("error_number", [](Failure& self) { return self.file_error.error_number; });
+}
+
 }  // namespace
 
 void bind_jobs(nb::module_& module) {
+  bind_failures(module);
   nb::class_<PySchema>(module, "Schema").def(nb::init<nb::list, bool>());
-  nb::class_<PyFiles>(module, "Files").def(nb::init<nb::list, int>());
+  nb::class_<PyFiles>(module, "Files")
+      .def(nb::init<nb::list>())
+      .def("copy", [](const PyFiles& self) { return self; }, nb::rv_policy::copy);
   nb::class_<PyPool>(module, "Pool").def(nb::init<size_t>()).def("close", [](PyPool& self) {
     if (self.inherited()) return;
     self.pool->close();
@@ -217,7 +232,13 @@ void bind_jobs(nb::module_& module) {
   nb::class_<PyJob>(module, "Job")
       .def(nb::init<PyPool&, const PySchema&, const PyFiles&, nb::tuple, Places,
                     std::vector<size_t>, bool, nb::list>())
-      .def("wait", &PyJob::wait)
+      .def_prop_ro("finished", [](PyJob& self) { return self.finished().finished; })
+      .def_prop_ro("skipped", [](PyJob& self) { return self.finished().skipped; })
+      .def_prop_ro("failure", [](PyJob& self) { return self.finished().failure; })
+      .def_prop_ro("unknown_name", [](PyJob& self) {
+        const auto& name = self.finished().unknown_name;
+        return name ? nb::object(to_bytes(*name)) : nb::none();
+      })
       .def("take", &PyJob::take);
 }
 

@@ -42,9 +42,11 @@ nb::tuple decode_record(nb::bytes payload) {
   for (const auto& [name, entry] : entries.of[0])
     features[to_bytes(name)] = decode(Feature::of_entry(entry));
   for (const auto& [name, entry] : entries.of[1]) {
-    nb::list steps;
-    for_each_step(entry, [&](Span step) { steps.append(decode(Feature::of_step(step))); });
-    lists[to_bytes(name)] = steps;
+    nb::list timesteps;
+    for_each_timestep(entry, [&](Span timestep) {
+      timesteps.append(decode(Feature::of_timestep(timestep)));
+    });
+    lists[to_bytes(name)] = timesteps;
   }
   return nb::make_tuple(features, lists);
 }
@@ -56,7 +58,7 @@ nb::list tallies(const Survey& survey) {
       const Tally& t = seen.tally;
       rows.append(nb::make_tuple(to_bytes(name), is_list, t.kinds, t.records,
                                  std::min(t.fewest, t.most), t.most,
-                                 std::min(t.fewest_steps, t.most_steps), t.most_steps));
+                                 std::min(t.fewest_timesteps, t.most_timesteps), t.most_timesteps));
     }
   }
   return rows;

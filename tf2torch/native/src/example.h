@@ -35,7 +35,7 @@ inline Span key_of(Span entry) {
 
 // Calls `visit` with each Feature of a FeatureList's map entry.
 template <typename Visit>
-inline void for_each_step(Span entry, Visit&& visit) {
+inline void for_each_timestep(Span entry, Visit&& visit) {
   for_each_message(entry, 2, [&](Span list) { for_each_message(list, 1, visit); });
 }
 
@@ -50,7 +50,7 @@ inline void append_varints(Span packed, Buffer& values) {
 class Feature {
  public:
   static Feature of_entry(Span entry) { return Feature(entry, true); }
-  static Feature of_step(Span step) { return Feature(step, false); }
+  static Feature of_timestep(Span timestep) { return Feature(timestep, false); }
 
   Kind kind() const { return kind_; }
 

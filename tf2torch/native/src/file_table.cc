@@ -1,6 +1,7 @@
 #include "file_table.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,16 +18,21 @@ struct Closer {
   }
 };
 
+std::atomic<int> open_in_process{0};
+
 }  // namespace
 
-FileTable::FileTable(std::vector<File> files, int most_open)
-    : files_(std::move(files)), descriptors_(files_.size()), vacancies_(most_open) {
-  for (auto& descriptor : descriptors_) descriptor = -1;
+FileTable::FileTable(std::shared_ptr<const Files> files)
+    : files_(std::move(files)), descriptors_(files_->size()) {
+  for (auto& descriptor : descriptors_) descriptor.store(-1, std::memory_order_relaxed);
+  rlimit limit = {};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  most_open_ = static_cast<int>(std::min<rlim_t>(limit.rlim_cur / 8, 2048));
 }
 
 FileTable::~FileTable() {
   for (const int descriptor : descriptors_)
-    if (descriptor >= 0) close(descriptor);
+    if (descriptor >= 0) close(descriptor), --open_in_process;
 }
 
 void FileTable::check_unchanged(int64_t file, int descriptor) const {
@@ -37,8 +43,8 @@ void FileTable::check_unchanged(int64_t file, int descriptor) const {
 #else
   const timespec modified = status.st_mtim;
 #endif
-  if (status.st_size != files_[file].size ||
-      modified.tv_sec * int64_t{1'000'000'000} + modified.tv_nsec != files_[file].modified_ns)
+  if (status.st_size != (*files_)[file].size ||
+      modified.tv_sec * int64_t{1'000'000'000} + modified.tv_nsec != (*files_)[file].modified_ns)
     throw FileError{file, 0};
 }
 
@@ -50,11 +56,12 @@ void FileTable::read(int64_t file, int64_t offset, uint8_t* out, size_t size) {
   Closer temporary;
   int descriptor = descriptors_[file];
   if (descriptor < 0) {
-    descriptor = temporary.descriptor = open(files_[file].path.c_str(), O_RDONLY | O_CLOEXEC);
+    descriptor = temporary.descriptor = open((*files_)[file].path.c_str(), O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) throw FileError{file, errno};
     int closed = -1;
-    if (vacancies_ > 0 && descriptors_[file].compare_exchange_strong(closed, descriptor)) {
-      --vacancies_;
+    if (open_in_process < most_open_ &&
+        descriptors_[file].compare_exchange_strong(closed, descriptor)) {
+      ++open_in_process;
       temporary.descriptor = -1;
     }
   }

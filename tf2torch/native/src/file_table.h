@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -21,11 +22,14 @@ class FileTable {
     int64_t size, modified_ns;
   };
 
-  // The first `most_open` files read stay open; others are opened for each read.
-  FileTable(std::vector<File> files, int most_open);
+  using Files = std::vector<File>;
+
+  // Files stay open from their first read until the table is freed, as long as all of the
+  // process's tables hold under an eighth of its descriptors. Others are opened for each read.
+  explicit FileTable(std::shared_ptr<const Files> files);
   ~FileTable();
 
-  size_t size() const { return files_.size(); }
+  const std::shared_ptr<const Files>& files() const { return files_; }
   // These throw FileError.
   void read(int64_t file, int64_t offset, uint8_t* out, size_t size);
   void check_unchanged(int64_t file) const;
@@ -33,9 +37,9 @@ class FileTable {
  private:
   void check_unchanged(int64_t file, int descriptor) const;
 
-  const std::vector<File> files_;
-  std::vector<std::atomic<int>> descriptors_;
-  std::atomic<int> vacancies_;
+  const std::shared_ptr<const Files> files_;
+  std::vector<std::atomic<int>> descriptors_;  // -1 while closed
+  int most_open_;
 };
 
 }  // namespace tf2torch

@@ -41,29 +41,29 @@ inline bool store_scalar(uint64_t empty_prefix, bool is_float, const uint8_t* va
   return true;
 }
 
-// Takes steps that are one int64 each from the front of a feature list, and counts them.
-int64_t take_single_integers(Span& steps, Buffer& values) {
-  uint8_t* const out = values.reserve(steps.size() / 7 * 8);  // a step takes 7 bytes or more
-  const uint8_t* p = steps.begin;
+// Takes timesteps that are one int64 each from the front of a feature list, and counts them.
+int64_t take_single_integers(Span& timesteps, Buffer& values) {
+  uint8_t* const out = values.reserve(timesteps.size() / 7 * 8);  // each takes 7 bytes or more
+  const uint8_t* p = timesteps.begin;
   size_t count = 0;
-  for (; p[1] + 2 <= steps.end - p; p += p[1] + 2, ++count)
+  for (; p[1] + 2 <= timesteps.end - p; p += p[1] + 2, ++count)
     if (!store_scalar(scalar_prefix(1, kInt64), false, p, p[1] - 4, out, count)) break;
-  steps.begin = p;
+  timesteps.begin = p;
   values.commit(8 * count);
   return count;
 }
 
-// The same for steps that differ from `model`, a step in its usual form, only in their floats.
-int64_t take_floats_like(Span model, size_t bytes, Span& steps, Buffer& values) {
+// The same for timesteps that differ from `model`, one in its usual form, only in their floats.
+int64_t take_floats_like(Span model, size_t bytes, Span& timesteps, Buffer& values) {
   const size_t size = model.size(), head = size - bytes;  // three tags and sizes: at most 9 bytes
   const Key expected({model.begin, model.begin + head});
-  const uint8_t* p = steps.begin;
+  const uint8_t* p = timesteps.begin;
   int64_t count = 0;
-  for (; size <= static_cast<size_t>(steps.end - p) && Key({p, p + head}) == expected; ++count) {
+  for (; size <= static_cast<size_t>(timesteps.end - p) && Key({p, p + head}) == expected; ++count) {
     values.append(Span{p + head, p + size});
     p += size;
   }
-  steps.begin = p;
+  timesteps.begin = p;
   return count;
 }
 
@@ -112,7 +112,7 @@ void Parser::begin(std::vector<ColumnData>& batch, size_t rows, size_t bytes) {
     }
     if (column.kind == kBytes) start_offsets(data.ends, rows);
     if (column.variable) start_offsets(data.offsets, rows);
-    if (column.is_list) start_offsets(data.steps, rows);
+    if (column.is_list) start_offsets(data.timesteps, rows);
   }
 }
 
@@ -225,32 +225,33 @@ void Parser::store(int index) {
   }
 
   if (!found && !column.optional) throw Mismatch{Mismatch::kMissing, index};
-  int64_t steps = 0;
-  const auto store_step = [&](Span step) {
-    const bool stored = store_usual(index, step, steps);
-    if (!stored) store_feature(index, Feature::of_step(step), steps);
-    ++steps;
+  int64_t timesteps = 0;
+  const auto store_timestep = [&](Span timestep) {
+    const bool stored = store_usual(index, timestep, timesteps);
+    if (!stored) store_feature(index, Feature::of_timestep(timestep), timesteps);
+    ++timesteps;
     return stored;
   };
   if (usual) {
     Buffer& values = batch_[index].values;
     const bool floats = !column.variable && column.kind == kFloat;
     if (!column.variable && column.kind == kInt64 && column.width == 1)
-      steps = take_single_integers(value, values);
-    for (Span step, before = value; take_usual(value, 1, step); before = value) {
-      if (store_step(step) && floats)
-        steps += take_floats_like({before.begin, step.end}, 4 * column.width, value, values);
+      timesteps = take_single_integers(value, values);
+    for (Span timestep, before = value; take_usual(value, 1, timestep); before = value) {
+      if (store_timestep(timestep) && floats)
+        timesteps +=
+            take_floats_like({before.begin, timestep.end}, 4 * column.width, value, values);
     }
-    for_each_message(value, 1, store_step);
+    for_each_message(value, 1, store_timestep);
   } else {
-    for_each_step(entry, store_step);
+    for_each_timestep(entry, store_timestep);
   }
-  Buffer& offsets = batch_[index].steps;
-  offsets.push(last_of(offsets) + steps);
+  Buffer& offsets = batch_[index].timesteps;
+  offsets.push(last_of(offsets) + timesteps);
 }
 
 // Stores a Feature that is one list in its usual form, and does nothing with any other.
-inline bool Parser::store_usual(int index, Span feature, int64_t step) {
+inline bool Parser::store_usual(int index, Span feature, int64_t timestep) {
   const Kind kind = schema_.columns[index].kind;
   ColumnData& data = batch_[index];
   const size_t before = data.values.size();
@@ -263,13 +264,13 @@ inline bool Parser::store_usual(int index, Span feature, int64_t step) {
       data.ends.push(static_cast<int64_t>(data.values.size()));
     }
     if (!list.empty()) return data.values.truncate(before), data.ends.truncate(ends_before), false;
-    count_in(index, (data.ends.size() - ends_before) / 8, step);
+    count_in(index, (data.ends.size() - ends_before) / 8, timestep);
     return true;
   }
   if (!is_only(list, 1, run) || (kind == kFloat && run.size() % 4)) return false;
   if (kind == kFloat) {
     data.values.append(run);
-    count_in(index, run.size() / 4, step);
+    count_in(index, run.size() / 4, timestep);
     return true;
   }
   const uint64_t word = load<uint64_t>(run.begin), ends = ~word & kContinuationBits;
@@ -278,34 +279,34 @@ inline bool Parser::store_usual(int index, Span feature, int64_t step) {
   } else {
     append_varints(run, data.values);
   }
-  count_in(index, (data.values.size() - before) / 8, step);
+  count_in(index, (data.values.size() - before) / 8, timestep);
   return true;
 }
 
-void Parser::store_feature(int index, const Feature& feature, int64_t step) {
+void Parser::store_feature(int index, const Feature& feature, int64_t timestep) {
   const Column& column = schema_.columns[index];
   ColumnData& data = batch_[index];
   if (feature.kind() == kNoKind && !column.variable) {
-    if (!column.fallback) throw Mismatch{Mismatch::kMissing, index, kNoKind, 0, step};
+    if (!column.fallback) throw Mismatch{Mismatch::kMissing, index, kNoKind, 0, timestep};
     const auto* fallback = reinterpret_cast<const uint8_t*>(column.fallback->data());
     const Span serialized{fallback, fallback + column.fallback->size() - kSlack};
-    return store_feature(index, Feature::of_step(serialized), step);
+    return store_feature(index, Feature::of_timestep(serialized), timestep);
   }
   if (feature.kind() != kNoKind && feature.kind() != column.kind)
-    throw Mismatch{Mismatch::kWrongKind, index, feature.kind(), feature.count(), step};
+    throw Mismatch{Mismatch::kWrongKind, index, feature.kind(), feature.count(), timestep};
 
   if (is_scalar(column)) {  // its rows are placed by position, not appended
     data.values.truncate(0);
     data.values.commit(rows_ * column.value_size());
   }
-  count_in(index, feature.append_to(data.values, data.ends), step);
+  count_in(index, feature.append_to(data.values, data.ends), timestep);
 }
 
-inline void Parser::count_in(int index, int64_t values, int64_t step) {
+inline void Parser::count_in(int index, int64_t values, int64_t timestep) {
   const Column& column = schema_.columns[index];
   const int64_t items = !column.variable ? 1 : column.width > 1 ? values / column.width : values;
   if (values != items * column.width)
-    throw Mismatch{Mismatch::kWrongCount, index, column.kind, values, step};
+    throw Mismatch{Mismatch::kWrongCount, index, column.kind, values, timestep};
   if (Buffer& offsets = batch_[index].offsets; column.variable)
     offsets.push(last_of(offsets) + items);
 }

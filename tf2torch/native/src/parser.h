@@ -12,7 +12,7 @@ struct Mismatch {
   int column = -1;
   Kind kind = kNoKind;  // as found
   int64_t count = 0;    // as found
-  int64_t step = -1;    // within a feature list
+  int64_t timestep = -1;    // within a feature list
 };
 
 // The last three hold int64 offsets that start with 0, and are empty where a column needs none.
@@ -20,7 +20,7 @@ struct ColumnData {
   Buffer values;
   Buffer ends;     // byte string -> its bytes in `values`
   Buffer offsets;  // Feature -> its items, if the column is variable
-  Buffer steps;    // record -> its Features, if the column is a feature list
+  Buffer timesteps;    // record -> its Features, if the column is a feature list
 };
 
 class Parser {
@@ -46,9 +46,9 @@ class Parser {
   void read_features(Span map);
   void note_entry(const NameTable& names, Span entry);
   void store(int column);
-  bool store_usual(int column, Span feature, int64_t step);
-  void store_feature(int column, const Feature& feature, int64_t step);
-  void count_in(int column, int64_t values, int64_t step);
+  bool store_usual(int column, Span feature, int64_t timestep);
+  void store_feature(int column, const Feature& feature, int64_t timestep);
+  void count_in(int column, int64_t values, int64_t timestep);
 
   const Schema& schema_;
   ColumnData* batch_ = nullptr;

@@ -15,7 +15,7 @@ struct Column {
   int64_t width = 1;      // values in one item
   bool variable = false;  // a Feature holds any number of items, rather than one
   bool is_list = false;   // a SequenceExample's feature list
-  bool optional = false;  // a missing feature list has no steps
+  bool optional = false;  // a missing feature list has no timesteps
   std::optional<std::string> fallback;  // the default, as a serialized Feature plus kSlack
 
   bool is_dense() const { return !variable && !is_list && kind != kBytes; }

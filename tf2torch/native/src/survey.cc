@@ -44,10 +44,13 @@ void Survey::add(Span record) {
     if (seen->entry.begin != entry.begin) continue;  // replaced by a later entry
     Tally& tally = seen->tally;
     if (is_list) {
-      int64_t steps = 0;
-      for_each_step(entry, [&](Span step) { count(tally, Feature::of_step(step)), ++steps; });
-      tally.fewest_steps = std::min(tally.fewest_steps, steps);
-      tally.most_steps = std::max(tally.most_steps, steps);
+      int64_t timesteps = 0;
+      for_each_timestep(entry, [&](Span timestep) {
+        count(tally, Feature::of_timestep(timestep));
+        ++timesteps;
+      });
+      tally.fewest_timesteps = std::min(tally.fewest_timesteps, timesteps);
+      tally.most_timesteps = std::max(tally.most_timesteps, timesteps);
       ++tally.records;
     } else {
       const Feature feature = Feature::of_entry(entry);

@@ -19,7 +19,7 @@ struct Tally {
   int kinds = 0;        // bit k is set if Kind k was seen
   int64_t records = 0;  // that have the feature with a kind, or have the feature list
   int64_t fewest = INT64_MAX, most = 0;              // values in one Feature
-  int64_t fewest_steps = INT64_MAX, most_steps = 0;  // in one feature list
+  int64_t fewest_timesteps = INT64_MAX, most_timesteps = 0;  // in one feature list
 };
 
 // Counts what a run of records holds, by name: [0] features, [1] feature lists.

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from tf2torch.dataset.feed import Feed
-from tf2torch.device.attributes import children, is_live_tensorflow, walk
-from tf2torch.device.start_method import ContextLike, as_context, default_method
+from tf2torch.dataset.source import Source
 from tf2torch.errors import WorkerSafetyError
+from tf2torch.loader.attributes import children, is_live_tensorflow, walk
+from tf2torch.loader.start_method import ContextLike, as_context, default_method
 from tf2torch.runtime.callables import Portable
 
 _ON_DEVICE = (
@@ -73,15 +73,15 @@ def check(dataset: Any, *, multiprocessing_context: ContextLike = None) -> None:
         warnings.warn(f"{' '.join(doubts[:10])} {_ON_DEVICE}", stacklevel=2)
 
 
-def explain_worker_failure(error: BaseException) -> WorkerSafetyError | None:
-    found = None if isinstance(error, WorkerSafetyError) else _CUDA_FAILURE.search(str(error))
-    if not found:
-        return None
-    return WorkerSafetyError(
-        f'A worker process tried to use the GPU ("{found[0]}"), which only the main process can. '
-        "Look for .to(device), .cuda() or a CUDA tensor in the dataset or its transform. "
-        + _ON_DEVICE
-    )
+def explain_worker_failure(error: BaseException) -> None:
+    """Raises a clearer error if a worker failed because it used the GPU."""
+    if not isinstance(error, WorkerSafetyError) and (found := _CUDA_FAILURE.search(str(error))):
+        raise WorkerSafetyError(
+            f'A worker process tried to use the GPU ("{found[0]}"), '
+            "which only the main process can.",
+            "Look for .to(device), .cuda() or a CUDA tensor in the dataset or its transform. "
+            + _ON_DEVICE,
+        ) from error
 
 
 def _is_accelerator(device: torch.device) -> bool:
@@ -105,7 +105,9 @@ def _skip_bulk(value: Any) -> Any:
     """Arrays always pickle, as do multiprocessing's objects while a process is starting."""
     bulky = isinstance(value, Tensor) or (isinstance(value, np.ndarray) and value.dtype != object)
     shared = type(value).__module__.startswith(("multiprocessing", "ctypes"))
-    return (int, ()) if bulky or shared or isinstance(value, Feed) else NotImplemented
+    if isinstance(value, Source):  # of ours, only what the user gave can fail
+        return dict, (value.given(),)
+    return (int, ()) if bulky or shared else NotImplemented
 
 
 class _DryPickler(pickle.Pickler):

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tf2torch.dataset.feed import Feed
+from tf2torch.dataset.progress import Progress
+from tf2torch.dataset.source import Source
 from tf2torch.runtime.callables import Portable
 
 _MOST_OBJECTS = 200_000
 _MOST_ITEMS = 1000  # of one container, whose items are nearly always alike
-_OUR_LAYERS = ("_options", "transforms", "portable")  # which would mean nothing in a path
-_OPAQUE = (str, bytes, int, float, type(None), type, types.ModuleType, np.ndarray, Feed)
+_OPAQUE = (str, bytes, int, float, type(None), type, types.ModuleType, np.ndarray)
 
 
 def is_live_tensorflow(value: Any) -> bool:
@@ -48,6 +48,10 @@ def children(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         return
     if isinstance(value, Portable):
         yield path, value.function
+    elif isinstance(value, Progress):
+        yield path, value.source
+    elif isinstance(value, Source):
+        yield from ((f"{path}.{name}", item) for name, item in value.given().items())
     elif isinstance(value, dict):
         yield from ((f"{path}[{key!r:.60}]", item) for key, item in _spread(list(value.items())))
     elif isinstance(value, (list, tuple, set, frozenset, collections.deque)):
@@ -71,7 +75,7 @@ def children(path: str, value: Any) -> Iterator[tuple[str, Any]]:
                 "_modules",
             ):
                 yield from ((f"{path}.{key}", member) for key, member in item.items())
-            elif name in _OUR_LAYERS and type(value).__module__.startswith("tf2torch."):
+            elif isinstance(item, (Progress, Source)):  # their names would mean nothing
                 yield path, item
             else:
                 yield f"{path}.{name}", item

@@ -5,6 +5,8 @@ attributes, and need shared memory that containers often lack.
 """
 
 import contextlib
+import functools
+import itertools
 import os
 import pickle
 import queue
@@ -16,8 +18,7 @@ import threading
 import traceback
 import warnings
 import weakref
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.context import BaseContext
 from typing import Any
 
@@ -25,23 +26,22 @@ import numpy as np
 import torch
 import torch.utils.data._utils.worker as torch_worker
 
-from tf2torch.device import channel
+from tf2torch.dataset import transit
 from tf2torch.errors import WorkerSafetyError
+from tf2torch.loader.check import explain_worker_failure
 from tf2torch.order.permutation import derive_key
+from tf2torch.runtime.ahead import in_rotation, keep_ahead
 from tf2torch.tf.confine import confine_if_worker
 
 _REQUESTS_AHEAD = 2
 
-# Given the dataset, returns the function that answers each request in a worker.
-Server = Callable[[Any], Callable[[Any], Any]]
-
 _parent_ends: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
 
-class Workers:
-    def __init__(
-        self, context: BaseContext, count: int, server: Server, dataset: Any, key: int
-    ) -> None:
+class WorkerProcesses:
+    """The `Workers` that a source is offered. They live for one pass."""
+
+    def __init__(self, context: BaseContext, count: int, dataset: Any, key: int) -> None:
         self._connections: list[socket.socket] = []
         self._processes: list[Any] = []
         self.stop = weakref.finalize(self, _stop, self._connections, self._processes, os.getpid())
@@ -51,7 +51,7 @@ class Workers:
                 ours.setblocking(True)  # whatever the default time-out
                 _parent_ends.add(ours)
                 self._connections.append(ours)
-                arguments = theirs, server, dataset, number, count, derive_key(key, number) >> 1
+                arguments = theirs, dataset, number, count, derive_key(key, number) >> 1
                 with theirs:
                     process = context.Process(target=_serve, args=arguments, daemon=True)  # type: ignore[attr-defined]
                     process.start()
@@ -59,47 +59,35 @@ class Workers:
         except BaseException:
             self.close()
             raise
-        self.count = count
 
-    def ask(self, number: int, request: Any) -> None:
-        parts = channel.encode(request)
-        with contextlib.suppress(ConnectionError):  # `answer` reports a dead worker
-            channel.send(self._connections[number], parts)
+    def _ask(self, number: int, request: Any) -> Callable[[], Iterator[Any] | None]:
+        parts = transit.encode(request)
+        with contextlib.suppress(ConnectionError):  # `_answer` reports a dead worker
+            transit.send(self._connections[number], parts)
+        return functools.partial(self._answer, number)
 
-    def answer(self, number: int) -> Any:
+    def _answer(self, number: int) -> Iterator[Any] | None:
+        """The items, and then any error that ended them. None if there is neither."""
         try:
-            parts = channel.receive(self._connections[number])
+            parts = transit.receive(self._connections[number])
         except EOFError:
             raise self._death(number) from None
-        result, failure, warned = channel.decode(parts)
+        items, failure, warned = transit.decode(parts)
         for message, category in warned:
             warnings.warn(message, category, stacklevel=1)
         if failure:
-            raise _rebuild(number, *failure)
-        return result
+            return itertools.chain(items, _raise_again(number, *failure))
+        return iter(items) if items else None
 
-    def map(self, requests: Iterable[Any]) -> Generator[Any, None, None]:
-        """Deals requests to the workers in rotation, and yields the answers in that order."""
-        asked: deque[int] = deque()
-        for turn, request in enumerate(requests):
-            self.ask(turn % self.count, request)
-            asked.append(turn % self.count)
-            if len(asked) >= _REQUESTS_AHEAD * self.count:
-                yield self.answer(asked.popleft())
-        while asked:
-            yield self.answer(asked.popleft())
+    def map(self, requests: Iterable[Any]) -> Iterator[Any]:
+        numbers = itertools.cycle(range(len(self._processes)))
+        ahead = _REQUESTS_AHEAD * len(self._processes) - 1
+        for answer in keep_ahead(map(self._ask, numbers, requests), ahead):
+            yield from answer() or ()
 
-    def drain(self) -> Generator[Any, None, None]:
-        """Takes from the workers in rotation, until each has answered with an empty list."""
-        turns = deque(range(self.count))
-        for number in [*turns] * _REQUESTS_AHEAD:
-            self.ask(number, None)
-        while turns:
-            number = turns.popleft()
-            if items := self.answer(number):
-                self.ask(number, None)
-                turns.append(number)
-                yield from items
+    def drain(self, request: Any) -> Iterator[Any]:
+        lanes = [functools.partial(self._ask, n, request) for n in range(len(self._processes))]
+        return itertools.chain.from_iterable(in_rotation(lanes * _REQUESTS_AHEAD))
 
     def _death(self, number: int) -> WorkerSafetyError:
         process = self._processes[number]
@@ -136,9 +124,7 @@ def _stop(connections: list[socket.socket], processes: list[Any], owner: int) ->
         process.join()
 
 
-def _serve(
-    connection: socket.socket, server: Server, dataset: Any, number: int, count: int, seed: int
-) -> None:
+def _serve(connection: socket.socket, dataset: Any, number: int, count: int, seed: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for inherited in list(_parent_ends):  # or the parent's death would go unnoticed
@@ -148,7 +134,7 @@ def _serve(
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.manual_seed(seed)
-    torch_worker._worker_info = torch_worker.WorkerInfo(
+    torch_worker._worker_info = torch_worker.WorkerInfo(  # noqa: SLF001
         id=number, num_workers=count, seed=seed, dataset=dataset
     )
     requests: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
@@ -160,22 +146,28 @@ def _serve(
     respond = None
     while True:
         request = requests.get()
+        items: list[Any] = []
+        failure = None
         try:
             confine_if_worker(False)
-            respond = respond or server(dataset)
-            parts = channel.encode((respond(channel.decode(request)), None, _portable(warned)))
+            respond = respond or dataset.__tf2torch__.source.server()
+            items.extend(respond(transit.decode(request)))
         except Exception as error:
-            parts = channel.encode((None, _describe(error), _portable(warned)))
+            failure = _describe(error)
+        try:
+            parts = transit.encode((items, failure, _portable(warned)))
+        except Exception as error:  # an item cannot be pickled
+            parts = transit.encode(([], _describe(error), _portable(warned)))
         warned.clear()
         with contextlib.suppress(ConnectionError):
-            channel.send(connection, parts)
+            transit.send(connection, parts)
 
 
 def _listen(connection: socket.socket, requests: "queue.SimpleQueue[list[Any]]") -> None:
     """Always reading, so that the parent's send never waits on this worker's."""
     with contextlib.suppress(EOFError):
         while True:
-            requests.put(channel.receive(connection))
+            requests.put(transit.receive(connection))
     with contextlib.suppress(Exception):
         sys.stdout.flush()
         sys.stderr.flush()
@@ -198,9 +190,11 @@ class WorkerTraceback(Exception):
     """Shows where in the worker an error was raised."""
 
 
-def _rebuild(number: int, pickled: bytes | None, trace: str) -> BaseException:
+def _raise_again(number: int, pickled: bytes | None, trace: str) -> Iterator[Any]:
     error: BaseException = RuntimeError(trace.strip().splitlines()[-1])
     with contextlib.suppress(Exception):
         error = pickle.loads(pickled or b"")
     error.__cause__ = WorkerTraceback(f"in worker {number}:\n{trace}")
-    return error
+    explain_worker_failure(error)
+    raise error
+    yield

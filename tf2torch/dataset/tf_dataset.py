@@ -1,18 +1,21 @@
 """`TFDataset`: any tf.data pipeline as a torch dataset."""
 
+import functools
 import itertools
 import random
 import sys
-from collections.abc import Callable, Generator, Iterator
+import warnings
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from torch.utils.data import IterableDataset
-
+from tf2torch.dataset.base import BaseDataset
+from tf2torch.dataset.source import Pass, Setup, Source
 from tf2torch.errors import WorkerSafetyError
+from tf2torch.order.state import Position, load_state, save_state
 from tf2torch.runtime.arguments import flag, integer, optional_integer
 from tf2torch.runtime.callables import Portable
-from tf2torch.runtime.epoch import SharedEpoch
-from tf2torch.runtime.ranks import Ranks, refuse_second_sharding
+from tf2torch.runtime.ranks import Ranks
 from tf2torch.runtime.workers import in_worker, thread_budget, worker_slot
 from tf2torch.tf.confine import confine_if_worker, tensorflow
 from tf2torch.tf.convert import to_torch
@@ -32,11 +35,11 @@ class Shard:
 
     def __init__(self, index: int, count: int, epoch: int, seed: int) -> None:
         self._index, self.count, self.epoch, self.seed = index, count, epoch, seed
-        self._was_read = False
+        self.index_was_read = False
 
     @property
     def index(self) -> int:
-        self._was_read = True
+        self.index_was_read = True
         return self._index
 
     def __repr__(self) -> str:
@@ -45,7 +48,7 @@ class Shard:
         )
 
 
-class TFDataset(IterableDataset[Any]):
+class TFDataset(BaseDataset):
     """Runs `make_pipeline(shard)`, a `tf.data.Dataset`, on the CPU in each rank and worker.
 
     The pipeline decides the order, so the number of steps and resuming are up to it too.
@@ -76,56 +79,96 @@ class TFDataset(IterableDataset[Any]):
     ) -> None:
         tf = sys.modules.get("tensorflow")
         ready = tf is not None and isinstance(make_pipeline, tf.data.Dataset)
-        self._ready = make_pipeline if ready else None
-        self._factory = None if ready else Portable("make_pipeline", make_pipeline)
-        self._steps = optional_integer("steps", steps, 1)
-        self._transform = Portable.optional("transform", transform)
-        self._copy, self._seed = flag("copy", copy), integer("seed", seed)
-        self._ranks = Ranks(rank, world_size)
-        self._epoch = SharedEpoch()
+        source = _TFSource(
+            ready=make_pipeline if ready else None,
+            factory=None if ready else Portable("make_pipeline", make_pipeline),
+            steps=optional_integer("steps", steps, 1),
+            transform=Portable.optional("transform", transform),
+            copy=flag("copy", copy),
+            seed=integer("seed", seed),
+            ranks=Ranks(rank, world_size),
+        )
+        super().__init__(source, source.ranks)
+
+
+@dataclass(eq=False)
+class _TFSource(Source):
+    """Its state is the epoch, as only the user's pipeline knows the order within one."""
+
+    ready: Any
+    factory: Portable | None
+    steps: int | None
+    transform: Portable | None
+    copy: bool
+    seed: int
+    ranks: Ranks
 
     def __len__(self) -> int:
-        if self._steps is None:
+        if self.steps is None:
             raise TypeError("A TFDataset has a len() only if it is given steps=.")
-        return self._steps
+        return self.steps
 
-    def set_epoch(self, epoch: int) -> None:
-        refuse_second_sharding(self._ranks)
-        self._epoch.set(integer("epoch", epoch, 0))
+    def given(self) -> dict[str, Any]:
+        return {"make_pipeline": self.factory or self.ready, "transform": self.transform}
 
-    def __iter__(self) -> Iterator[Any]:
-        refuse_second_sharding(self._ranks)
-        return self._items(self._epoch.begin_pass())
+    def save(self, position: Position) -> dict[str, Any]:
+        return save_state({"source": "TFDataset"}, position)
+
+    def load(self, state: Mapping[str, Any]) -> Position:
+        position = load_state({"source": "TFDataset"}, state)
+        if position.history:
+            warnings.warn(
+                f"A TFDataset cannot resume within an epoch, so epoch {position.epoch} restarts.",
+                stacklevel=3,
+            )
+        return Position(position.epoch)
+
+    def open(self, position: Position, setup: Setup) -> Pass:
+        epoch, (rank, world) = position.epoch, self.ranks.resolve()
+        items: Iterable[Any] = self._items(epoch)
+        if setup.start_workers:
+            if self.ready is not None:
+                raise self._not_ready()
+            items = setup.start_workers(True, (epoch, rank)).drain(epoch)
+        return Pass(
+            (numbered for numbered in enumerate(items)),
+            lambda step: Position(epoch, ((world, 1, step),) if step else ()),
+            self.steps,
+        )
+
+    def server(self) -> Callable[[int], Iterable[Any]]:
+        items_of = functools.cache(self._items)
+        return lambda epoch: itertools.islice(items_of(epoch), 1)
 
     def _items(self, epoch: int) -> Generator[Any, None, None]:
-        (rank, world), (worker, workers) = self._ranks.resolve(), worker_slot()
-        if self._ready is not None and (world > 1 or in_worker()):
+        (rank, world), (worker, workers) = self.ranks.resolve(), worker_slot()
+        if self.ready is not None and (world > 1 or in_worker()):
             raise self._not_ready()
         confine_if_worker(True)
         tf = tensorflow()
-        seed = int(random.Random(f"{self._seed},{epoch}").random() * 2**31)
+        seed = int(random.Random(f"{self.seed},{epoch}").random() * 2**31)
         shard = Shard(rank * workers + worker, world * workers, epoch, seed)
-        quota = None if self._steps is None else len(range(worker, self._steps, workers))
+        quota = None if self.steps is None else len(range(worker, self.steps, workers))
         with tf.device("/CPU:0"):
             elements = iter(self._pipeline(tf, shard))
         taken = 0
         for element in itertools.islice(elements, quota):
-            item = to_torch(element, copy=self._copy)
-            yield self._transform(item) if self._transform else item
+            item = to_torch(element, copy=self.copy)
+            yield self.transform(item) if self.transform else item
             taken += 1
         if quota is not None and taken < quota:
             raise ValueError(
                 f"The pipeline of {shard} ended after {taken} of its {quota} items, so this rank "
-                f"cannot take steps={self._steps}. Add .repeat() to the pipeline, or lower steps."
+                f"cannot take steps={self.steps}. Add .repeat() to the pipeline, or lower steps."
             )
 
     def _pipeline(self, tf: Any, shard: Shard) -> Any:
-        pipeline = self._factory(shard) if self._factory else self._ready
+        pipeline = self.factory(shard) if self.factory else self.ready
         if not isinstance(pipeline, tf.data.Dataset):
             raise TypeError(
                 f"make_pipeline must return a tf.data.Dataset, not {type(pipeline).__name__}"
             )
-        if shard.count > 1 and not shard._was_read:
+        if shard.count > 1 and not shard.index_was_read:
             raise WorkerSafetyError(
                 f"make_pipeline never read shard.index, so all {shard.count} shards would yield "
                 "the same data. Add .shard(shard.count, shard.index) before any shuffle."
@@ -143,6 +186,6 @@ class TFDataset(IterableDataset[Any]):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._ready is not None:
+        if self.ready is not None:
             raise self._not_ready()
         return vars(self)

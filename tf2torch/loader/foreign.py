@@ -9,14 +9,12 @@ from typing import Any
 
 from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, IterableDataset
 
-from tf2torch.dataset.workbench import Allocator
-from tf2torch.device.check import check, unpicklable
-from tf2torch.device.progress import Progress
-from tf2torch.device.sources import Items, Opened, Source, WorkerOptions
-from tf2torch.device.start_method import choose_context
+from tf2torch.dataset.progress import Progress
+from tf2torch.dataset.source import Items, Pass, Setup, Source
+from tf2torch.loader.check import check, explain_worker_failure, unpicklable
+from tf2torch.loader.start_method import choose_context
 from tf2torch.order.state import Position
-from tf2torch.runtime.epoch import SharedEpoch
-from tf2torch.runtime.fork import tensorflow_has_run
+from tf2torch.runtime.fork import fork_may_hang
 from tf2torch.tf.confine import confine_if_worker
 
 _INSIDE = ("sampler", "batch_sampler", "dataset")
@@ -30,8 +28,8 @@ class _Snapshot(Position):
 
 
 class ForeignSource(Source):
-    def __init__(self, source: Any, workers: WorkerOptions) -> None:
-        super().__init__(source, workers)
+    def __init__(self, source: Any, wants_workers: bool, checks: bool) -> None:
+        self.dataset, self._checks = source, checks
         name = type(source).__name__
         map_style = isinstance(source, Dataset) and not isinstance(source, IterableDataset)
         if map_style or (not isinstance(source, Iterable) and hasattr(source, "__getitem__")):
@@ -44,7 +42,7 @@ class ForeignSource(Source):
             raise TypeError("Loader does not run TensorFlow itself. Use Loader(TFDataset(...)).")
         if not isinstance(source, Iterable) or isinstance(source, (str, bytes, Mapping)):
             raise TypeError(f"Loader needs a dataset or an iterable of batches, not {name}")
-        if workers.count or workers.context:
+        if wants_workers:
             raise ValueError(
                 f"Loader cannot divide a {name} among workers. Give num_workers and "
                 "multiprocessing_context to a DataLoader, and wrap that."
@@ -53,22 +51,37 @@ class ForeignSource(Source):
         progress = getattr(source, "sampler", None)
         self._progress = progress if isinstance(progress, Progress) else None
         self._announced = self._progress.epoch if self._progress else 0
+        self._last_seen = self._own_epoch()
         self._used = False
 
-    def own_epoch(self) -> int:
-        # One of our loaders runs ahead with the prefetch, so its epoch is not the user's choice.
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def _own_epoch(self) -> int:
+        # A loader of ours runs ahead with the prefetch, so its epoch is not the user's choice.
         for owner in () if self._progress else _epoch_owners(self.dataset):
+            if ours := getattr(owner, "__tf2torch__", None):
+                return int(ours.chosen.get())
             epoch = getattr(owner, "_epoch", None) or getattr(owner, "epoch", None)
-            if isinstance(epoch, (int, SharedEpoch)):
-                return epoch if isinstance(epoch, int) else epoch.get()
+            if isinstance(epoch, int):
+                return epoch
         return self._announced
+
+    def follower(self) -> Progress:
+        return Progress(self, self._own_epoch())
+
+    def steer(self, follower: Progress) -> None:
+        """Before a pass, passes on an epoch that the user has set on a sampler or a dataset."""
+        if (epoch := self._own_epoch()) != self._last_seen:
+            self._last_seen = epoch
+            follower.set_epoch(epoch)
 
     def save(self, position: Position) -> dict[str, Any]:
         inner = position.state if isinstance(position, _Snapshot) else self.dataset.state_dict()
         return {"version": 1, "epoch": position.epoch, "source": copy.deepcopy(inner)}
 
     def load(self, state: Mapping[str, Any]) -> Position:
-        if state.get("version") != 1 or "source" not in state:
+        if state.get("version") != 1 or "source" not in state or "history" in state:
             raise ValueError(
                 f"This is no version 1 state of a Loader over a {type(self.dataset).__name__}"
             )
@@ -82,12 +95,13 @@ class ForeignSource(Source):
 
     def _announce(self, epoch: int) -> None:
         """Only on a change, because a source may drop its position whenever it is told."""
-        if epoch != self.own_epoch():
+        if epoch != self._own_epoch():
             for owner in _epoch_owners(self.dataset):
                 owner.set_epoch(epoch)
         self._announced = epoch
+        self._last_seen = self._own_epoch()
 
-    def open(self, position: Position, pinned: Allocator | None) -> Opened:
+    def open(self, position: Position, setup: Setup) -> Pass:
         source = self.dataset
         if isinstance(source, Iterator) and self._used:
             raise ValueError(
@@ -100,37 +114,33 @@ class ForeignSource(Source):
             self._progress.set_epoch(position.epoch)
         self._used = True
         has_workers = isinstance(source, DataLoader) and source.num_workers > 0
-        with (
-            _safe_workers(source)
-            if has_workers and self._workers.check
-            else contextlib.nullcontext()
-        ):
+        with _safe_workers(source) if has_workers and self._checks else contextlib.nullcontext():
             iterator = iter(source)
-        states: dict[int, Position] = {}
+        states: dict[int, Position] = {}  # by the step that follows, for the batches in flight
 
         def items() -> Items:
             try:
                 for step, item in enumerate(iterator):
                     if self.has_state:
                         epoch = self._progress.epoch if self._progress else position.epoch
-                        states[step + 1] = _Snapshot(
-                            epoch, state=copy.deepcopy(source.state_dict())
-                        )
+                        state = copy.deepcopy(source.state_dict())
+                        states[step + 1] = _Snapshot(epoch, state=state)
+                        for old in [old for old in states if old < current.next_step]:
+                            del states[old]
                     yield step, item
+            except Exception as error:
+                if has_workers:
+                    explain_worker_failure(error)
+                raise
             finally:
                 if has_workers and not source.persistent_workers:
                     # Waiting for the iterator to be collected would leave them behind on an error.
                     getattr(iterator, "_shutdown_workers", lambda: None)()
 
-        def after(steps: int) -> Position:
-            return states.get(steps, position)
-
-        def forget_before(steps: int) -> None:
-            states.pop(steps - 1, None)
-
         # A stateful source learns that its pass is over only by running off the end.
-        count = _exact_length(source) if not self.has_state else None
-        return Opened(items(), count, after, has_workers=has_workers, handed_over=forget_before)
+        count = None if self.has_state else _exact_length(source)
+        current = Pass(items(), lambda step: states.get(step, position), count)
+        return current
 
 
 def _epoch_owners(source: Any) -> Iterator[Any]:
@@ -160,7 +170,7 @@ def _safe_workers(loader: DataLoader[Any]) -> Iterator[None]:
     """While its workers start, gives a DataLoader a safe start method and our confinement."""
     context, initializer = loader.multiprocessing_context, loader.worker_init_fn
     try:
-        if context is None and tensorflow_has_run():
+        if context is None and fork_may_hang():
             portable = not unpicklable("", (loader.dataset, loader.collate_fn, initializer))
             loader.multiprocessing_context = choose_context(None, portable)
         check(loader)

@@ -1,7 +1,5 @@
 """The spec for encoded images."""
 
-import math
-import random
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,13 +10,13 @@ from numpy.typing import NDArray
 from tf2torch.native import Column, Kind, _core
 from tf2torch.schema.context import Context, Stored
 from tf2torch.schema.dtypes import as_shape
-from tf2torch.schema.image_codecs import BadImageError, EncodedImage, require_codecs
+from tf2torch.schema.image.codecs import BadImageError, EncodedImage, require_codecs
+from tf2torch.schema.image.crops import centred_box, random_box
 from tf2torch.schema.specs import Simple, set_fields
 
 _CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
 _PLACED_TOGETHER = 1 << 20
 
-Box = tuple[int, int, int, int]  # top, left, height, width
 Pixels = NDArray[Any]  # [height, width, channels]
 
 
@@ -71,23 +69,28 @@ class Image(Simple):
         return _CHANNELS[self.mode], torch.uint8, self.size
 
     @property
-    def is_repeatable(self) -> bool:
-        """Whether the same bytes always give the same pixels."""
-        return self.crop != "random"
+    def is_random(self) -> bool:
+        return self.crop == "random"
 
-    def finish(self, value: list[bytes], context: Context) -> Any:
-        return self.decode(value, context)
+    @property
+    def is_reusable(self) -> bool:
+        return not self.is_random
 
-    def decode(
-        self, value: list[Any], context: Context, made: dict[int, Pixels] | None = None
-    ) -> Any:
-        """`made` receives each decoded item's pixels, which may stand for it in a later call."""
+    @property
+    def is_frame(self) -> bool:
+        return True
+
+    def last_sizes(self) -> list[int | None]:
+        channels, _, size = self.layout()
+        return [channels, *(size or (None, None))]
+
+    def finish(self, value: "list[bytes | Pixels]", context: Context) -> Any:
         headers = _read_headers(value, context)
         batch, targets = self._allocate(headers, len(value), context)
         # Overlapping windows hold the same image several times.
         uses: dict[int, list[int]] = {}
         for item, image in headers.items():
-            uses.setdefault(id(image) if self.is_repeatable else item, []).append(item)
+            uses.setdefault(id(image) if self.is_reusable else item, []).append(item)
         placer = _Placer()
         for items in uses.values():
             first = items[0]
@@ -105,8 +108,8 @@ class Image(Simple):
                 raise context.error(first, problem)
             for item in items:
                 placer.place(pixels, targets[item])
-            if made is not None:
-                made[first] = pixels
+            if context.made is not None:
+                context.made[first] = pixels
         placer.flush()
         return batch
 
@@ -116,7 +119,7 @@ class Image(Simple):
         own_sizes = {item: image.shape[:2] for item, image in headers.items()}
         sizes = {size} if size else set(own_sizes.values()) or {(0, 0)}
         if len(sizes) == 1:
-            batch = context.origin.allocate((count, channels, *sizes.pop()), dtype)
+            batch = context.allocate((count, channels, *sizes.pop()), dtype)
             return batch, batch.numpy()
         shapes = [own_sizes.get(item, (0, 0)) for item in range(count)]
         images = [torch.empty((channels, *shape), dtype=dtype) for shape in shapes]
@@ -126,10 +129,10 @@ class Image(Simple):
         if self.size is None:
             return image.decode(self.mode)
         if self.crop == "random":
-            key = context.origin.random_key(context.row_of(item))
+            key = context.random_key_of(context.row_of(item))
             top, left, height, width = random_box(image.height, image.width, key)
         elif self.crop == "center":
-            top, left, height, width = _centred(
+            top, left, height, width = centred_box(
                 image.height, image.width, self.size[1] / self.size[0]
             )
         else:
@@ -144,8 +147,30 @@ class Image(Simple):
         return pixels if pixels.shape[:2] == self.size else _resize(pixels, self.size)
 
 
+@dataclass(frozen=True, init=False)
+class ExactImage(Image):
+    """A PNG's own values: uint16, two channels, or float32 stored as the bytes of RGBA."""
+
+    dtype: torch.dtype
+    channels: int
+
+    def __init__(self, dtype: torch.dtype, channels: int) -> None:
+        super().__init__()
+        set_fields(self, dtype=dtype, channels=channels)
+
+    def layout(self) -> tuple[int, torch.dtype, tuple[int, int] | None]:
+        return self.channels, self.dtype, None
+
+    def _pixels(self, image: EncodedImage, item: int, context: Context) -> Any:
+        if self.dtype == torch.float32:
+            return image.decode("RGBA").view("<f4")
+        pixels = image.decode_exactly()
+        widen = self.dtype == torch.uint16 and pixels.dtype == np.uint8
+        return pixels.astype(np.uint16) * 257 if widen else pixels
+
+
 class _Placer:
-    """Writes pixels channels first, many images at a time: each turn at the GIL costs a wait."""
+    """Writes pixels channels first, many images at a time: every native call waits for the GIL."""
 
     def __init__(self) -> None:
         self._pairs: list[tuple[Pixels, Any]] = []
@@ -184,23 +209,3 @@ def _resize(pixels: Any, size: tuple[int, int]) -> Any:
     source = torch.from_numpy(np.ascontiguousarray(pixels)).unsqueeze(0).permute(0, 3, 1, 2)
     resized = torch.nn.functional.interpolate(source, size, mode="bilinear", antialias=True)
     return resized.numpy()[0].transpose(1, 2, 0)
-
-
-def _centred(height: int, width: int, ratio: float) -> Box:
-    """The largest box whose width is `ratio` times its height."""
-    box_height = max(1, min(height, round(width / ratio)))
-    box_width = max(1, min(width, round(height * ratio)))
-    return (height - box_height) // 2, (width - box_width) // 2, box_height, box_width
-
-
-def random_box(height: int, width: int, key: int) -> Box:
-    """8% to 100% of the area, with an aspect ratio from 3/4 to 4/3."""
-    draw = random.Random(key).random  # the one method whose sequence Python keeps stable
-    for _ in range(10):
-        area = height * width * (0.08 + 0.92 * draw())
-        ratio = (4 / 3) ** (2 * draw() - 1)
-        box_height, box_width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-        if 0 < box_height <= height and 0 < box_width <= width:
-            top = int(draw() * (height - box_height + 1))
-            return top, int(draw() * (width - box_width + 1)), box_height, box_width
-    return _centred(height, width, min(max(width / height, 3 / 4), 4 / 3))

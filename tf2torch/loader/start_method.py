@@ -6,7 +6,7 @@ import multiprocessing.forkserver
 from collections.abc import Iterator
 from multiprocessing.context import BaseContext
 
-from tf2torch.runtime.fork import tensorflow_has_run
+from tf2torch.runtime.fork import fork_may_hang
 
 ContextLike = str | BaseContext | None
 
@@ -42,7 +42,7 @@ def choose_context(given: BaseContext | None, may_use_tensorflow: bool) -> BaseC
     if given is not None:
         return given
     method = default_method()
-    if method == "fork" and may_use_tensorflow and tensorflow_has_run():
+    if method == "fork" and may_use_tensorflow and fork_may_hang():
         _start_preloaded_server()
         method = "forkserver"
     return multiprocessing.get_context(method)
@@ -56,7 +56,7 @@ def _start_preloaded_server() -> None:
         return
     # Not __main__, whose top level may run an op.
     multiprocessing.forkserver.set_forkserver_preload(
-        ["torch", "tensorflow", "tf2torch.device.loader"]
+        ["torch", "tensorflow", "tf2torch.loader.loader"]
     )
     try:
         multiprocessing.forkserver.ensure_running()

@@ -8,25 +8,25 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import Any
 
-from tf2torch.files.threads import abandoned_by
+from tf2torch.runtime.threads import abandoned_by
 
-# A source can be stuck in the user's own code, which must not make leaving the loop hang too.
+# The iterator can be stuck in the user's own code, which must not make leaving the loop hang too.
 _PATIENCE = 10.0
 _END = object()
 
 
 class Prefetcher:
-    """Keeps `depth` items ready. `interrupt` makes a waiting source return."""
+    """Keeps `depth` items ready. `interrupt` wakes an iterator that is waiting for one."""
 
     def __init__(
-        self, source: Generator[Any, None, None], depth: int, interrupt: Callable[[], None]
+        self, items: Generator[Any, None, None], depth: int, interrupt: Callable[[], object]
     ) -> None:
         self._ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         self._room: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(depth):
             self._room.put(None)
         stop = threading.Event()
-        arguments = source, self._ready, self._room, stop
+        arguments = items, self._ready, self._room, stop
         thread = threading.Thread(None, _produce, "tf2torch-prefetch", arguments, daemon=True)
         # Also runs at exit: a thread that is in native code when Python ends aborts the process.
         self.close = weakref.finalize(self, _stop, thread, self._room, stop, interrupt, os.getpid())
@@ -49,16 +49,16 @@ class Prefetcher:
 
 
 def _produce(
-    source: Generator[Any, None, None],
+    items: Generator[Any, None, None],
     ready: "queue.SimpleQueue[Any]",
     room: "queue.SimpleQueue[None]",
     stop: threading.Event,
 ) -> None:
     try:
-        with abandoned_by(stop), contextlib.closing(source):
+        with abandoned_by(stop), contextlib.closing(items):
             while True:
                 room.get()
-                if stop.is_set() or (item := next(source, _END)) is _END:
+                if stop.is_set() or (item := next(items, _END)) is _END:
                     break
                 ready.put((item, None))
                 del item
@@ -71,7 +71,7 @@ def _stop(
     thread: threading.Thread,
     room: "queue.SimpleQueue[None]",
     stop: threading.Event,
-    interrupt: Callable[[], None],
+    interrupt: Callable[[], object],
     owner: int,
 ) -> None:
     if os.getpid() != owner:

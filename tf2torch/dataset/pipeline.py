@@ -1,0 +1,141 @@
+"""The pipeline that runs every planned dataset: store -> units -> plan -> read -> assemble."""
+
+import contextlib
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tf2torch.dataset.engine import TaskSource
+from tf2torch.dataset.options import Options
+from tf2torch.dataset.source import Pass, Setup
+from tf2torch.dataset.tasks import Task, U, cut_tasks, steps_per_task
+from tf2torch.dataset.units import Assemble, Spans, Units
+from tf2torch.dataset.workbench import Workbench
+from tf2torch.errors import CorruptRecordError
+from tf2torch.files.store import Store
+from tf2torch.order.permutation import Ids, Permutation, derive_key
+from tf2torch.order.plan import Plan, Shuffle
+from tf2torch.order.schedule import Schedule
+from tf2torch.order.state import Position
+from tf2torch.runtime.lazy import lazy
+from tf2torch.runtime.ranks import Ranks
+from tf2torch.schema.collate import collate
+from tf2torch.schema.rows import count_rows, join_rows
+from tf2torch.schema.specs import innermost
+
+_MOST_PROBES = 1000
+_WHOLE_BATCH = 4096
+
+
+class Pipeline(TaskSource[U]):
+    def __init__(self, store: Store, units: Units, assemble: Assemble[U], options: Options) -> None:
+        super().__init__(assemble.parser.schema, options)
+        self.store, self.units, self.assemble = store, units, assemble
+
+    def __len__(self) -> int:
+        return self.options.batching.steps(self.units.size, *self.options.ranks.resolve()).count
+
+    def identity(self) -> dict[str, Any]:
+        return {**self.units.identity(), "seed": self.options.seed}
+
+    @lazy
+    def _shuffle(self) -> Shuffle:
+        return self.units.make_shuffle(self.options.shuffle)
+
+    def shuffles(self) -> list[tuple[Shuffle, bool]]:
+        return [(self._shuffle, isinstance(self.options.shuffle, str))]
+
+    def open(self, position: Position, setup: Setup) -> Pass:
+        options, units, epoch = self.options, self.units, position.epoch
+        rank, world = options.ranks.resolve()
+        self.store.warn_of_waste(world)
+        (shuffle,) = position.shuffles or (self._shuffle,)
+        plan = Plan.of_epoch(units.groups(shuffle), shuffle, options.seed, epoch)
+        schedule = Schedule(plan, position.history, options.batching, rank, world)
+        squeeze, keep_steps = options.batch_size is None, world > 1 and options.even
+
+        def tasks(bench: Workbench, most: int) -> Generator[Task[U], None, None]:
+            most = min(most, steps_per_task(options.batching.size * units.unit_bytes))
+            lots = self.read(schedule.lots(units.lot_size(shuffle)), bench)
+            with contextlib.closing(lots):
+                for parts in cut_tasks(lots, schedule.sizes(), schedule.first, most, setup.slot):
+                    yield Task(*parts, epoch, squeeze, keep_steps)
+
+        return Pass(
+            self.run(tasks, setup, epoch, schedule.first, rank),
+            lambda step: Position(epoch, schedule.history(step), (shuffle,)),
+            count=schedule.steps.count,
+            next_step=schedule.first + setup.slot.number,
+            stride=setup.slot.total,
+            is_light=self.assemble.is_native and not (self.given() or self.schema.is_costly),
+        )
+
+    def read(self, lots: Iterator[Ids], bench: Workbench) -> Generator[U, None, None]:
+        """The material of each lot of units."""
+        asked: deque[Spans] = deque()  # the store runs ahead of what it gives
+
+        def wanted() -> Iterator[Ids]:
+            for ids in lots:
+                asked.append(self.units.spans(ids))
+                yield asked[-1].records
+
+        budget, early = self.units.read_budget(self.is_shuffled), self.options.shuffle == "block"
+        with contextlib.closing(self.store.read(wanted(), bench.threads, budget, early)) as read:
+            for records in read:
+                yield self.assemble.prepare(asked.popleft(), records, bench)
+                del records  # or it would be held while the next lot is read
+
+    def material_of(self, ids: Ids, bench: Workbench) -> U:
+        (material,) = self.read(iter([ids]), bench)
+        return material
+
+    def start(self, task: Task[U], bench: Workbench) -> Iterator[Any]:
+        items = self.assemble.start(task, bench)
+        if not (task.keep_steps and self.assemble.parser.skip):
+            return items
+        return (self.stand_in(task.epoch, task.squeeze, bench) if x is None else x for x in items)
+
+    def stand_in(self, epoch: int, squeeze: bool, bench: Workbench) -> Any:
+        """An item in place of one whose units were all damaged. `drop_last` makes it full."""
+        rows = self.options.batching.size if self.options.drop_last and not squeeze else 1
+        material = bench.keep((self, epoch, rows), lambda: self._sound_units(rows, epoch, bench))
+        return next(self.assemble.start(Task(material, range(1), [0, rows], epoch, squeeze), bench))
+
+    def _sound_units(self, count: int, epoch: int, bench: Workbench) -> U:
+        # Chosen by the epoch alone, so that they do not depend on which worker needs them.
+        order = Permutation(self.units.size, derive_key("substitute", self.options.seed, epoch))
+        candidates = order.take(np.arange(min(order.size, max(_MOST_PROBES, 2 * count))))
+        sound: list[U] = []
+        for at in range(0, len(candidates), count):
+            lot = self.material_of(candidates[at : at + count], bench)
+            alone = Task(lot, range(len(lot)), list(range(len(lot) + 1)), epoch, False)
+            items = enumerate(self.assemble.start(alone, bench))
+            sound += [lot[n : n + 1].compact() for n, item in items if item is not None]
+            if len(sound) >= count:
+                break
+        if not sound:
+            raise CorruptRecordError("Every record tried is damaged.", "Run 'tf2torch verify'.")
+        return sound[0].join(sound)[np.arange(count) % len(sound)]
+
+    def read_whole(self) -> Any:
+        if any(innermost(spec).is_random for spec in (self.schema.specs or {}).values()):
+            warnings.warn(
+                "ResidentLoader loads once, so every epoch has the same crops.", stacklevel=3
+            )
+        by_record = self.options.batch_size is None and bool(self.given())
+        size = None if by_record else self.options.batch_size or _WHOLE_BATCH
+        options = replace(
+            self.options, batch_size=size, shuffle=False, drop_last=False, ranks=Ranks(0, 1)
+        )
+        whole = Pipeline(self.store, self.units, self.assemble, options)
+        parts = [item for _, item in whole.open(Position(), Setup()).items]
+        if not parts:
+            raise ValueError("the dataset is empty")
+        if by_record:
+            return collate(parts)
+        count_rows(parts[0], "the transform's result")
+        return join_rows(parts, self.schema.pads)

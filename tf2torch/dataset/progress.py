@@ -1,0 +1,93 @@
+"""The epoch and step that have been handed to the user."""
+
+import contextlib
+import os
+from collections.abc import Generator, Mapping
+from typing import Any
+
+from tf2torch.dataset.source import Items, Pass, Setup, Source
+from tf2torch.errors import WorkerSafetyError
+from tf2torch.order.state import Position
+from tf2torch.runtime.arguments import integer
+
+
+class Progress:
+    """Where a source stands. Each loader has one, and so has each dataset."""
+
+    def __init__(self, source: Source, epoch: int = 0) -> None:
+        self.source = source
+        self.choices_heard = 0  # how many of its dataset's `set_epoch` calls it has followed
+        self.move_to(source.epoch_start(epoch, Position()))
+
+    def move_to(self, position: Position) -> None:
+        """The next pass begins there, and those already begun no longer count."""
+        self._start = position
+        self._passes: list[Pass] = []  # those that are open, and the latest
+
+    @property
+    def epoch(self) -> int:
+        return self._start.epoch
+
+    @property
+    def position(self) -> Position:
+        current = self._foremost()
+        return current.position if current else self._start
+
+    def _foremost(self) -> Pass | None:
+        """The pass that has come furthest: the training loop, rather than a peek from inside it."""
+
+        def distance(one: Pass) -> tuple[int, int]:
+            return sum(steps for _, _, steps in one.position.history), one.handed
+
+        if not self._passes:
+            return None
+        *earlier, latest = self._passes
+        rivals = [one for one in earlier if one.is_open and latest.handed]
+        return max([latest, *rivals], key=distance) if rivals else latest
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes `epoch` the next one. A position within that same epoch is kept."""
+        if integer("epoch", epoch, 0) != self.epoch:
+            self.move_to(self.source.epoch_start(int(epoch), self.position))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small, JSON-able record of the batches handed over so far."""
+        return self.source.save(self.position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration continue where `state_dict` was called."""
+        self.move_to(self.source.load(state))
+
+    def begin(self, setup: Setup, start: Position | None = None) -> Pass:
+        # A single batch is a peek, which leaves a loaded position for the real pass.
+        if any(one.handed > 1 for one in self._passes):
+            self._start = self.source.epoch_start(self.epoch, self._start)
+        current = self.source.open(start or self._start, setup)
+        self._passes = [*(one for one in self._passes if one.is_open), current]
+        return current
+
+    def hand_over(self, current: Pass, items: Items) -> Generator[Any, None, None]:
+        """Yields and counts the pass's items, which the caller may have moved or transformed."""
+        process, current.is_open = os.getpid(), True
+        try:
+            with contextlib.closing(items):
+                for step, item in items:
+                    current.next_step = step + current.stride
+                    current.handed += 1
+                    if current.next_step == current.count:
+                        self._finish(current)
+                    yield item
+                    del item
+                    if os.getpid() != process:
+                        raise WorkerSafetyError(
+                            "This iterator was started before a fork, which its threads did not "
+                            "survive.",
+                            "Keep the dataset rather than an iterator, and call iter() here.",
+                        )
+        finally:
+            current.is_open = False
+        self._finish(current)
+
+    def _finish(self, current: Pass) -> None:
+        if current in self._passes:
+            self.move_to(self.source.epoch_start(self.epoch + 1, current.position))

@@ -1,0 +1,87 @@
+"""The `Source` seam: all that a loader knows of where its batches come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from tf2torch.order.state import Position
+from tf2torch.runtime.workers import Slot
+from tf2torch.schema.context import Allocator
+
+# Each item with the number of its step.
+Items = Generator[tuple[int, Any], None, None]
+
+
+class Workers(Protocol):
+    """Processes that each have a copy of the source, and answer requests with its `server`."""
+
+    def map(self, requests: Iterable[Any]) -> Iterator[Any]:
+        """Deals out the requests, and yields the items of the answers in that order."""
+
+    def drain(self, request: Any) -> Iterator[Any]:
+        """Sends the workers the same request in turn, until each has answered with no item."""
+
+
+class Setup(NamedTuple):
+    """What the one who iterates offers a pass."""
+
+    slot: Slot = Slot()
+    pinned: Allocator | None = None
+    # Told whether the workers may run TensorFlow, and what to seed their generators with.
+    start_workers: Callable[[bool, tuple[int, ...]], Workers] | None = None
+
+
+@dataclass(eq=False)
+class Pass:
+    """One iteration over one rank's share of an epoch. `items` may be drawn from any thread."""
+
+    items: Items
+    position_at: Callable[[int], Position]  # of a step that is next to be yielded
+    count: int | None = None  # the epoch's steps, where they can be known
+    next_step: int = 0
+    stride: int = 1  # a stock DataLoader's worker takes only every nth step
+    is_light: bool = False  # native threads do the work, so a thread of its own gains nothing
+    handed: int = 0  # items given to the user so far
+    is_open: bool = False
+
+    @property
+    def position(self) -> Position:
+        step = self.next_step
+        return self.position_at(step if self.count is None else min(step, self.count))
+
+
+class Source(ABC):
+    """Opens a pass at a position, and saves and loads positions. It keeps none itself."""
+
+    has_state = True
+    is_resumable = True  # within an epoch
+    is_shuffled = False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def open(self, position: Position, setup: Setup) -> Pass: ...
+
+    @abstractmethod
+    def save(self, position: Position) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load(self, state: Mapping[str, Any]) -> Position: ...
+
+    def epoch_start(self, epoch: int, earlier: Position) -> Position:
+        """Keeps what `earlier` fixes for all epochs."""
+        return Position(epoch, (), earlier.shuffles)
+
+    def server(self) -> Callable[[Any], Iterable[Any]]:
+        """Runs in a worker, and returns the function that answers each request."""
+        raise NotImplementedError
+
+    def given(self) -> dict[str, Any]:
+        """What the user gave that workers would need, by the argument's name, for `check`."""
+        return {}
+
+    def read_whole(self) -> Any:
+        """Everything as one batch, in the files' order, whatever the rank and the shuffle."""
+        raise TypeError("ResidentLoader loads a TFRecordDataset with index=True, or its windows")

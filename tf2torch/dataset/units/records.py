@@ -1,0 +1,158 @@
+"""The plainest unit: a whole record."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from tf2torch.dataset.options import ShuffleChoice
+from tf2torch.dataset.parse import Parser, Parsing
+from tf2torch.dataset.tasks import Task
+from tf2torch.dataset.units import Spans
+from tf2torch.dataset.workbench import Workbench
+from tf2torch.device.transfer import WORTH_PINNING
+from tf2torch.files.records import Records
+from tf2torch.files.store import Store
+from tf2torch.native import Kind
+from tf2torch.order.permutation import Ids
+from tf2torch.order.plan import Shuffle
+from tf2torch.runtime.lazy import lazy
+from tf2torch.schema.dtypes import STORED_AS
+from tf2torch.schema.schema import WHOLE_RECORD
+
+LANES = 8
+_BLOCK_BYTES = 1 << 20
+_FEWEST_BLOCKS = 64
+_SEQUENTIAL_BYTES = 4 << 20
+_DIRECT_LOT = 1 << 14
+_PLACE_BYTES = 64  # what it takes to know where a record in memory is
+
+
+def default_buffer(record_size: float) -> int:
+    """80 MiB, or more, up to 2 GiB, if that would hold too few records to mix them."""
+    return min(max(80 << 20, math.ceil(128 * record_size)), 2 << 30)
+
+
+class RecordUnits:
+    """All records of a store."""
+
+    def __init__(self, store: Store, buffer_bytes: int | None) -> None:
+        self.store, self._buffer_bytes = store, buffer_bytes
+
+    @lazy
+    def size(self) -> int:
+        return int(self.store.pieces[:, 2].sum())
+
+    @property
+    def unit_bytes(self) -> float:
+        return self.store.access.record_size
+
+    @property
+    def buffer_bytes(self) -> int:
+        return self._buffer_bytes or default_buffer(self.unit_bytes)
+
+    def identity(self) -> dict[str, Any]:
+        store = self.store
+        return {"records": self.size, "files": len(store.files), "fingerprint": store.fingerprint()}
+
+    def make_shuffle(self, choice: ShuffleChoice) -> Shuffle:
+        if not choice:
+            return Shuffle()
+        if choice == "global" or (choice is True and self.store.access.is_direct):
+            return Shuffle("global")
+        lot = self._largest_lot()
+        if self.store.access.has_streams:
+            return Shuffle("block", 0, lot, LANES)
+        largest_block = min(lot, self.size) // _FEWEST_BLOCKS
+        block = min(math.ceil(_BLOCK_BYTES / self.unit_bytes), largest_block)
+        return Shuffle("block", max(1, block), lot)
+
+    def _largest_lot(self) -> int:
+        """Half of the buffer is used while the other half is read."""
+        return max(1, int(self.buffer_bytes / 2 / (self.unit_bytes + _PLACE_BYTES)))
+
+    def groups(self, shuffle: Shuffle) -> Ids:
+        return self.store.pieces[:, 2]
+
+    def lot_size(self, shuffle: Shuffle) -> int:
+        if self.store.access.is_direct:
+            return _DIRECT_LOT
+        in_order = math.ceil(_SEQUENTIAL_BYTES / (self.unit_bytes + _PLACE_BYTES))
+        return min(self._largest_lot(), self.size if shuffle.mode == "global" else in_order) or 1
+
+    def read_budget(self, shuffled: bool) -> int:
+        # Local files in order need only enough to keep two of them inflating.
+        return self.buffer_bytes // (1 if shuffled or self.store.access.is_remote else 2)
+
+    def spans(self, ids: Ids) -> Spans:
+        return Spans(ids)
+
+
+class RecordAssembler:
+    """The native parser makes the batches. Python only decodes what that cannot."""
+
+    shape: object = None
+    is_native = True
+
+    def __init__(self, parser: Parser) -> None:
+        self.parser = parser
+
+    def prepare(self, spans: Spans, records: Records, bench: Workbench) -> Records:
+        return records
+
+    def start(self, task: Task[Records], bench: Workbench) -> Iterator[Any]:
+        pinned = self._pinned_columns(task, bench)
+        parsing = self.parser.start(task.material, task.bounds, bench, pinned)
+        if self.parser.schema.is_final and not (self.parser.skip or pinned):
+            return self._take_final(parsing, task.squeeze)
+        return self._take_decoded(parsing, task, bench, pinned)
+
+    def _pinned_columns(
+        self, task: Task[Records], bench: Workbench
+    ) -> dict[tuple[int, int], torch.Tensor]:
+        """Memory to parse the large columns into, by (batch, column)."""
+        if bench.pinned is None or task.squeeze:
+            return {}
+        sizes = np.diff(task.bounds).tolist()
+        pinned = {}
+        for index, column in enumerate(self.parser.schema.columns):
+            dtype = STORED_AS[column.kind]
+            if column.shape is None or column.kind == Kind.BYTES:
+                continue
+            assert isinstance(dtype, torch.dtype)
+            if sizes[0] * column.width * dtype.itemsize >= WORTH_PINNING:
+                for batch, rows in enumerate(sizes):
+                    pinned[batch, index] = bench.pinned((rows, *column.shape), dtype)
+        return pinned
+
+    def _take_final(self, parsing: Parsing, squeeze: bool) -> Iterator[Any]:
+        whole_records = self.parser.schema.specs is None
+        for index in parsing.batches():
+            batch = parsing.take(index, squeeze)
+            yield batch[WHOLE_RECORD] if whole_records else batch
+
+    def _take_decoded(
+        self,
+        parsing: Parsing,
+        task: Task[Records],
+        bench: Workbench,
+        pinned: dict[tuple[int, int], torch.Tensor],
+    ) -> Iterator[Any]:
+        parser, schema = self.parser, self.parser.schema
+        for index in parsing.batches():
+            records = task.material[parsing.sound_rows(index)]
+            if not len(records):
+                yield None
+                continue
+            batch = parsing.take(index, task.squeeze and schema.is_final)
+            for number, column in enumerate(schema.columns if pinned else ()):
+                if (tensor := pinned.pop((index, number), None)) is not None:
+                    batch[column.key] = tensor[: len(records)] if parser.skip else tensor
+            if schema.is_final:
+                yield batch[WHOLE_RECORD] if schema.specs is None else batch
+                continue
+            context = parser.context(records, task.epoch, bench)
+            batch = schema.finish(schema.assemble(batch, len(records), context), context)
+            yield parser.hand_over(batch, records, context, task.squeeze)

@@ -1,0 +1,130 @@
+"""Where records come from: the `Store` seam, and its implementation for TFRecord files."""
+
+import hashlib
+import warnings
+from collections.abc import Generator, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tf2torch.files.catalog import Catalog
+from tf2torch.files.fetch import fetch
+from tf2torch.files.location import DataFile
+from tf2torch.files.records import Integers, Records
+from tf2torch.files.storage import Storage
+from tf2torch.order.sequences import Runs
+from tf2torch.runtime.lazy import lazy
+from tf2torch.runtime.workers import thread_budget
+
+# (file's number, first record, number of records)
+Piece = tuple[int, int, int]
+
+
+class Access(NamedTuple):
+    """What reading a store costs, which decides how it is shuffled and read ahead."""
+
+    record_size: float  # in bytes, once inflated
+    total_size: int
+    is_remote: bool
+    has_streams: bool  # files that can only be read from their start
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether any one record can be had for the price of its own bytes."""
+        return not (self.is_remote or self.has_streams)
+
+
+class Store(Protocol):
+    """Says how many records each file has, and gives the ones that are asked for.
+
+    A record's id is its number in the pieces, laid end to end. A piece is usually a whole file.
+    """
+
+    files: Sequence[DataFile]
+
+    @property
+    def pieces(self) -> Integers:
+        """[pieces, 3], each a `Piece`."""
+
+    @property
+    def access(self) -> Access: ...
+
+    def fingerprint(self) -> str:
+        """Differs for other data, but not for the same data in another folder."""
+
+    def read(
+        self, lots: Iterator[Integers], threads: int, budget: int, early: bool = False
+    ) -> Generator[Records, None, None]:
+        """Each lot's records, in its order, with about `budget` bytes read ahead.
+
+        Direct records are only located, and read when they are parsed, unless wanted `early`.
+        """
+
+    def warn_of_waste(self, world: int) -> None:
+        """Warns if so many ranks would download much of the data twice."""
+
+
+class TFRecordStore:
+    """All records of the files or, given `pieces`, only those. See `Catalog` for `declared`."""
+
+    def __init__(
+        self,
+        files: Sequence[DataFile],
+        storage: Storage,
+        skip: bool,
+        threads: int | None,
+        declared: Sequence[int] | None = None,
+        pieces: Sequence[Piece] | None = None,
+    ) -> None:
+        self.files, self._storage, self._skip, self._threads = files, storage, skip, threads
+        self._declared, self._given_pieces = declared, pieces
+
+    @lazy
+    def _catalog(self) -> Catalog:
+        threads = self._threads or thread_budget()
+        return Catalog(self.files, self._storage, self._skip, threads, self._declared)
+
+    @lazy
+    def pieces(self) -> Integers:
+        if self._given_pieces is not None:
+            return np.array(self._given_pieces, np.int64).reshape(-1, 3)
+        counts = self._catalog.counts
+        return np.stack([np.arange(len(counts)), np.zeros_like(counts), counts], axis=1)
+
+    @lazy
+    def access(self) -> Access:
+        catalog, remote = self._catalog, any(file.remote for file in self.files)
+        total = int(catalog.bytes.sum())
+        return Access(catalog.record_size, total, remote, bool(catalog.is_stream.any()))
+
+    @lazy
+    def _catalog_ids(self) -> Runs:
+        files, firsts, counts = self.pieces.T
+        return Runs(self._catalog.edges[files] + firsts, counts)
+
+    def fingerprint(self) -> str:
+        described = self._catalog.digest.encode() + self.pieces.astype("<i8").tobytes()
+        return hashlib.sha256(described).hexdigest()[:16]
+
+    def read(
+        self, lots: Iterator[Integers], threads: int, budget: int, early: bool = False
+    ) -> Generator[Records, None, None]:
+        if self._given_pieces is not None:
+            lots = map(self._catalog_ids.take, lots)
+        if self.access.is_direct and not early:
+            yield from map(self._catalog.locate, lots)
+        else:
+            yield from fetch(self._catalog, lots, max(1, threads), budget)
+
+    def warn_of_waste(self, world: int) -> None:
+        if not self.access.is_remote or self._storage.cache_bytes:
+            return
+        streams = np.dot([file.remote for file in self.files], self._catalog.is_stream.astype(int))
+        # Each rank after the first starts inside a file, and downloads half of one to get there.
+        if 0 < streams < 2.5 * (world - 1):
+            warnings.warn(
+                f"{world} ranks share {streams} remote file(s) that can only be read from their "
+                "start, so much is downloaded several times. Pass cache_mb= to download once a "
+                "machine, or use more files, or plain ones with 'tf2torch index'.",
+                stacklevel=1,
+            )

@@ -1,0 +1,1 @@
+"""`Loader` and `ResidentLoader`: what hands a source's batches to a training loop."""

@@ -1,0 +1,174 @@
+"""`Loader`."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tf2torch.dataset.base import BaseDataset, DatasetProgress
+from tf2torch.dataset.source import Items, Setup
+from tf2torch.device.choose import DeviceLike, as_device, choose_device
+from tf2torch.device.transfer import Transfer
+from tf2torch.loader.check import check
+from tf2torch.loader.foreign import ForeignSource
+from tf2torch.loader.prefetch import Prefetcher
+from tf2torch.loader.start_method import ContextLike, as_context, choose_context, global_method_kept
+from tf2torch.loader.workers import WorkerProcesses
+from tf2torch.order.permutation import derive_key
+from tf2torch.runtime.arguments import flag, integer, optional_callable
+
+
+@dataclass
+class Stats:
+    """The latest pass, so far. Times are in seconds."""
+
+    batches: int = 0
+    elapsed: float = 0.0
+    waited: float = 0.0  # for data, in next()
+    first_batch: float = 0.0  # the part of `waited` that starting took
+
+    @property
+    def wait_fraction(self) -> float:
+        """Near 0 when loading keeps up with training."""
+        return self.waited / self.elapsed if self.elapsed else 0.0
+
+
+class NoStateError(TypeError, AttributeError):
+    """Also an AttributeError, so that Lightning, which asks `hasattr`, saves no state."""
+
+
+class Loader:
+    """Yields batches on the device, preparing and copying the next ones meanwhile.
+
+    Each complete pass moves on to the next epoch. `state_dict()` and `load_state_dict(state)`
+    save and restore the position.
+
+    >>> for epoch in range(10):
+    ...     for batch in loader:
+    ...         loss = model(batch["x"])
+
+    Args:
+        source: A tf2torch dataset, or any iterable of batches, such as a DataLoader.
+        device: By default this rank's accelerator, or the CPU if there is none.
+        num_workers: Processes for the dataset's `transform`. Parsing needs none.
+        prefetch: Batches to keep ready on the device.
+        transform: Called on each batch, on the device, in the training process.
+        multiprocessing_context: By default the global start method, or "forkserver" if that
+            is "fork" and TensorFlow has run.
+        check: Whether to run `tf2torch.check` before workers start.
+    """
+
+    state_dict: Callable[[], dict[str, Any]]
+    load_state_dict: Callable[[Mapping[str, Any]], None]
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        device: DeviceLike = None,
+        num_workers: int = 0,
+        prefetch: int = 2,
+        transform: Callable[[Any], Any] | None = None,
+        multiprocessing_context: ContextLike = None,
+        check: bool = True,
+    ) -> None:
+        self._dataset, self._workers = source, integer("num_workers", num_workers, 0)
+        self._context, self._check = as_context(multiprocessing_context), flag("check", check)
+        self._device, self._prefetch = as_device(device), integer("prefetch", prefetch, 1)
+        self._transform = optional_callable("transform", transform)
+        # What hears of an epoch or a state that the user gives to the source itself.
+        self._leader: DatasetProgress | ForeignSource
+        if isinstance(source, BaseDataset):
+            self._leader = source.__tf2torch__
+        else:
+            self._leader = ForeignSource(source, bool(self._workers or self._context), self._check)
+        self._progress = self.sampler = self._leader.follower()
+        self.stats = Stats()
+        if self._progress.source.has_state:
+            self.state_dict = self._progress.state_dict
+            self.load_state_dict = self._progress.load_state_dict
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("state_dict", "load_state_dict"):
+            raise NoStateError(
+                f"This Loader has no {name}(), because its source has none. Wrap a tf2torch "
+                "dataset, or torchdata's StatefulDataLoader."
+            )
+        raise AttributeError(f"'Loader' object has no attribute {name!r}")
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    @property
+    def epoch(self) -> int:
+        return self._progress.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes `epoch` the next one. A position loaded for that epoch is kept."""
+        self._progress.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        # Nothing below runs before the first next(): Lightning calls iter() twice, and sets the
+        # epoch afterwards.
+        began = time.perf_counter()
+        self._leader.steer(self._progress)
+        transfer = Transfer(choose_device(self._device))
+        workers: list[WorkerProcesses] = []
+        setup = Setup(
+            pinned=transfer.pinned if transfer.overlaps else None,
+            start_workers=functools.partial(self._start, workers) if self._workers else None,
+        )
+        try:
+            with global_method_kept():
+                current = self._progress.begin(setup)
+            items = current.items
+            if workers or not (current.is_light and transfer.device.type == "cpu"):
+                items = self._on_device(items, transfer, workers)
+            yield from self._progress.hand_over(current, self._timed(items, began))
+        finally:
+            for started in workers:
+                started.close()
+
+    def _start(
+        self, workers: list[WorkerProcesses], may_use_tensorflow: bool, key: tuple[int, ...]
+    ) -> WorkerProcesses:
+        context = choose_context(self._context, may_use_tensorflow)
+        if self._check:
+            check(self._dataset, multiprocessing_context=context)
+        seed = derive_key("workers", torch.initial_seed(), *key)
+        workers.append(WorkerProcesses(context, self._workers, self._dataset, seed))
+        return workers[-1]
+
+    def _on_device(self, items: Items, transfer: Transfer, workers: list[WorkerProcesses]) -> Items:
+        def copying() -> Items:
+            with contextlib.closing(items):
+                transfer.enter_thread()
+                for step, item in items:
+                    yield step, transfer.start(item)
+
+        ahead = Prefetcher(copying(), self._prefetch, lambda: [each.stop() for each in workers])
+        with contextlib.closing(ahead):
+            for step, started in ahead:
+                yield step, transfer.finish(started)
+                del started  # or the device would hold one more batch
+
+    def _timed(self, items: Items, began: float) -> Items:
+        """Counts the time spent waiting for each batch, and then runs the device transform."""
+        stats, asked = Stats(), began
+        self.stats = stats
+        with contextlib.closing(items):
+            for step, batch in items:
+                now = time.perf_counter()
+                stats.waited += now - asked
+                stats.first_batch = stats.first_batch or stats.waited
+                stats.batches, stats.elapsed = stats.batches + 1, now - began
+                self.stats = stats  # again, after a peek from inside the loop
+                batch = self._transform(batch) if self._transform else batch
+                yield step, batch
+                del batch
+                asked = time.perf_counter()
+        stats.elapsed = time.perf_counter() - began

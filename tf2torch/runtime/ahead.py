@@ -1,0 +1,56 @@
+"""The two loops that start work before its result is wanted."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from tf2torch.runtime.threads import thread_pool
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def keep_ahead(
+    started: Iterable[T], enough: int | Callable[[deque[T]], bool]
+) -> Generator[T, None, None]:
+    """Yields the items in order, but draws them early: drawing one is what starts its work.
+
+    `enough` is how many to hold back, or a test of whether those waiting are enough. A failure
+    to draw one is raised in its turn.
+    """
+    waiting: deque[T] = deque()
+    try:
+        for item in started:
+            waiting.append(item)
+            del item
+            while waiting and (enough(waiting) if callable(enough) else len(waiting) > enough):
+                yield waiting.popleft()
+    except Exception:
+        yield from waiting
+        raise
+    while waiting:
+        yield waiting.popleft()
+
+
+def map_ahead(
+    function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int | None = None
+) -> Generator[R, None, None]:
+    """`map` on threads, in order, with a bounded number of results waiting."""
+    with thread_pool(threads) as pool:
+        futures = (pool.submit(function, item) for item in items)
+        yield from map(Future.result, keep_ahead(futures, ahead or 4 * threads))
+
+
+def in_rotation(lanes: Iterable[Callable[[], Callable[[], T | None]]]) -> Generator[T, None, None]:
+    """Takes from the lanes in turn, until each has given None.
+
+    Calling a lane asks it for an item, and returns the function that waits for that. A lane that
+    is listed several times is asked that far ahead.
+    """
+    asked = deque((lane, lane()) for lane in lanes)
+    while asked:
+        lane, wait = asked.popleft()
+        if (item := wait()) is not None:
+            asked.append((lane, lane()))
+            yield item
