@@ -6,10 +6,18 @@ NATIVE := tf2torch/native
 # The extension is compiled at install time, so a change to these needs a new install.
 BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(NATIVE)/*/*.cc $(NATIVE)/*/*.h)
 
-.PHONY: demo test lint bench fuzz fuzz-parser fuzz-index tsan packages image lint-packaging
+.PHONY: demo check test lint bench fuzz fuzz-parser fuzz-index tsan packages image lint-packaging
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train.py
+
+# These start few processes, and need neither TensorFlow nor a trainer.
+QUICK := tests/dataset tests/files tests/loader tests/order tests/released tests/schema \
+	tests/test_layout.py tests/test_writer.py --ignore tests/dataset/test_corpus.py \
+	--ignore tests/dataset/test_faults.py --ignore tests/files/test_remote.py
+
+check: lint
+	$(BIN)/python -m pytest -q -n 2 $(QUICK)
 
 test: lint
 	$(BIN)/python -m pytest -q -n 2 $(TESTS)

@@ -2,12 +2,14 @@
 
 import sys
 
-from benchmarks.details import entry_points, scale, speed
+from benchmarks.details import entry_points, scale, side_effects, speed
 from benchmarks.measure import in_process
 from benchmarks.workloads import WORKLOADS, files_of
 
 MEASUREMENTS = {
-    f.__name__: f for module in (speed, scale, entry_points) for f in module.MEASUREMENTS
+    f.__name__: f
+    for module in (speed, scale, side_effects, entry_points)
+    for f in module.MEASUREMENTS
 }
 
 if __name__ == "__main__":

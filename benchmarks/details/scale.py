@@ -1,5 +1,6 @@
 """What must stay flat as the data, the run or the cluster grows."""
 
+import tempfile
 import time
 
 import numpy as np
@@ -74,4 +75,18 @@ def huge_plan():
     }
 
 
-MEASUREMENTS = [tenfold, leaks, resume, huge_plan]
+def look_ups():
+    """Microseconds for one look-up in `records`, among 10 files and among 5,000."""
+    found = []
+    for count in (10, 5000):
+        with tempfile.TemporaryDirectory() as folder:
+            for number in range(count):
+                with tf2torch.TFRecordWriter(f"{folder}/{number}") as writer:
+                    writer.write({"id": number})
+            records = tf2torch.TFRecordDataset(folder).records
+            rate = median_rate(lambda records=records: len([records[i] for i in range(10)]), 0.5)
+            found.append(f"{1e6 / rate:.0f} us")
+    return found
+
+
+MEASUREMENTS = [tenfold, leaks, resume, huge_plan, look_ups]

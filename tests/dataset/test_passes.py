@@ -66,7 +66,8 @@ def test_setting_the_datasets_epoch_again_replays_it(shuffled, wrap):
     for _ in range(2):
         dataset.set_epoch(5)
         runs.append((ids_of(loader), loader.epoch))
-    assert runs[0] == runs[1] == (ids_of(Loader(dataset)), 6)
+    (untouched := shuffled()).set_epoch(5)
+    assert runs[0] == runs[1] == (ids_of(untouched), 6)
 
 
 def test_a_dataset_gives_the_state_of_the_loader_that_runs_it(shuffled):

@@ -89,8 +89,13 @@ class SharedEpoch:
 
 
 def _share_all() -> None:
-    for epoch in list(_live):
-        epoch.share()
+    """Nothing tells a dataset that a fork is for its workers, and afterwards it is too late.
+
+    No epoch changes here, and each is moved to shared memory only at its first fork.
+    """
+    with contextlib.suppress(OSError):
+        for epoch in list(_live):
+            epoch.share()
 
 
 os.register_at_fork(before=_share_all)

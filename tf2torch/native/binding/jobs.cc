@@ -227,6 +227,7 @@ void bind_jobs(nb::module_& module) {
   nb::class_<PyPool>(module, "Pool").def(nb::init<size_t>()).def("close", [](PyPool& self) {
     if (self.inherited()) return;
     self.pool->close();
+    nb::gil_scoped_release release;  // in a large heap, trimming takes milliseconds
     Buffer::trim();
   });
   nb::class_<PyJob>(module, "Job")
