@@ -6,7 +6,7 @@ NATIVE := tf2torch/native
 # The extension is compiled at install time, so a change to these needs a new install.
 BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(NATIVE)/*/*.cc $(NATIVE)/*/*.h)
 
-.PHONY: demo check test lint bench fuzz fuzz-parser fuzz-index tsan packages image lint-packaging
+.PHONY: demo check test lint bench torch-versions fuzz fuzz-parser fuzz-index tsan packages image lint-packaging
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train.py
@@ -41,6 +41,26 @@ $(VENV)/.demo: $(BUILD_INPUTS) | $(BIN)/python
 $(VENV)/.dev: $(BUILD_INPUTS) | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	touch $@ $(VENV)/.demo
+
+# What leans on torch's insides, on the oldest torch that is supported and on the newest there is.
+# UV_TORCH_BACKEND=cpu takes the small CPU builds.
+TORCH_ENVS ?= build/torch
+OLDEST_TORCH := $(shell sed -n 's/.*"torch>=\(.*\)",/\1/p' pyproject.toml)
+TORCH_TESTS := tests/frameworks/test_dataloader.py tests/frameworks/test_launchers.py tests/compat/test_batches.py
+UV := $(TORCH_ENVS)/uv/bin/uv
+
+torch-versions: torch-version-oldest torch-version-newest
+
+$(UV):
+	$(PYTHON) -m venv $(TORCH_ENVS)/uv
+	$(TORCH_ENVS)/uv/bin/pip install --quiet uv
+
+torch-version-%: $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(TORCH_ENVS)/$*
+	$(UV) pip install --quiet --python $(TORCH_ENVS)/$* --upgrade-package torch --editable '.[image]' \
+		'torch$(if $(filter oldest,$*),==$(OLDEST_TORCH))' hypothesis pytest pytest-timeout torch_geometric torchdata
+	$(TORCH_ENVS)/$*/bin/python -c 'import torch; print("torch", torch.__version__)'
+	$(TORCH_ENVS)/$*/bin/python -m pytest -q $(TORCH_TESTS)
 
 # Fuzzing and sanitizers need clang and its runtime libraries.
 FUZZ_SECONDS ?= 600

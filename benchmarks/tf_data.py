@@ -79,7 +79,7 @@ def decode_window(window):
     return {**window, "steps/image": tf.stack(frames)}
 
 
-def pipeline(case, buffer, reads, calls, antialias=True):
+def pipeline(case, buffer, reads, calls, antialias=True, batch=None, shuffle=0):
     name = case.removesuffix("_crop")
     workload, files = WORKLOADS[name], files_of(name)
 
@@ -87,6 +87,9 @@ def pipeline(case, buffer, reads, calls, antialias=True):
         return tf.data.TFRecordDataset(
             paths, "GZIP" if workload.compressed else "", buffer, parallel
         )
+
+    def batched(records, buffer_size):
+        return (records.shuffle(buffer_size) if shuffle else records).batch(batch or workload.batch)
 
     if name in ("jpeg", "episodes"):
         records = read(files, 2 if reads else None)
@@ -99,13 +102,13 @@ def pipeline(case, buffer, reads, calls, antialias=True):
         return items.batch(workload.batch).prefetch(AUTOTUNE)
     if reads == "batches":  # two files at once, handed over a batch rather than a record at a time
         batches = tf.data.Dataset.from_tensor_slices(files).interleave(
-            lambda path: read(path).batch(workload.batch),
+            lambda path: batched(read(path), shuffle // 2),
             2,
             num_parallel_calls=2,
             deterministic=False,
         )
     else:
-        batches = read(files, reads).batch(workload.batch)
+        batches = batched(read(files, reads), shuffle)
     parse = (
         parse_sequences if name == "sequences" else lambda r: tf.io.parse_example(r, FEATURES[name])
     )

@@ -1,27 +1,44 @@
 """What every public dataset does by itself, or under a stock DataLoader."""
 
 import contextlib
+import itertools
 import secrets
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, default_convert
 
+from tf2torch.dataset.fetching import as_record, as_rows, is_library_collate
 from tf2torch.dataset.progress import Progress
 from tf2torch.dataset.source import Pass, Setup, Source
 from tf2torch.dataset.transit import Packed
 from tf2torch.order.state import Position
 from tf2torch.runtime.arguments import integer
-from tf2torch.runtime.epoch import SharedEpoch
-from tf2torch.runtime.ranks import Ranks, refuse_second_sharding
+from tf2torch.runtime.caller import batch_being_fetched, direct_fetcher
+from tf2torch.runtime.epoch import SharedEpoch, Topic
 from tf2torch.runtime.workers import Slot, in_worker, worker_slot
 
 
-class _Loaded(NamedTuple):
+class _Start(NamedTuple):
+    """Where a pass begins."""
+
     position: Position
-    workers: int  # of the DataLoader that saved it; with several, it is one worker's own
-    token: int  # by which workers tell their parent that they have used it
+    token: int = 0  # of a loaded state; by it, workers tell their parent that they have used it
+    # If one of several workers saved the position, it is that worker's own, and so are these.
+    workers: int = 1
+    turn: tuple[int, int] | None = None  # its length, and the steps done; the oldest states lack it
+
+    def slot(self, batch_size: int | None) -> Slot:
+        """Given the size of the DataLoader's batches, each worker makes whole ones."""
+        if self.workers == 1:
+            return worker_slot()._replace(turn=batch_size or 1)
+        if self.turn and batch_size not in (None, self.turn[0]):
+            raise ValueError(
+                f"This state is for a DataLoader with batch_size={self.turn[0]}, not {batch_size}, "
+                "and one worker does not know what the others consumed. To change it on resuming, "
+                "save and load the state of a tf2torch.Loader."
+            )
+        return Slot(0, self.workers, *self.turn or ())
 
 
 class DatasetProgress(Progress):
@@ -31,55 +48,122 @@ class DatasetProgress(Progress):
         super().__init__(source)
         self.chosen = SharedEpoch()
         self._choices = 0
-        self._loaded: _Loaded | None = None
+        self._loaded: _Start | None = None
         self._inherited = Position()  # what a loaded state fixes for later epochs
         self._follower: Progress | None = None  # of a Loader that began the latest pass
+        self._awaiting: _Start | None = None  # a pass whose DataLoader has yet to fetch from it
+        self._saves_turn = False
 
     def set_epoch(self, epoch: int) -> None:
+        if self.source.ranks:
+            self.source.ranks.refuse_second_sharding()
         self.chosen.set(integer("epoch", epoch, 0))
-        self._choices, self._passes, self._follower = self._choices + 1, [], None
+        self._choices += 1
+        self._forget_passes()
         if self._loaded and self._loaded.position.epoch != epoch:
             self._loaded = None
 
+    def _forget_passes(self) -> None:
+        self._passes, self._follower, self._awaiting = [], None, None
+
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._inherited, self._passes, self._follower = self.source.load(state), [], None
+        self._inherited = self.source.load(state)
+        self._forget_passes()
         workers = state.get("workers", 1) if self.source.is_resumable else 1
-        self._loaded = _Loaded(self._inherited, workers, secrets.randbits(62) + 1)
+        turn = None
+        if "turn" in state:
+            turn = integer("turn", state["turn"], 1), integer("turn_done", state["turn_done"], 0)
+        self._loaded = _Start(self._inherited, secrets.randbits(62) + 1, workers, turn)
 
     def state_dict(self) -> dict[str, Any]:
         if self._follower:
             return self._follower.state_dict()
-        current = self._foremost() or self.source.open(*self._next_pass(self.chosen.get()))
-        state = self.source.save(current.position)
-        return state if current.stride == 1 else {**state, "workers": current.stride}
+        if current := self._foremost():
+            slot, steps = current.slot, current.next_step - current.first
+            turn = (slot.turn, (steps + slot.done) % slot.turn) if self._saves_turn else None
+            at = _Start(current.position, 0, slot.total, turn)
+        else:
+            at = self._awaiting or self._next_start(self.chosen.get())
+            at = at._replace(position=self.source.open(at.position, Setup()).position)
+        state = self.source.save(at.position)
+        if at.workers > 1:
+            state["workers"] = at.workers
+            if at.turn:
+                state["turn"], state["turn_done"] = at.turn
+        return state
 
-    def _next_pass(self, epoch: int) -> tuple[Position, Setup]:
+    def _next_start(self, epoch: int) -> _Start:
         if self._loaded and self._loaded.token == self.chosen.resumed:
             self._loaded = None
-        if self._loaded is None:
-            return self.source.epoch_start(epoch, self._inherited), Setup(worker_slot())
-        position, workers, _ = self._loaded
-        return position, Setup(worker_slot() if workers == 1 else Slot(0, workers))
+        return self._loaded or _Start(self.source.epoch_start(epoch, self._inherited))
 
-    def iterate(self) -> Iterator[Any]:
-        start, setup = self._next_pass(self.chosen.begin_pass())
-        loaded, self._loaded, self._follower = self._loaded, None, None
-        return self._items(self.begin(setup, start), start.epoch, loaded)
+    def iterate(self, fetcher: Any) -> Iterator[Any]:
+        """`fetcher` is that of a DataLoader which reads this dataset directly, or None."""
+        start = self._next_start(self.chosen.begin_pass())
+        self._loaded, self._follower = None, None
+        if fetcher is None or not fetcher.auto_collation:
+            self._saves_turn = start.turn is not None
+            current = self.begin(Setup(start.slot(None)), start.position)
+            return self._in_steps(current, start, fetcher)
+        # The batch size shows only once a batch is being fetched.
+        if self.source.ranks:
+            self.source.ranks.refuse_second_sharding()
+        self._passes, self._awaiting = [one for one in self._passes if one.is_open], start
+        return itertools.chain.from_iterable(self._in_batches(start, fetcher.collate_fn))
 
-    def _items(self, current: Pass, epoch: int, loaded: _Loaded | None) -> Iterator[Any]:
-        if loaded:
-            self.chosen.note_resumed(loaded.token)
-        packing = in_worker()
-        with contextlib.closing(self.hand_over(current, current.items)) as items:
+    def _in_steps(self, current: Pass, start: _Start, fetcher: Any) -> Iterator[Any]:
+        if fetcher is None and (batch_being_fetched() or 0) > 1:
+            self._warn_of_short_batches(current)
+        is_private = fetcher is not None and fetcher.collate_fn is default_convert
+        # The user's own code gets records as plain dicts. Whole batches cross in one piece.
+        packs = in_worker() and (is_private or not self.source.yields_records)
+        with contextlib.closing(self._items(current, start)) as items:
             for item in items:
-                yield Packed(item) if packing and type(item) is dict else item
-        whole = self.source.is_shuffled and not loaded and worker_slot().number == 0
+                yield Packed(item) if packs and type(item) is dict else item
+
+    def _in_batches(self, start: _Start, collate_fn: Any) -> Iterator[Iterable[Any]]:
+        """Stretches of items, so that the fetcher draws most of them without running Python."""
+        size, source = batch_being_fetched(), self.source
+        slot = start.slot(size)
+        is_exact = (slot.turn, slot.done) == (size, 0)
+        is_private = is_library_collate(collate_fn)
+        joined = is_exact and is_private and source.can_join
+        self._awaiting, self._saves_turn = None, bool(start.turn or (size and start.workers == 1))
+        current = self.begin(Setup(slot, joined=joined), start.position)
+        if size is None or (size > 1 and current.slot != slot):
+            self._warn_of_short_batches(current)
+        with contextlib.closing(self._items(current, start)) as items:
+            if joined:
+                yield from map(as_rows, items)
+            else:
+                yield map(as_record, items) if is_private else items
+
+    def _items(self, current: Pass, start: _Start) -> Generator[Any, None, None]:
+        if start.token:
+            self.chosen.note_resumed(start.token)
+        yield from self.hand_over(current, current.items)
+        epoch = start.position.epoch
+        whole = self.source.is_shuffled and not start.token and worker_slot().number == 0
         if whole and self.chosen.finish_pass(epoch):
-            warnings.warn(
+            self.warn_once(
+                Topic.SAME_EPOCH,
                 f"Epoch {epoch} was run twice, in the same order. Call "
                 "dataset.set_epoch(n) before each epoch, or use tf2torch.Loader, which does.",
-                stacklevel=2,
             )
+
+    def _warn_of_short_batches(self, current: Pass) -> None:
+        if (workers := worker_slot().total) > 1 and current.count is not None:
+            self.warn_once(
+                Topic.BATCH_COUNT,
+                f"Each of this DataLoader's {workers} workers ends on a short batch of its own, "
+                "so there can be more than len(loader) batches, and trainers leave out the rest. "
+                "Make the batches in the dataset, with its batch_size= or a pipeline's .batch(), "
+                "and give the DataLoader batch_size=None. Or give the DataLoader the "
+                "TFRecordDataset itself, with any wrapper's work as its transform=.",
+            )
+
+    def _is_news(self, topic: Topic) -> bool:
+        return self.chosen.is_news(topic)
 
     def _finish(self, current: Pass) -> None:
         """A DataLoader must find a finished pass still at its end."""
@@ -100,13 +184,12 @@ class DatasetProgress(Progress):
         self._loaded, self._follower = None, follower
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_passes": [], "_follower": None}
+        return {**super().__getstate__(), "_follower": None, "_awaiting": None}
 
 
 class BaseDataset(IterableDataset[Any]):
-    def __init__(self, source: Source, ranks: Ranks) -> None:
+    def __init__(self, source: Source) -> None:
         self.__tf2torch__ = DatasetProgress(source)  # how loaders find the source
-        self._ranks = ranks
 
     def __len__(self) -> int:
         """The number of items that this rank yields in an epoch."""
@@ -114,9 +197,7 @@ class BaseDataset(IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's order. `Loader` does this by itself."""
-        refuse_second_sharding(self._ranks)
         self.__tf2torch__.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        refuse_second_sharding(self._ranks)
-        return self.__tf2torch__.iterate()
+        return self.__tf2torch__.iterate(direct_fetcher(self))

@@ -6,7 +6,7 @@ import sys
 import warnings
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Generic
 
@@ -31,7 +31,8 @@ class TaskSource(Source, Generic[M]):
 
     def __init__(self, schema: Schema, options: Options) -> None:
         self.schema, self.options = schema, options
-        self.is_shuffled = bool(options.shuffle)
+        self.is_shuffled, self.ranks = bool(options.shuffle), options.ranks
+        self.yields_records = options.batch_size is None
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
@@ -50,6 +51,10 @@ class TaskSource(Source, Generic[M]):
         functions = {"transform": transform, "tf_transform": traced and traced.portable}
         return {name: function for name, function in functions.items() if function}
 
+    def yields_plain_records(self) -> bool:
+        """Whether each item is one unit's dict, which no function of the user's has to see."""
+        return self.yields_records and bool(self.schema.specs) and not self.given()
+
     def transform(self, item: Any) -> Any:
         options = self.options
         if options.tf_transform:
@@ -65,7 +70,8 @@ class TaskSource(Source, Generic[M]):
     def _in_threads(self, make_tasks: MakeTasks[M], setup: Setup) -> Items:
         self.confine()
         # Costly batches are decoded one to a thread; a few single records make a batch's worth.
-        most = (1 if self.options.batch_size else 16) if self.schema.is_costly else sys.maxsize
+        batched = self.options.batch_size or setup.joined
+        most = (1 if batched else 16) if self.schema.is_costly else sys.maxsize
         # A transform's input never reaches the device, so pinning it would be wasted.
         pinned = None if self.given() else setup.pinned
         with (
@@ -137,7 +143,9 @@ class TaskSource(Source, Generic[M]):
         return position
 
 
-def _decode_now(started: tuple[range, Iterator[Any]]) -> tuple[range, Iterator[Any]]:
+def _decode_now(
+    started: tuple[Sequence[int], Iterator[Any]],
+) -> tuple[Sequence[int], Iterator[Any]]:
     """Does a task's work in this thread. An error is raised later, after the items before it."""
     steps, items = started
     done: deque[Any] = deque()

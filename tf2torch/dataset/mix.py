@@ -98,14 +98,14 @@ class Mixture(TaskSource[_Draw]):
             squeeze = self.options.batch_size is None
             with contextlib.closing(self._draws(history(first), shuffles, rank, bench)) as draws:
                 for step, parts in zip(range(first, self._steps), draws, strict=False):
-                    if (step - first) % setup.slot.total == setup.slot.number:
+                    if setup.slot.owns(step - first):
                         draw = _Draw(parts, derive_key(self.options.seed, before + step, rank))
                         # A record can come twice in an epoch, so the step seeds its crop.
                         yield Task(draw, range(step, step + 1), [0, size], before + step, squeeze)
 
         # Joining the members' rows copies them, so pinning those would be wasted.
         items = self.run(tasks, setup._replace(pinned=None), position.epoch, first, rank)
-        return Pass(items, position_at, self._steps, first + setup.slot.number, setup.slot.total)
+        return Pass(items, position_at, self._steps, first, setup.slot)
 
     def _draws(
         self, history: History, shuffles: Sequence[Shuffle], rank: int, bench: Workbench

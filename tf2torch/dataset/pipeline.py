@@ -12,7 +12,7 @@ import numpy as np
 from tf2torch.dataset.engine import TaskSource
 from tf2torch.dataset.options import Options
 from tf2torch.dataset.source import Pass, Setup
-from tf2torch.dataset.tasks import Task, U, cut_tasks, steps_per_task
+from tf2torch.dataset.tasks import Task, U, cut_tasks, cut_turns, steps_per_task
 from tf2torch.dataset.units import Assemble, Spans, Units
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.errors import CorruptRecordError
@@ -35,6 +35,7 @@ class Pipeline(TaskSource[U]):
     def __init__(self, store: Store, units: Units, assemble: Assemble[U], options: Options) -> None:
         super().__init__(assemble.parser.schema, options)
         self.store, self.units, self.assemble = store, units, assemble
+        self.can_join = self.yields_plain_records() and not assemble.parser.skip
 
     def __len__(self) -> int:
         return self.options.batching.steps(self.units.size, *self.options.ranks.resolve()).count
@@ -56,21 +57,28 @@ class Pipeline(TaskSource[U]):
         (shuffle,) = position.shuffles or (self._shuffle,)
         plan = Plan.of_epoch(units.groups(shuffle), shuffle, options.seed, epoch)
         schedule = Schedule(plan, position.history, options.batching, rank, world)
-        squeeze, keep_steps = options.batch_size is None, world > 1 and options.even
+        squeeze = options.batch_size is None and not setup.joined
+        keep_steps, slot = world > 1 and options.even, setup.slot
 
         def tasks(bench: Workbench, most: int) -> Generator[Task[U], None, None]:
-            most = min(most, steps_per_task(options.batching.size * units.unit_bytes))
+            size = slot.turn if setup.joined else options.batching.size
+            most = min(most, steps_per_task(size * units.unit_bytes))
             lots = self.read(schedule.lots(units.lot_size(shuffle)), bench)
+            if setup.joined:
+                cut = cut_turns(lots, range(schedule.first, schedule.steps.count), most, slot)
+            else:
+                cut = cut_tasks(lots, schedule.sizes(), schedule.first, most, slot)
             with contextlib.closing(lots):
-                for parts in cut_tasks(lots, schedule.sizes(), schedule.first, most, setup.slot):
+                for parts in cut:
                     yield Task(*parts, epoch, squeeze, keep_steps)
 
         return Pass(
             self.run(tasks, setup, epoch, schedule.first, rank),
             lambda step: Position(epoch, schedule.history(step), (shuffle,)),
             count=schedule.steps.count,
-            next_step=schedule.first + setup.slot.number,
-            stride=setup.slot.total,
+            first=schedule.first,
+            slot=slot,
+            ends_in_repeat=schedule.steps.repeats,
             is_light=self.assemble.is_native and not (self.given() or self.schema.is_costly),
         )
 

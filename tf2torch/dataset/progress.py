@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Generator, Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from tf2torch.dataset.source import Items, Pass, Setup, Source
 from tf2torch.errors import WorkerSafetyError
 from tf2torch.order.state import Position
 from tf2torch.runtime.arguments import integer
+from tf2torch.runtime.epoch import Topic
+from tf2torch.runtime.workers import worker_slot
 
 
 class Progress:
@@ -17,6 +20,7 @@ class Progress:
     def __init__(self, source: Source, epoch: int = 0) -> None:
         self.source = source
         self.choices_heard = 0  # how many of its dataset's `set_epoch` calls it has followed
+        self._warned: set[Topic] = set()
         self.move_to(source.epoch_start(epoch, Position()))
 
     def move_to(self, position: Position) -> None:
@@ -59,6 +63,10 @@ class Progress:
         self.move_to(self.source.load(state))
 
     def begin(self, setup: Setup, start: Position | None = None) -> Pass:
+        if ranks := self.source.ranks:
+            ranks.refuse_second_sharding()
+            if doubt := ranks.doubt():
+                self.warn_once(Topic.RANK, doubt)
         # A single batch is a peek, which leaves a loaded position for the real pass.
         if any(one.handed > 1 for one in self._passes):
             self._start = self.source.epoch_start(self.epoch, self._start)
@@ -66,13 +74,22 @@ class Progress:
         self._passes = [*(one for one in self._passes if one.is_open), current]
         return current
 
+    def warn_once(self, topic: Topic, message: str) -> None:
+        if worker_slot().number == 0 and self._is_news(topic):
+            warnings.warn(message, stacklevel=2)
+
+    def _is_news(self, topic: Topic) -> bool:
+        is_news = topic not in self._warned
+        self._warned.add(topic)
+        return is_news
+
     def hand_over(self, current: Pass, items: Items) -> Generator[Any, None, None]:
         """Yields and counts the pass's items, which the caller may have moved or transformed."""
         process, current.is_open = os.getpid(), True
         try:
             with contextlib.closing(items):
                 for step, item in items:
-                    current.next_step = step + current.stride
+                    current.move_to(step + 1)
                     current.handed += 1
                     if current.next_step == current.count:
                         self._finish(current)
@@ -91,3 +108,6 @@ class Progress:
     def _finish(self, current: Pass) -> None:
         if current in self._passes:
             self.move_to(self.source.epoch_start(self.epoch + 1, current.position))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_passes": []}

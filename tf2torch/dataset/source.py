@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from tf2torch.order.state import Position
+from tf2torch.runtime.ranks import Ranks
 from tf2torch.runtime.workers import Slot
 from tf2torch.schema.context import Allocator
 
@@ -30,6 +31,8 @@ class Setup(NamedTuple):
     pinned: Allocator | None = None
     # Told whether the workers may run TensorFlow, and what to seed their generators with.
     start_workers: Callable[[bool, tuple[int, ...]], Workers] | None = None
+    # Each turn's records are wanted as one batch, under the number of its last step.
+    joined: bool = False
 
 
 @dataclass(eq=False)
@@ -39,11 +42,18 @@ class Pass:
     items: Items
     position_at: Callable[[int], Position]  # of a step that is next to be yielded
     count: int | None = None  # the epoch's steps, where they can be known
-    next_step: int = 0
-    stride: int = 1  # a stock DataLoader's worker takes only every nth step
+    first: int = 0  # the step at which the pass begins
+    slot: Slot = field(default_factory=Slot)  # a stock DataLoader's worker takes only some of the steps
     is_light: bool = False  # native threads do the work, so a thread of its own gains nothing
+    ends_in_repeat: bool = False  # the last step only repeats a unit, to even out the ranks
     handed: int = 0  # items given to the user so far
     is_open: bool = False
+
+    def __post_init__(self) -> None:
+        self.move_to(self.first)
+
+    def move_to(self, step: int) -> None:
+        self.next_step = self.first + self.slot.next_own(step - self.first)
 
     @property
     def position(self) -> Position:
@@ -57,6 +67,9 @@ class Source(ABC):
     has_state = True
     is_resumable = True  # within an epoch
     is_shuffled = False
+    yields_records = False  # rather than batches
+    can_join = False  # whether it heeds `Setup.joined`
+    ranks: Ranks | None = None  # if it divides the data among them
 
     @abstractmethod
     def __len__(self) -> int: ...

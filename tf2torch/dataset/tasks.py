@@ -36,7 +36,7 @@ class Task(Generic[M]):
     """Step `steps[i]` is made of `material[bounds[i]:bounds[i + 1]]`."""
 
     material: M
-    steps: range
+    steps: Sequence[int]
     bounds: list[int]
     epoch: int
     squeeze: bool  # each step has one unit, which is yielded without a batch dimension
@@ -73,19 +73,30 @@ class Cutter(Generic[U]):
 
 def cut_tasks(
     lots: Iterator[U], sizes: Iterator[int], first: int, most: int, slot: Slot
-) -> Iterator[tuple[U, range, list[int]]]:
-    """(material, steps, bounds) of up to `most` of the slot's steps at a time.
+) -> Iterator[tuple[U, Sequence[int], list[int]]]:
+    """(material, steps, bounds) of about `most` of the slot's steps at a time.
 
     `sizes` has the number of units in each step from `first` on.
     """
-    cutter, (offset, stride) = Cutter(lots), slot
-    while group := list(itertools.islice(sizes, most * stride)):
+    cutter, passed = Cutter(lots), 0
+    while group := list(itertools.islice(sizes, most * (slot.total if slot.turn <= most else 1))):
         material = cutter.take(sum(group))
         assert material is not None
-        steps = range(first, first + len(group))[offset::stride]
-        first += len(group)
-        if stride > 1:
-            owners = np.repeat(np.arange(len(group)) % stride, group)
-            material, group = material[np.flatnonzero(owners == offset)], group[offset::stride]
-        if steps:
-            yield material, steps, [0, *itertools.accumulate(group)]
+        steps = np.arange(passed, passed + len(group))
+        passed += len(group)
+        if slot.total > 1:
+            own = slot.owns(steps)
+            material = material[np.flatnonzero(np.repeat(own, group))]
+            steps, group = steps[own], list(itertools.compress(group, own))
+        if group:
+            yield material, (first + steps).tolist(), [0, *itertools.accumulate(group)]
+
+
+def cut_turns(
+    lots: Iterator[U], steps: range, most: int, slot: Slot
+) -> Iterator[tuple[U, Sequence[int], list[int]]]:
+    """Likewise for `steps` of one unit each, with every turn joined into its last step."""
+    starts = steps[:: slot.turn]
+    sizes = (min(slot.turn, steps.stop - start) for start in starts)
+    for material, turns, bounds in cut_tasks(lots, sizes, 0, most, slot._replace(turn=1)):
+        yield material, [min(starts[n] + slot.turn, steps.stop) - 1 for n in turns], bounds

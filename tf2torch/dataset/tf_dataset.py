@@ -88,7 +88,7 @@ class TFDataset(BaseDataset):
             seed=integer("seed", seed),
             ranks=Ranks(rank, world_size),
         )
-        super().__init__(source, source.ranks)
+        super().__init__(source)
 
 
 @dataclass(eq=False)
@@ -141,7 +141,7 @@ class _TFSource(Source):
         return lambda epoch: itertools.islice(items_of(epoch), 1)
 
     def _items(self, epoch: int) -> Generator[Any, None, None]:
-        (rank, world), (worker, workers) = self.ranks.resolve(), worker_slot()
+        (rank, world), (worker, workers) = self.ranks.resolve(), worker_slot()[:2]
         if self.ready is not None and (world > 1 or in_worker()):
             raise self._not_ready()
         confine_if_worker(True)

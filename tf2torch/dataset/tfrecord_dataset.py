@@ -41,7 +41,7 @@ class ParsedDataset(BaseDataset):
     """Any dataset that is made from records."""
 
     def __init__(self, source: TaskSource[Any]) -> None:
-        super().__init__(source, source.options.ranks)
+        super().__init__(source)
         self._source = source
 
     @property

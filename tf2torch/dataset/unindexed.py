@@ -46,6 +46,7 @@ class Unindexed(TaskSource[Records]):
         super().__init__(parser.schema, options)
         self.parser, self._storage = parser, storage
         self._buffer_bytes = buffer_bytes or default_buffer(0)
+        self.can_join = self.yields_plain_records() and not parser.skip
 
     def __len__(self) -> int:
         raise TypeError("A dataset with index=False has no len(). Use index=True to count it.")
@@ -60,7 +61,10 @@ class Unindexed(TaskSource[Records]):
         return RecordAssembler(self.parser).start(task, bench)
 
     def open(self, position: Position, setup: Setup) -> Pass:
-        (rank, world), (worker, workers) = self.options.ranks.resolve(), setup.slot
+        (rank, world), (worker, workers) = self.options.ranks.resolve(), setup.slot[:2]
+        options = self.options
+        if setup.joined:
+            options = replace(options, batch_size=setup.slot.turn, drop_last=False)
 
         def tasks(bench: Workbench, most: int) -> Generator[Task[Records], None, None]:
             key = derive_key(self.parser.seed, position.epoch)
@@ -72,7 +76,7 @@ class Unindexed(TaskSource[Records]):
             key = derive_key(key, rank, worker)
             lots = self._shuffled(mine, key) if self.is_shuffled else self._interleaved(mine, 1)
             with contextlib.closing(lots):
-                yield from _cut(Cutter(lots), self.options, most, position.epoch)
+                yield from _cut(Cutter(lots), options, most, position.epoch)
 
         def position_at(step: int) -> Position:
             history = ((world, self.options.batching.size, step),) if step else ()

@@ -9,11 +9,13 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from tf2torch.dataset.base import DatasetProgress
+from tf2torch.dataset.fetching import as_record, as_rows, is_library_collate
 from tf2torch.dataset.pipeline import Pipeline
 from tf2torch.dataset.tasks import Task
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.files.records import Records
 from tf2torch.order.permutation import Ids
+from tf2torch.runtime.caller import direct_fetcher
 from tf2torch.schema.collate import only_row
 from tf2torch.schema.nest import walk
 from tf2torch.schema.rows import count_rows
@@ -39,20 +41,32 @@ class RecordView(Dataset[Any]):
         self.__tf2torch__.set_epoch(epoch)
 
     def __getitem__(self, index: int) -> Any:
-        return self.__getitems__([index])[0]
+        return self._look_up([index], joined=False)[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        fetcher = direct_fetcher(self)
+        if fetcher is None or not is_library_collate(fetcher.collate_fn):
+            return self._look_up(indices, joined=False)
+        pipeline = self._pipeline
+        if pipeline.schema.specs and not (pipeline.given() or pipeline.assemble.parser.skip):
+            return as_rows(*self._look_up(indices, joined=True)) if len(indices) else []
+        return list(map(as_record, self._look_up(indices, joined=False)))
+
+    def _look_up(self, indices: Sequence[int], joined: bool) -> list[Any]:
+        """Each record, or if `joined` one batch of them all."""
         pipeline, size = self._pipeline, len(self)
         pipeline.confine()
-        ids = np.array([operator.index(index) for index in indices], np.int64)
+        ids = np.fromiter(map(operator.index, indices), np.int64, len(indices))
         if ((ids < -size) | (ids >= size)).any():
             raise IndexError(f"an index is out of range for {size} records: {ids.tolist()!r:.100}")
         if not len(ids):
             return []
         bench, epoch = Workbench(0), self.__tf2torch__.chosen.latest()
         as_batch = pipeline.options.batch_size is not None and bool(pipeline.given())
-        material, bounds = self._material(ids % size, bench), list(range(len(ids) + 1))
-        task = Task(material, range(len(ids)), bounds, epoch, not as_batch, keep_steps=True)
+        material = self._material(ids % size, bench)
+        bounds = [0, len(ids)] if joined else list(range(len(ids) + 1))
+        squeeze = not (as_batch or joined)
+        task = Task(material, range(len(bounds) - 1), bounds, epoch, squeeze, keep_steps=True)
         items = [item for _, item in pipeline.execute([task], bench)]
         if not as_batch:
             return items

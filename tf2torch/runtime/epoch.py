@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import enum
 import multiprocessing.heap
 import os
 import weakref
@@ -12,6 +13,14 @@ from tf2torch.runtime.workers import in_worker
 
 _EPOCH, _LAST_FINISHED, _WARNED, _RESUMED = range(4)
 _live: "weakref.WeakSet[SharedEpoch]" = weakref.WeakSet()
+
+
+class Topic(enum.Flag):
+    """What a dataset or loader warns of only once."""
+
+    SAME_EPOCH = enum.auto()
+    RANK = enum.auto()
+    BATCH_COUNT = enum.auto()
 
 
 class SharedEpoch:
@@ -52,13 +61,22 @@ class SharedEpoch:
         return self._epoch
 
     def finish_pass(self, epoch: int) -> bool:
-        """Returns True, once, when the same epoch has been finished twice in a row."""
+        """Whether the same epoch has now been finished twice in a row."""
+        self._leave_other_ranks()
+        repeated = self._cells[_LAST_FINISHED] == epoch
+        self._cells[_LAST_FINISHED] = epoch
+        return bool(repeated)
+
+    def is_news(self, topic: Topic) -> bool:
+        """True once for each topic, even if every epoch has new workers."""
+        self._leave_other_ranks()
+        warned = self._cells[_WARNED]
+        self._cells[_WARNED] = warned | topic.value
+        return not warned & topic.value
+
+    def _leave_other_ranks(self) -> None:
         if not in_worker() and self._sharer not in (None, os.getpid()):
             self._cells, self._sharer = list(self._cells), None
-        repeated = self._cells[_LAST_FINISHED] == epoch and not self._cells[_WARNED]
-        self._cells[_LAST_FINISHED] = epoch
-        self._cells[_WARNED] |= repeated
-        return bool(repeated)
 
     def note_resumed(self, token: int) -> None:
         """Tells the parent that a loaded state is used up, so that later workers ignore it."""

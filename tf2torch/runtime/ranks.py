@@ -6,7 +6,11 @@ import sys
 from typing import Any
 
 from tf2torch.runtime.arguments import optional_integer
+from tf2torch.runtime.caller import accelerate_is_sharding
+from tf2torch.runtime.launchers import count_in, launcher_of_several
 from tf2torch.runtime.workers import in_worker
+
+_LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
 
 
 def starting_a_process() -> bool:
@@ -21,6 +25,7 @@ class Ranks:
         self._rank = optional_integer("rank", rank, 0)
         self._world_size = optional_integer("world_size", world_size, 1)
         self._parents: tuple[int, int] | None = None
+        self._parents_doubt: str | None = None
         if rank is not None and world_size is not None:
             self.resolve()
 
@@ -42,17 +47,40 @@ class Ranks:
             raise ValueError(f"rank must be below world_size, but they are {rank} and {world_size}")
         return rank, world_size
 
+    def doubt(self) -> str | None:
+        """A warning, if the rank is a guess that may be wrong."""
+        if self._world_size == 1 or None not in self.given:
+            return None
+        return self._parents_doubt if self._parents_doubt and in_worker() else _doubt()
+
+    def refuse_second_sharding(self) -> None:
+        if accelerate_is_sharding() and (world_size := self.resolve()[1]) > 1:
+            raise ValueError(
+                "accelerator.prepare() would divide this dataset among the ranks a second time, "
+                f"and keep only 1/{world_size} of it. Create the dataset with rank=0, "
+                "world_size=1. Or give it a batch_size, and use tf2torch.Loader(dataset) in place "
+                "of the DataLoader, or tf2torch.integrations.transformers.Trainer as the Trainer."
+            )
+
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker has no process group to ask.
-        return {**vars(self), "_parents": _from_process() if starting_a_process() else None}
+        # A spawned worker has neither a process group to ask, nor its parent's call stack.
+        if not starting_a_process():
+            return {**vars(self), "_parents": None, "_parents_doubt": None}
+        self.refuse_second_sharding()
+        return {**vars(self), "_parents": _from_process(), "_parents_doubt": self.doubt()}
+
+
+def _distributed() -> Any:
+    """torch.distributed, if it has been started."""
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
 
 
 def _from_process() -> tuple[int, int] | None:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
+    if distributed := _distributed():
         return distributed.get_rank(), distributed.get_world_size()
     rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
-    if not world_size or (world_size == "1" and not rank):
+    if not world_size or (world_size == "1" and not rank) or _awaits_lightning():
         return None
     if not rank or not rank.isdigit() or not world_size.isdigit():
         raise ValueError(
@@ -62,12 +90,45 @@ def _from_process() -> tuple[int, int] | None:
     return int(rank), int(world_size)
 
 
-def refuse_second_sharding(ranks: Ranks) -> None:
-    """Call from `__iter__` and `set_epoch`, the only hooks that Accelerate gives a dataset."""
-    caller = sys._getframe(2).f_globals.get("__name__", "")  # noqa: SLF001
-    if caller == "accelerate.data_loader" and (world_size := ranks.resolve()[1]) > 1:
-        raise ValueError(
-            "accelerator.prepare() would divide this dataset among the ranks a second time, and "
-            f"keep only 1/{world_size} of it. Use tf2torch.Loader(dataset) in place of the "
-            "DataLoader, or create the dataset with rank=0, world_size=1."
+def _awaits_lightning() -> bool:
+    """Its launcher runs the script again for each further rank, with these variables.
+
+    The first rank ran the lines before `fit` as the only process. The others must do the same, or
+    they would get other lengths there, and so other schedules.
+    """
+    return "NODE_RANK" in os.environ and count_in("WORLD_SIZE") > 1 and not os.environ.get("RANK")
+
+
+def _doubt() -> str | None:
+    if distributed := _distributed():
+        world_size = distributed.get_world_size()
+        smallest = min(_group_sizes(distributed), default=world_size)
+        if smallest == world_size:
+            return None
+        return (
+            f"Each of the {world_size} processes reads different data, but there is a process "
+            f"group of {smallest}. Tensor-, pipeline- and context-parallel partners need the same "
+            'batches: pass rank=mesh["dp"].get_local_rank(), world_size=mesh["dp"].size() for '
+            "your data-parallel dimension. If all are data-parallel, pass "
+            "rank=torch.distributed.get_rank(), world_size=torch.distributed.get_world_size()."
         )
+    if _from_process():
+        return None
+    if launcher := launcher_of_several():
+        started = f"{launcher.name} started {count_in(launcher.processes)} processes"
+        arguments = launcher.arguments
+    elif _awaits_lightning() and not any(name in sys.modules for name in _LIGHTNING):
+        started, arguments = f"WORLD_SIZE is {count_in('WORLD_SIZE')}", "rank= and world_size="
+    else:
+        return None
+    return (
+        f"{started}, but there is no process group and no RANK, so each reads all of the data. "
+        f"To divide it, start torch.distributed first, or pass {arguments}. To read all of it, "
+        "pass rank=0, world_size=1."
+    )
+
+
+def _group_sizes(distributed: Any) -> list[int]:
+    """Of the groups that this rank is in. Torch has no public list of them."""
+    registry = getattr(distributed.distributed_c10d, "_world", None)
+    return [len(ranks) for ranks in getattr(registry, "pg_group_ranks", {}).values()]

@@ -1,6 +1,7 @@
 """Batches single records the way that a dataset with a batch size would."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,13 @@ from tf2torch.schema.rows import group, join_rows
 # An attribute that tells `collate` how a record's tensor is batched. (dim, pad) keeps a batch
 # Ragged even when its rows happen to be equally long. (None, None) makes unequal rows a list.
 _MARK = "_tf2torch_ragged"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """Stands for each record of a batch that is already made, on its way to be collated."""
+
+    batch: dict[str, Any]
 
 
 def only_row(value: Any, pad: Any, may_be_ragged: bool = True) -> Any:
@@ -38,6 +46,8 @@ def collate(records: Sequence[Any]) -> Any:
 
     >>> DataLoader(TFRecordDataset(paths), batch_size=32, collate_fn=collate)
     """
+    if isinstance(records[0], Row):
+        return records[0].batch
     return walk(lambda values, _: _collate_column(values), records, columns=True)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tf2torch.runtime.caller import lightning_is_measuring
+
 
 class Ragged:
     """Rows of different lengths, stored end to end: row i is `values[offsets[i]:offsets[i + 1]]`.
@@ -56,6 +58,8 @@ class Ragged:
         return self._row(*self.offsets[row : row + 2].tolist())
 
     def __iter__(self) -> Iterator[Any]:
+        if lightning_is_measuring():  # it would take the first row's length for the batch size
+            return iter([self.offsets[1:]])
         offsets = self.offsets.tolist()
         return map(self._row, offsets, offsets[1:])
 

@@ -10,8 +10,9 @@ from torch.utils.data import IterableDataset, get_worker_info
 from tf2torch.compat.tfrecord._payloads import Shard
 from tf2torch.compat.tfrecord.iterator_utils import shuffle_iterator
 from tf2torch.compat.tfrecord.reader import Description, multi_tfrecord_loader, tfrecord_loader
-from tf2torch.compat.tfrecord.torch._collate import as_record
-from tf2torch.runtime.ranks import Ranks, refuse_second_sharding
+from tf2torch.dataset.fetching import as_record, is_library_collate
+from tf2torch.runtime.caller import direct_fetcher
+from tf2torch.runtime.ranks import Ranks
 from tf2torch.runtime.workers import worker_slot
 
 __all__ = ["MultiTFRecordDataset", "TFRecordDataset"]
@@ -27,8 +28,10 @@ class _Sharded(IterableDataset[Any]):
         raise NotImplementedError
 
     def __iter__(self) -> Iterator[Any]:
-        refuse_second_sharding(self._ranks)
-        (rank, world), (worker, workers) = self._ranks.resolve(), worker_slot()
+        self._ranks.refuse_second_sharding()
+        if worker_slot().number == 0 and (doubt := self._ranks.doubt()):
+            warnings.warn(doubt, stacklevel=2)
+        (rank, world), (worker, workers) = self._ranks.resolve(), worker_slot()[:2]
         if world > 1 and worker == 0 and self._ranks.given == (None, None):
             warnings.warn(
                 f"Each of the {world} ranks reads its own share of the records. If this program "
@@ -42,7 +45,11 @@ class _Sharded(IterableDataset[Any]):
         )
         if self.shuffle_queue_size:
             records = shuffle_iterator(records, self.shuffle_queue_size)
-        return map(as_record, map(self.transform, records) if self.transform else records)
+        records = map(self.transform, records) if self.transform else records
+        fetcher = direct_fetcher(self)
+        if fetcher and fetcher.auto_collation and is_library_collate(fetcher.collate_fn):
+            return map(as_record, records)
+        return records
 
 
 class TFRecordDataset(_Sharded):

@@ -1,0 +1,69 @@
+"""Who is iterating, read from the call stack.
+
+A DataLoader tells its dataset neither the batch size nor what becomes of the items, and trainers
+tell it nothing at all. Where another library's insides are not as expected here, each answer is
+"unknown", which is slower or warns. `make torch-versions` tests them on other releases of torch.
+"""
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+_FETCHERS = "torch.utils.data._utils.fetch"
+_DATASETS = "torch.utils.data.dataset"
+_ACCELERATE = "accelerate.data_loader"
+_ACCELERATE_SHARDERS = ("IterableDatasetShard", "DataLoaderDispatcher")
+_LIGHTNING = ("lightning.pytorch.utilities.data", "pytorch_lightning.utilities.data")
+
+
+def _callers() -> Iterator[tuple[str, FrameType]]:
+    """Each frame with its module, outwards from whatever called the function that asks."""
+    frame = sys._getframe(2).f_back  # noqa: SLF001
+    while frame:
+        yield frame.f_globals.get("__name__", ""), frame
+        frame = frame.f_back
+
+
+def direct_fetcher(dataset: object) -> Any:
+    """The DataLoader's fetcher, if no code of the user's stands between it and `dataset`.
+
+    Ask from the dataset's `__iter__` or `__getitems__`. A fetcher has `collate_fn`, and
+    `auto_collation` if it makes batches.
+    """
+    for module, frame in _callers():
+        owner = frame.f_locals.get("self") if module in (_FETCHERS, _DATASETS) else None
+        if getattr(owner, "dataset", None) is not dataset:
+            return None
+        if module == _FETCHERS:
+            return (
+                owner if hasattr(owner, "auto_collation") and hasattr(owner, "collate_fn") else None
+            )
+        if frame.f_code.co_name != "__getitems__":
+            return None
+        dataset = owner  # a Subset, which only passes the records on
+    return None
+
+
+def batch_being_fetched() -> int | None:
+    """The size of the batch that a DataLoader is filling. 0 if it makes no batches."""
+    for module, frame in _callers():
+        if module == _FETCHERS and frame.f_code.co_name == "fetch":
+            indices = frame.f_locals.get("possibly_batched_index", NotImplemented)
+            return 0 if indices is None else len(indices) if isinstance(indices, list) else None
+    return None
+
+
+def accelerate_is_sharding() -> bool:
+    """Whether the items are on their way, through any wrappers, to be divided by Accelerate."""
+    return _ACCELERATE in sys.modules and any(
+        module == _ACCELERATE and type(frame.f_locals.get("self")).__name__ in _ACCELERATE_SHARDERS
+        for module, frame in _callers()
+    )
+
+
+def lightning_is_measuring() -> bool:
+    """Ask from `__iter__`. Lightning takes the length of the first tensor for the batch size."""
+    for module, frame in _callers():
+        return module in _LIGHTNING and frame.f_code.co_name == "_extract_batch_size"
+    return False
