@@ -77,6 +77,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("tf2torch")
+    if name == "integrations":
+        return importlib.import_module("tf2torch.integrations")
     for module, names in _HOMES.items():
         if name in names:
             globals()[name] = getattr(importlib.import_module(f"tf2torch.{module}"), name)

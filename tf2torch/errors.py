@@ -64,6 +64,7 @@ class WorkerSafetyError(Tf2TorchError):
 
 
 SKIP_ADVICE = "Restore the file, or pass on_error='skip' to read around the damage."
+SHARDED_PIPELINE = "TFDataset(lambda shard: make_pipeline().shard(shard.count, shard.index))"
 
 
 def missing_extra(module: str, extra: str) -> ImportError:

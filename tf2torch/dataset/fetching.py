@@ -4,7 +4,7 @@ The types here stand in for records only where a fetcher hands them straight to 
 ours. No code of the user's ever sees them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -27,11 +27,11 @@ def is_library_collate(collate_fn: Any) -> bool:
     """Whether it is ours, or torch's with no function of the user's registered for our values."""
     if collate_fn is not default_collate:
         return collate_fn is collate
-    registered = stock.default_collate_fn_map.items()
-    return all(
-        getattr(function, "__module__", None) == stock.__name__
-        for kind, function in registered
-        if any(issubclass(ours, kind) for ours in (Tensor, np.ndarray, dict, list, bytes, str))
+    registered = stock.default_collate_fn_map
+    return (
+        registered.get(Tensor) is stock.collate_tensor_fn
+        and registered.get(np.ndarray) is stock.collate_numpy_array_fn
+        and not registered.keys() & {dict, Mapping, object}
     )
 
 

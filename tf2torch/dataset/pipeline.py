@@ -40,6 +40,9 @@ class Pipeline(TaskSource[U]):
     def __len__(self) -> int:
         return self.options.batching.steps(self.units.size, *self.options.ranks.resolve()).count
 
+    def count_units(self) -> int:
+        return self.units.size
+
     def identity(self) -> dict[str, Any]:
         return {**self.units.identity(), "seed": self.options.seed}
 

@@ -20,6 +20,9 @@ class Progress:
     def __init__(self, source: Source, epoch: int = 0) -> None:
         self.source = source
         self.choices_heard = 0  # how many of its dataset's `set_epoch` calls it has followed
+        # What an integration needs to know of the item that was handed over most recently.
+        self.handed_last = self.handed_repeat = False
+        self.finds_last = False  # whether to draw one item early where the count is unknown
         self._warned: set[Topic] = set()
         self.move_to(source.epoch_start(epoch, Position()))
 
@@ -88,10 +91,13 @@ class Progress:
         process, current.is_open = os.getpid(), True
         try:
             with contextlib.closing(items):
-                for step, item in items:
+                looks_ahead = self.finds_last and current.count is None
+                for step, item in _counting(current, items) if looks_ahead else items:
                     current.move_to(step + 1)
                     current.handed += 1
-                    if current.next_step == current.count:
+                    self.handed_last = current.next_step == current.count
+                    self.handed_repeat = self.handed_last and current.ends_in_repeat
+                    if self.handed_last:
                         self._finish(current)
                     yield item
                     del item
@@ -111,3 +117,20 @@ class Progress:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_passes": []}
+
+
+def _counting(current: Pass, items: Items) -> Items:
+    """Stays one item ahead, and so learns the pass's count in time for its last item."""
+    held = None
+    try:
+        for drawn in items:
+            if held:
+                yield held
+            held = drawn
+    except Exception:
+        if held:
+            yield held
+        raise
+    if held:
+        current.count = held[0] + 1
+        yield held

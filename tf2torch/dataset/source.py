@@ -43,7 +43,9 @@ class Pass:
     position_at: Callable[[int], Position]  # of a step that is next to be yielded
     count: int | None = None  # the epoch's steps, where they can be known
     first: int = 0  # the step at which the pass begins
-    slot: Slot = field(default_factory=Slot)  # a stock DataLoader's worker takes only some of the steps
+    slot: Slot = field(
+        default_factory=Slot
+    )  # a stock DataLoader's worker takes only some of the steps
     is_light: bool = False  # native threads do the work, so a thread of its own gains nothing
     ends_in_repeat: bool = False  # the last step only repeats a unit, to even out the ranks
     handed: int = 0  # items given to the user so far
@@ -69,6 +71,7 @@ class Source(ABC):
     is_shuffled = False
     yields_records = False  # rather than batches
     can_join = False  # whether it heeds `Setup.joined`
+    is_in_step = False  # it must not be read ahead of the user, nor from another thread
     ranks: Ranks | None = None  # if it divides the data among them
 
     @abstractmethod
@@ -82,6 +85,10 @@ class Source(ABC):
 
     @abstractmethod
     def load(self, state: Mapping[str, Any]) -> Position: ...
+
+    def count_units(self) -> int | None:
+        """In an epoch, over all ranks. None if that is not known."""
+        return None
 
     def epoch_start(self, epoch: int, earlier: Position) -> Position:
         """Keeps what `earlier` fixes for all epochs."""

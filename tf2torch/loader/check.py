@@ -14,14 +14,16 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from tf2torch.dataset.source import Source
-from tf2torch.errors import WorkerSafetyError
+from tf2torch.errors import SHARDED_PIPELINE, WorkerSafetyError
 from tf2torch.loader.attributes import children, is_live_tensorflow, walk
 from tf2torch.loader.start_method import ContextLike, as_context, default_method
 from tf2torch.runtime.callables import Portable
 
 _ON_DEVICE = (
-    "Keep it on the CPU and do GPU work in Loader(dataset, transform=...), which runs in the main "
-    "process; or serve GPU-resident data with ResidentLoader, which needs no workers."
+    "Keep it on the CPU and do GPU work in a Loader's transform, which runs in the main process: "
+    "Loader(DataLoader(dataset, ...), transform=...), or for a tf2torch dataset "
+    "Loader(dataset, transform=...). Or serve GPU-resident data with ResidentLoader, which needs "
+    "no workers."
 )
 _CUDA_FAILURE = re.compile(
     r"Cannot re-initialize CUDA|CUDA error: initialization error|CUDA_ERROR_NOT_INITIALIZED"
@@ -51,8 +53,9 @@ def check(dataset: Any, *, multiprocessing_context: ContextLike = None) -> None:
         elif is_live_tensorflow(value):
             problems.append(
                 f"{path} is a live TensorFlow {type(value).__name__}, which hangs a forked worker "
-                "and starts TensorFlow in any other. Create it inside the worker, as "
-                "TFDataset(make_pipeline) does, or keep a NumPy array."
+                "and starts TensorFlow in any other. Keep a tensor as a NumPy array. For a "
+                f"pipeline, replace the dataset with {SHARDED_PIPELINE}, which makes its own "
+                "part in each worker."
             )
         elif _names_accelerator(path, value):
             doubts.append(

@@ -3,6 +3,8 @@
 import contextlib
 import copy
 import functools
+import itertools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +13,12 @@ from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, I
 
 from tf2torch.dataset.progress import Progress
 from tf2torch.dataset.source import Items, Pass, Setup, Source
+from tf2torch.errors import SHARDED_PIPELINE
 from tf2torch.loader.check import check, explain_worker_failure, unpicklable
 from tf2torch.loader.start_method import choose_context
 from tf2torch.order.state import Position
 from tf2torch.runtime.fork import fork_may_hang
+from tf2torch.runtime.ranks import processes_started
 from tf2torch.tf.confine import confine_if_worker
 
 _INSIDE = ("sampler", "batch_sampler", "dataset")
@@ -39,15 +43,19 @@ class ForeignSource(Source):
                 "if it can be indexed with a tensor."
             )
         if type(source).__module__.startswith("tensorflow."):
-            raise TypeError("Loader does not run TensorFlow itself. Use Loader(TFDataset(...)).")
+            raise TypeError(
+                f"Loader does not run TensorFlow itself. Use Loader({SHARDED_PIPELINE})."
+            )
         if not isinstance(source, Iterable) or isinstance(source, (str, bytes, Mapping)):
             raise TypeError(f"Loader needs a dataset or an iterable of batches, not {name}")
         if wants_workers:
-            raise ValueError(
-                f"Loader cannot divide a {name} among workers. Give num_workers and "
-                "multiprocessing_context to a DataLoader, and wrap that."
-            )
-        self.has_state = hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
+            raise ValueError(f"Loader cannot divide a {name} among workers. {_for_workers(source)}")
+        # What Accelerate has prepared tells it when the last batch is out, and talks to the
+        # other ranks. Its state methods work only if it was asked for them.
+        self.is_in_step = hasattr(source, "gradient_state")
+        stateful = _stock_part(source)
+        self.has_state = hasattr(stateful, "state_dict") and hasattr(stateful, "load_state_dict")
+        self._is_warned = False
         progress = getattr(source, "sampler", None)
         self._progress = progress if isinstance(progress, Progress) else None
         self._announced = self._progress.epoch if self._progress else 0
@@ -58,6 +66,8 @@ class ForeignSource(Source):
         return len(self.dataset)
 
     def _own_epoch(self) -> int:
+        if self.is_in_step:
+            return int(getattr(self.dataset, "iteration", self._announced))
         # A loader of ours runs ahead with the prefetch, so its epoch is not the user's choice.
         for owner in () if self._progress else _epoch_owners(self.dataset):
             if ours := getattr(owner, "__tf2torch__", None):
@@ -114,19 +124,24 @@ class ForeignSource(Source):
             self._progress.set_epoch(position.epoch)
         self._used = True
         has_workers = isinstance(source, DataLoader) and source.num_workers > 0
-        with _safe_workers(source) if has_workers and self._checks else contextlib.nullcontext():
+        self._warn_if_unsharded()
+        is_guarded = has_workers and self._checks
+        with _safe_workers(_stock_part(source)) if is_guarded else contextlib.nullcontext():
             iterator = iter(source)
+            # Accelerate starts the workers only for the first batch.
+            first = list(itertools.islice(iterator, 1)) if self.is_in_step else []
         states: dict[int, Position] = {}  # by the step that follows, for the batches in flight
 
         def items() -> Items:
             try:
-                for step, item in enumerate(iterator):
+                for step, item in enumerate(itertools.chain(_emptying(first), iterator)):
                     if self.has_state:
                         epoch = self._progress.epoch if self._progress else position.epoch
                         state = copy.deepcopy(source.state_dict())
                         states[step + 1] = _Snapshot(epoch, state=state)
                         for old in [old for old in states if old < current.next_step]:
                             del states[old]
+                    current.ends_in_repeat = bool(self._progress and self._progress.handed_repeat)
                     yield step, item
             except Exception as error:
                 if has_workers:
@@ -138,9 +153,56 @@ class ForeignSource(Source):
                     getattr(iterator, "_shutdown_workers", lambda: None)()
 
         # A stateful source learns that its pass is over only by running off the end.
-        count = None if self.has_state else _exact_length(source)
+        count = None if self.has_state or self.is_in_step else _exact_length(source)
         current = Pass(items(), lambda step: states.get(step, position), count)
         return current
+
+    def _warn_if_unsharded(self) -> None:
+        world_size = processes_started()
+        if world_size > 1 and not (self._is_warned or self.is_in_step) and _reads_all(self.dataset):
+            self._is_warned = True
+            warnings.warn(
+                f"Each of the {world_size} ranks reads all of this DataLoader's dataset, and no "
+                "trainer can shard it inside a Loader. Unless each rank has data of its own, give "
+                "it sampler=DistributedSampler(dataset), or use "
+                "Loader(accelerator.prepare(dataloader)).",
+                stacklevel=1,
+            )
+
+
+def _for_workers(source: Any) -> str:
+    if isinstance(source, DataLoader):
+        return "Give num_workers and multiprocessing_context to the DataLoader instead."
+    return (
+        "Leave out num_workers and multiprocessing_context: it is read in a background thread. "
+        f"If it runs a tf.data pipeline, replace it with {SHARDED_PIPELINE}, which takes workers. "
+        "A DataLoader's workers would each yield every item, unless __iter__ divides them by "
+        "get_worker_info()."
+    )
+
+
+def _stock_part(source: Any) -> Any:
+    """The DataLoader inside one that Accelerate has prepared, or else `source`."""
+    return getattr(source, "base_dataloader", source)
+
+
+def _emptying(items: list[Any]) -> Iterator[Any]:
+    while items:
+        yield items.pop()
+
+
+def _reads_all(source: Any) -> bool:
+    """Whether it is a DataLoader whose sampler covers the whole of a map-style dataset."""
+    if not isinstance(source, DataLoader) or isinstance(source.dataset, IterableDataset):
+        return False
+    sampler: Any = source.sampler if source.batch_sampler is None else source.batch_sampler
+    while not hasattr(sampler, "num_replicas") and hasattr(sampler, "sampler"):
+        sampler = sampler.sampler
+    if hasattr(sampler, "num_replicas"):
+        return False
+    with contextlib.suppress(TypeError):
+        return len(sampler) >= len(source.dataset)  # type: ignore[arg-type]
+    return False
 
 
 def _epoch_owners(source: Any) -> Iterator[Any]:

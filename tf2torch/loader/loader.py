@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,8 @@ import torch
 from tf2torch.dataset.base import BaseDataset, DatasetProgress
 from tf2torch.dataset.source import Items, Setup
 from tf2torch.device.choose import DeviceLike, as_device, choose_device
-from tf2torch.device.transfer import Transfer
+from tf2torch.device.transfer import Transfer, move_now
+from tf2torch.loader.base import BaseLoader
 from tf2torch.loader.check import check
 from tf2torch.loader.foreign import ForeignSource
 from tf2torch.loader.prefetch import Prefetcher
@@ -41,7 +42,7 @@ class NoStateError(TypeError, AttributeError):
     """Also an AttributeError, so that Lightning, which asks `hasattr`, saves no state."""
 
 
-class Loader:
+class Loader(BaseLoader):
     """Yields batches on the device, preparing and copying the next ones meanwhile.
 
     Each complete pass moves on to the next epoch. `state_dict()` and `load_state_dict(state)`
@@ -78,7 +79,7 @@ class Loader:
     ) -> None:
         self._dataset, self._workers = source, integer("num_workers", num_workers, 0)
         self._context, self._check = as_context(multiprocessing_context), flag("check", check)
-        self._device, self._prefetch = as_device(device), integer("prefetch", prefetch, 1)
+        self.device, self._prefetch = as_device(device), integer("prefetch", prefetch, 1)
         self._transform = optional_callable("transform", transform)
         # What hears of an epoch or a state that the user gives to the source itself.
         self._leader: DatasetProgress | ForeignSource
@@ -86,11 +87,11 @@ class Loader:
             self._leader = source.__tf2torch__
         else:
             self._leader = ForeignSource(source, bool(self._workers or self._context), self._check)
-        self._progress = self.sampler = self._leader.follower()
+        self.sampler = self._leader.follower()
         self.stats = Stats()
-        if self._progress.source.has_state:
-            self.state_dict = self._progress.state_dict
-            self.load_state_dict = self._progress.load_state_dict
+        if self.sampler.source.has_state:
+            self.state_dict = self.sampler.state_dict
+            self.load_state_dict = self.sampler.load_state_dict
 
     def __getattr__(self, name: str) -> Any:
         if name in ("state_dict", "load_state_dict"):
@@ -100,23 +101,12 @@ class Loader:
             )
         raise AttributeError(f"'Loader' object has no attribute {name!r}")
 
-    def __len__(self) -> int:
-        return len(self._dataset)
-
-    @property
-    def epoch(self) -> int:
-        return self._progress.epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        """Makes `epoch` the next one. A position loaded for that epoch is kept."""
-        self._progress.set_epoch(epoch)
-
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Generator[Any, None, None]:
         # Nothing below runs before the first next(): Lightning calls iter() twice, and sets the
         # epoch afterwards.
         began = time.perf_counter()
-        self._leader.steer(self._progress)
-        transfer = Transfer(choose_device(self._device))
+        self._leader.steer(self.sampler)
+        transfer = Transfer(choose_device(self.device))
         workers: list[WorkerProcesses] = []
         setup = Setup(
             pinned=transfer.pinned if transfer.overlaps else None,
@@ -124,11 +114,13 @@ class Loader:
         )
         try:
             with global_method_kept():
-                current = self._progress.begin(setup)
+                current = self.sampler.begin(setup)
             items = current.items
-            if workers or not (current.is_light and transfer.device.type == "cpu"):
+            if self.sampler.source.is_in_step:
+                items = _moved_in_step(items, transfer.device)
+            elif workers or not (current.is_light and transfer.device.type == "cpu"):
                 items = self._on_device(items, transfer, workers)
-            yield from self._progress.hand_over(current, self._timed(items, began))
+            yield from self.sampler.hand_over(current, self._timed(items, began))
         finally:
             for started in workers:
                 started.close()
@@ -172,3 +164,9 @@ class Loader:
                 del batch
                 asked = time.perf_counter()
         stats.elapsed = time.perf_counter() - began
+
+
+def _moved_in_step(items: Items, device: torch.device) -> Items:
+    with contextlib.closing(items):
+        for step, item in items:
+            yield step, move_now(item, device)

@@ -1,18 +1,19 @@
 """`ResidentLoader`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset, Subset
 
 from tf2torch.dataset.progress import Progress
 from tf2torch.dataset.source import Items, Pass, Setup, Source
 from tf2torch.device.choose import DeviceLike, as_device, choose_device
 from tf2torch.device.transfer import move_now
+from tf2torch.loader.base import BaseLoader
+from tf2torch.loader.indexed import Indexed, unwrap_subsets
 from tf2torch.order.permutation import Ids
 from tf2torch.order.plan import Plan, Shuffle
 from tf2torch.order.schedule import Batching, Schedule
@@ -26,7 +27,7 @@ from tf2torch.schema.rows import columns_of, count_rows, take_rows
 _LOT = 1 << 13  # ids are computed in lots that stay in the core's cache
 
 
-class ResidentLoader:
+class ResidentLoader(BaseLoader):
     """Serves data that is already in memory, on any device, with one indexing a batch.
 
     No table of indices is made, so billions of items start at once. Epochs and state work as in
@@ -37,7 +38,8 @@ class ResidentLoader:
 
     `data` is a tensor, a tuple or dict of tensors, a `TFRecordDataset` (loaded onto the device
     once), or a map-style dataset whose `__getitem__` accepts a CPU tensor of int64 indices.
-    Batches are moved to `device`, and then passed through `transform`.
+    A `Subset` of a dataset will do too. Batches are moved to `device`, and then passed through
+    `transform`.
     """
 
     def __init__(
@@ -56,32 +58,22 @@ class ResidentLoader:
     ) -> None:
         size = integer("batch_size", batch_size, 1)
         batching = Batching(size, flag("even", even), flag("drop_last", drop_last))
-        self._device = as_device(device)
+        self.device = as_device(device)
         self._transform = optional_callable("transform", transform)
         order = Shuffle("global" if flag("shuffle", shuffle) else "none"), integer("seed", seed)
         self._source = _Resident(data, batching, Ranks(rank, world_size), *order)
-        self._progress = self.sampler = Progress(self._source)
-
-    def __len__(self) -> int:
-        return len(self._source)
-
-    @property
-    def epoch(self) -> int:
-        return self._progress.epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        self._progress.set_epoch(epoch)
+        self.sampler = Progress(self._source)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._progress.state_dict()
+        return self.sampler.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._progress.load_state_dict(state)
+        self.sampler.load_state_dict(state)
 
-    def __iter__(self) -> Iterator[Any]:
-        device = choose_device(self._device)
+    def __iter__(self) -> Generator[Any, None, None]:
+        device = choose_device(self.device)
         self._source.settle_on(device)
-        current = self._progress.begin(Setup())
+        current = self.sampler.begin(Setup())
 
         def on_device() -> Items:
             for step, batch in current.items:
@@ -89,22 +81,28 @@ class ResidentLoader:
                 batch = self._transform(batch) if self._transform else batch
                 yield step, batch
 
-        yield from self._progress.hand_over(current, on_device())
+        yield from self.sampler.hand_over(current, on_device())
 
 
 class _Resident(Source):
+    ranks: Ranks
+
     def __init__(
         self, data: Any, batching: Batching, ranks: Ranks, shuffle: Shuffle, seed: int
     ) -> None:
-        self._batching, self._ranks, self._shuffle, self._seed = batching, ranks, shuffle, seed
+        self._batching, self.ranks, self._shuffle, self._seed = batching, ranks, shuffle, seed
+        data, self._chosen = unwrap_subsets(data)
         self._is_own_copy = hasattr(data, "__tf2torch__")
         if self._is_own_copy:
             data = data.__tf2torch__.source.read_whole()
+            if self._chosen is not None:
+                data, self._chosen = take_rows(data, self._chosen), None
         elif isinstance(data, (np.ndarray, tuple, list, Mapping)):
             data = map_leaves(_as_tensor, tuple(data) if type(data) is list else data)
-        self._data = data
         self._is_nest = self._is_own_copy or isinstance(data, (Tensor, Ragged, tuple, Mapping))
-        self._size = count_rows(data, "data") if self._is_nest else _count_items(data)
+        self._data: Any = data if self._is_nest else Indexed(data)
+        whole = count_rows(data, "data") if self._is_nest else len(data)
+        self._size = whole if self._chosen is None else len(self._chosen)
         self._identity = {
             "records": self._size,
             "seed": seed,
@@ -113,7 +111,10 @@ class _Resident(Source):
         }
 
     def __len__(self) -> int:
-        return self._batching.steps(self._size, *self._ranks.resolve()).count
+        return self._batching.steps(self._size, *self.ranks.resolve()).count
+
+    def count_units(self) -> int:
+        return self._size
 
     def settle_on(self, device: torch.device) -> None:
         """Data that we loaded moves there for good. The user's own stays where it is."""
@@ -122,19 +123,20 @@ class _Resident(Source):
 
     def open(self, position: Position, setup: Setup) -> Pass:
         plan = Plan.of_epoch(np.array([self._size]), self._shuffle, self._seed, position.epoch)
-        schedule = Schedule(plan, position.history, self._batching, *self._ranks.resolve())
+        schedule = Schedule(plan, position.history, self._batching, *self.ranks.resolve())
         return Pass(
             self._items(schedule),
             lambda step: replace(position, history=schedule.history(step)),
             schedule.steps.count,
             schedule.first,
+            ends_in_repeat=schedule.steps.repeats,
         )
 
     def _items(self, schedule: Schedule) -> Items:
         columns = columns_of(self._data).values() if self._is_nest else ()
         homes = {column.device for column in columns if not isinstance(column, list)}
         for step, ids in enumerate(_batches(schedule), schedule.first):
-            indices = torch.from_numpy(ids)
+            indices = torch.from_numpy(ids) if self._chosen is None else self._chosen[ids]
             if len(homes) == 1:  # one copy of the indices serves every tensor
                 indices = indices.to(next(iter(homes)), non_blocking=True)
             yield step, take_rows(self._data, indices) if self._is_nest else self._data[indices]
@@ -162,15 +164,3 @@ def _batches(schedule: Schedule) -> Iterator[Ids]:
 
 def _as_tensor(leaf: Any) -> Any:
     return torch.as_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
-
-
-def _count_items(data: Any) -> int:
-    if (
-        isinstance(data, (IterableDataset, Subset, str))
-        or not hasattr(data, "__getitem__")
-        or not hasattr(data, "__len__")
-    ):
-        raise TypeError(
-            f"ResidentLoader cannot index a {type(data).__name__} with a tensor. Use Loader."
-        )
-    return len(data)

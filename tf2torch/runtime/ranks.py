@@ -1,5 +1,6 @@
 """Which of the training processes this is."""
 
+import contextlib
 import multiprocessing.context
 import os
 import sys
@@ -68,6 +69,13 @@ class Ranks:
             return {**vars(self), "_parents": None, "_parents_doubt": None}
         self.refuse_second_sharding()
         return {**vars(self), "_parents": _from_process(), "_parents_doubt": self.doubt()}
+
+
+def processes_started() -> int:
+    """The world size, or 1 if nothing says what it is."""
+    with contextlib.suppress(ValueError):
+        return (_from_process() or (0, 1))[1]
+    return 1
 
 
 def _distributed() -> Any:

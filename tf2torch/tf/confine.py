@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NoReturn
 
-from tf2torch.errors import WorkerSafetyError, import_extra
+from tf2torch.errors import SHARDED_PIPELINE, WorkerSafetyError, import_extra
 from tf2torch.runtime.arguments import flag, megabytes
 from tf2torch.runtime.fork import (
     OP_ENTRIES,
@@ -140,8 +140,10 @@ def _confine(tf: Any) -> None:
 def _refuse_fork(*_: Any) -> NoReturn:
     raise WorkerSafetyError(
         "TensorFlow ran in the parent process before this worker was forked, and would hang "
-        "here. Use tf2torch.Loader(dataset, num_workers=...), or give the DataLoader "
-        "multiprocessing_context='forkserver'."
+        "here. Give the DataLoader multiprocessing_context='forkserver', if the dataset holds no "
+        "TensorFlow object and divides its items among the workers. A tf2torch dataset does, and "
+        "tf2torch.Loader(dataset, num_workers=...) chooses that by itself. Replace a dataset of "
+        f"your own that runs a pipeline with {SHARDED_PIPELINE}."
     )
 
 

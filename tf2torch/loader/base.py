@@ -1,0 +1,77 @@
+"""What `Loader` and `ResidentLoader` have in common, and what trainers look for in a loader."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from tf2torch.dataset.progress import Progress
+from tf2torch.errors import WorkerSafetyError
+from tf2torch.runtime.workers import in_worker
+
+
+class BaseLoader(ABC):
+    device: torch.device | None  # None is this rank's accelerator
+    sampler: Progress  # Lightning sets the epoch through this name
+    batch_sampler = None  # Lightning reads it from whatever has a sampler
+
+    @abstractmethod
+    def __iter__(self) -> Generator[Any, None, None]: ...
+
+    def __len__(self) -> int:
+        return len(self.sampler.source)
+
+    @property
+    def epoch(self) -> int:
+        return self.sampler.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes `epoch` the next one. A position loaded for that epoch is kept."""
+        self.sampler.set_epoch(epoch)
+
+    def as_dataloader(self) -> DataLoader[Any]:
+        """A stock DataLoader of these same batches, for Keras and Fabric, which take no other.
+
+        This loader still counts the epochs, and the result shares its state methods.
+
+        >>> model.fit(loader.as_dataloader(), epochs=10, shuffle=False)
+        """
+        return as_dataloader(self)
+
+
+def as_dataloader(loader: Any) -> DataLoader[Any]:
+    try:
+        len(loader)
+        batches: _Batches = _CountedBatches(loader)
+    except TypeError:  # Keras takes any __len__ for a promise
+        batches = _Batches(loader)
+    # Its sampler has no set_epoch. Keras and Fabric would count from their start after a resume.
+    stock = DataLoader(batches, batch_size=None, collate_fn=_unchanged)
+    shared = [name for name in ("state_dict", "load_state_dict") if hasattr(loader, name)]
+    vars(stock).update({name: getattr(loader, name) for name in shared})
+    vars(stock)["_is_accelerate_prepared"] = True  # or Accelerate would shard it again
+    return stock
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+class _Batches(IterableDataset[Any]):
+    def __init__(self, loader: Any) -> None:
+        self.loader = loader
+
+    def __iter__(self) -> Iterator[Any]:
+        if in_worker():
+            raise WorkerSafetyError(
+                "Each worker of this DataLoader would run the whole Loader.",
+                "Leave its num_workers at 0, and give num_workers to the Loader.",
+            )
+        yield from self.loader
+
+
+class _CountedBatches(_Batches):
+    def __len__(self) -> int:
+        return len(self.loader)

@@ -1,0 +1,156 @@
+"""`ResidentLoader`'s look-ups in a map-style dataset, which gets a batch's indices at once."""
+
+import contextlib
+import pickle
+import random
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import IterableDataset, Subset
+
+from tf2torch.schema.nest import leaves
+
+_ROWS_COMPARED = 4
+_ONE_AT_A_TIME = "Loader(DataLoader(dataset, batch_size=...))"
+
+
+def unwrap_subsets(data: Any) -> tuple[Any, Tensor | None]:
+    """What lies beneath any `Subset`s, and which of its rows they hold."""
+    chosen = None
+    while (
+        isinstance(data, Subset)
+        and type(data).__getitem__ is Subset.__getitem__
+        and not isinstance(data.dataset, (list, tuple))  # of items, where ours would be of columns
+    ):
+        indices = torch.as_tensor(data.indices, dtype=torch.int64, device="cpu")
+        data, chosen = data.dataset, indices if chosen is None else indices[chosen]
+    if chosen is None or not len(chosen):
+        return data, chosen
+    size = len(data)
+    if not -size <= chosen.min() <= chosen.max() < size:
+        raise IndexError(f"the Subset has an index that is out of range for {size} items")
+    return data, chosen % size
+
+
+class Indexed:
+    """Looks up batches, and holds the first one against look-ups of single items."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self._name = dataset, type(dataset).__name__
+        can_index = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+        if isinstance(dataset, (str, bytes)):
+            raise TypeError(
+                "ResidentLoader cannot index a path. Give it TFRecordDataset(path)."
+            )
+        if isinstance(dataset, IterableDataset) or not can_index:
+            raise TypeError(
+                f"ResidentLoader cannot index a {self._name} with a tensor. If it yields batches, "
+                f"use Loader(dataset), and otherwise {_ONE_AT_A_TIME}."
+            )
+        self._is_compared = False
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, indices: Tensor) -> Any:
+        if self._is_compared:
+            return self._dataset[indices]
+        rows = np.unique(np.linspace(0, len(indices) - 1, _ROWS_COMPARED).astype(int)).tolist()
+        wanted, count = indices[rows].tolist(), len(indices)  # the dataset may change its indices
+        try:
+            batch = self._dataset[indices]
+        except (TypeError, ValueError, RuntimeError, IndexError, KeyError) as error:
+            if self._singles(wanted[:1]) is None or isinstance(error, torch.cuda.OutOfMemoryError):
+                raise
+            raise TypeError(
+                f"{self._name}.__getitem__ takes one index, but fails on a tensor of them "
+                f"({error}). Write it for a batch, or use {_ONE_AT_A_TIME}."
+            ) from error
+        self._is_compared = True
+        if self._disagrees(batch, count, rows, wanted):
+            warnings.warn(
+                f"A row of {self._name}[indices] differs from {self._name}[index], so __getitem__ "
+                "seems written for one item, but ResidentLoader gives it a tensor of a batch's "
+                f"indices. Write it for a batch, or use {_ONE_AT_A_TIME}.",
+                stacklevel=1,
+            )
+        return batch
+
+    def _disagrees(self, batch: Any, count: int, rows: list[int], wanted: list[int]) -> bool:
+        columns = [column.clone() for column in _tensors(batch)]  # it may reuse its buffers
+        with _generators_kept():
+            before = _generator_states()
+            singles, again = self._singles(wanted), self._singles(wanted)
+            draws = before != _generator_states()
+        if singles is None or again is None:  # it is written for batches alone
+            return False
+        if any(len(single) != len(columns) for single in singles + again):
+            return False
+        for number, column in enumerate(columns):
+            values, repeated = ([one[number] for one in each] for each in (singles, again))
+            is_random = draws or not all(map(_same, values, repeated))
+            # What all items share, such as a grid, is the same for one of them and for a batch.
+            is_shared = all(
+                value.shape == column.shape and (is_random or _same(value, column))
+                for value in values
+            )
+            has_rows = column.shape[:1] == (count,)
+            fits = has_rows and (is_random or all(map(_same, values, column[rows])))
+            if not (fits or is_shared):
+                return True
+        return False
+
+    def _singles(self, indices: list[int]) -> list[list[Tensor]] | None:
+        try:
+            return [[leaf.clone() for leaf in _tensors(self._dataset[i])] for i in indices]
+        except Exception:
+            return None
+
+
+def _tensors(item: Any) -> list[Tensor]:
+    """Its numbers, whether they are in tensors, in arrays or on their own."""
+    found = []
+    for leaf in leaves(item, into_ragged=False):
+        if isinstance(leaf, (np.ndarray, np.generic, int, float)):
+            array = np.array(leaf)
+            leaf = torch.from_numpy(array) if array.dtype.kind in "biuf" else None
+        if isinstance(leaf, Tensor) and leaf.layout == torch.strided and not leaf.is_meta:
+            found.append(leaf.detach())
+    return found
+
+
+def _same(one: Tensor, other: Tensor) -> bool:
+    """Allows for a kept dimension of one, and for arithmetic that rounds otherwise in a batch."""
+    if one.squeeze().shape != other.squeeze().shape:
+        return False
+    one, other = one.cpu().reshape(-1), other.cpu().reshape(-1)
+    if not (one.is_floating_point() and other.is_floating_point()):
+        return one.tolist() == other.tolist()
+    slack = max(1e-3, 4 * torch.finfo(other.dtype).eps)
+    largest = float(other.double().nan_to_num(0, 0, 0).abs().max()) if len(other) else 0.0
+    return torch.allclose(one.double(), other.double(), 0, slack * largest, equal_nan=True)
+
+
+def _devices_in_use() -> list[int]:
+    return [torch.cuda.current_device()] if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+
+
+def _generator_states() -> bytes:
+    own = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, _devices_in_use())]
+    return pickle.dumps((random.getstate(), np.random.get_state(), [s.tolist() for s in own]))
+
+
+@contextlib.contextmanager
+def _generators_kept() -> Iterator[None]:
+    """So that comparing does not change what a seeded program draws next."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(_devices_in_use()):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
