@@ -57,7 +57,7 @@ class RecordView(Dataset[Any]):
         pipeline, size = self._pipeline, len(self)
         pipeline.confine()
         ids = np.fromiter(map(operator.index, indices), np.int64, len(indices))
-        if ((ids < -size) | (ids >= size)).any():
+        if len(ids) and not -size <= ids.min() <= ids.max() < size:
             raise IndexError(f"an index is out of range for {size} records: {ids.tolist()!r:.100}")
         if not len(ids):
             return []

@@ -43,9 +43,7 @@ class Indexed:
         self._dataset, self._name = dataset, type(dataset).__name__
         can_index = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
         if isinstance(dataset, (str, bytes)):
-            raise TypeError(
-                "ResidentLoader cannot index a path. Give it TFRecordDataset(path)."
-            )
+            raise TypeError("ResidentLoader cannot index a path. Give it TFRecordDataset(path).")
         if isinstance(dataset, IterableDataset) or not can_index:
             raise TypeError(
                 f"ResidentLoader cannot index a {self._name} with a tensor. If it yields batches, "

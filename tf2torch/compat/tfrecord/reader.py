@@ -1,16 +1,19 @@
 """Generators of records as dicts of NumPy arrays."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
+from tf2torch.compat.tfrecord._extract import (
+    Deferred,
+    Description,
+    Extractor,
+    Record,
+    Unparsed,
+    decode,
+)
 from tf2torch.compat.tfrecord._payloads import Shard, payloads
 from tf2torch.compat.tfrecord.iterator_utils import sample_iterators
-from tf2torch.errors import Place
-from tf2torch.native import Kind, _core, name_to_bytes, name_to_text
-from tf2torch.schema.survey import not_an_example, suggest
 
 __all__ = [
     "example_loader",
@@ -19,57 +22,6 @@ __all__ = [
     "tfrecord_iterator",
     "tfrecord_loader",
 ]
-
-Description = Iterable[str] | Mapping[str, str | None] | None
-Record = dict[str, Any]
-
-KINDS = {"byte": Kind.BYTES, "float": Kind.FLOAT, "int": Kind.INT64}
-_DTYPES: dict[int, Any] = {Kind.FLOAT: np.dtype(np.float32), Kind.INT64: np.dtype(np.int64)}
-
-
-class _Extractor:
-    def __init__(self, description: Description) -> None:
-        types = (
-            description if isinstance(description, Mapping) else dict.fromkeys(description or ())
-        )
-        self._wanted = [
-            (key, name_to_bytes(key), KINDS[t].value if t else 0) for key, t in types.items()
-        ]
-
-    def __call__(self, stored: dict[bytes, Any], where: Place, lists: bool = False) -> Record:
-        record = {}
-        for key, name, kind in self._wanted or [(name_to_text(name), name, 0) for name in stored]:
-            if (found := stored.get(name)) is None:
-                hint = suggest(key, map(name_to_text, stored))
-                raise KeyError(f"{where}: feature {key!r} is missing. {hint}")
-            if lists:
-                record[key] = [_value(step, kind, key, where) for step in found]
-            else:
-                record[key] = _value(found, kind, key, where)
-        return record
-
-
-def _value(feature: tuple[int, Any], wanted: int, key: str, where: Place) -> Any:
-    kind, values = feature
-    if wanted and kind and kind != wanted:
-        names = {int(number): name for name, number in KINDS.items()}
-        raise TypeError(f"{where}: feature {key!r} is {names[kind]!r}, not {names[wanted]!r}.")
-    if (dtype := _DTYPES.get(kind or wanted)) is not None:
-        # Not frombuffer, which keeps a memoryview a feature for the garbage collector to walk.
-        return np.ndarray(len(values) // dtype.itemsize, dtype, values if kind else None)
-    if len(values) == 1:
-        return values[0]
-    # NumPy's bytes type drops trailing NULs.
-    return np.array(values, object if any(value.endswith(b"\0") for value in values) else bytes)
-
-
-def _decoded(*source: Any) -> Iterator[tuple[dict[bytes, Any], dict[bytes, Any], Place]]:
-    for payload, where in payloads(*source):
-        try:
-            features, lists = _core.decode_record(payload)
-        except ValueError:
-            raise not_an_example(where) from None
-        yield features, lists, where
 
 
 def tfrecord_iterator(
@@ -88,9 +40,12 @@ def example_loader(
     compression_type: str | None = None,
 ) -> Iterator[Record]:
     """Examples. `description` lists the names to read, or maps them to "int", "float" or "byte"."""
-    extract = _Extractor(description)
-    for features, _, where in _decoded(data_path, index_path, shard, compression_type):
-        yield extract(features, where)
+    located = payloads(data_path, index_path, shard, compression_type)
+    if isinstance(description, Deferred):
+        extractor = Extractor(description.description)
+        yield from (Unparsed(payload, where, extractor) for payload, where in located)
+    else:
+        yield from Extractor(description).examples(located)
 
 
 def sequence_loader(
@@ -102,8 +57,9 @@ def sequence_loader(
     compression_type: str | None = None,
 ) -> Iterator[tuple[Record, Record]]:
     """SequenceExamples, as (context, feature lists)."""
-    context, steps = _Extractor(context_description), _Extractor(features_description)
-    for features, lists, where in _decoded(data_path, index_path, shard, compression_type):
+    context, steps = Extractor(context_description), Extractor(features_description)
+    for payload, where in payloads(data_path, index_path, shard, compression_type):
+        features, lists = decode(payload, where)
         yield context(features, where), steps(lists, where, lists=True)
 
 

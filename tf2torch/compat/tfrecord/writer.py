@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tf2torch import writer
-from tf2torch.compat.tfrecord.reader import KINDS
+from tf2torch.compat.tfrecord._extract import KINDS
 from tf2torch.native import _core
 from tf2torch.schema.encode import encode_feature, encode_feature_list, encode_record
 

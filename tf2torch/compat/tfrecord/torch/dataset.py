@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset, default_collate, get_worker_info
 
+from tf2torch.compat.tfrecord._extract import Deferred, Description
 from tf2torch.compat.tfrecord._payloads import Shard
 from tf2torch.compat.tfrecord.iterator_utils import shuffle_iterator
-from tf2torch.compat.tfrecord.reader import Description, multi_tfrecord_loader, tfrecord_loader
+from tf2torch.compat.tfrecord.reader import multi_tfrecord_loader, tfrecord_loader
+from tf2torch.compat.tfrecord.torch import _collate  # noqa: F401  # it registers itself
 from tf2torch.dataset.fetching import as_record, is_library_collate
 from tf2torch.runtime.caller import direct_fetcher
 from tf2torch.runtime.ranks import Ranks
@@ -19,12 +21,15 @@ __all__ = ["MultiTFRecordDataset", "TFRecordDataset"]
 
 
 class _Sharded(IterableDataset[Any]):
+    description: Description
+    sequence_description: Description
+
     def __init__(
         self, shuffle_queue_size: int | None, transform: Callable[[Any], Any] | None, ranks: Ranks
     ) -> None:
         self.shuffle_queue_size, self.transform, self._ranks = shuffle_queue_size, transform, ranks
 
-    def _records(self, shard: Shard) -> Iterator[Any]:
+    def _records(self, description: Any, shard: Shard) -> Iterator[Any]:
         raise NotImplementedError
 
     def __iter__(self) -> Iterator[Any]:
@@ -40,16 +45,18 @@ class _Sharded(IterableDataset[Any]):
             )
         if info := get_worker_info():
             np.random.seed(info.seed % 2**32)
+        fetcher = direct_fetcher(self)
+        is_private = fetcher and fetcher.auto_collation and is_library_collate(fetcher.collate_fn)
+        is_table = not self.transform and self.sequence_description is None
+        defers = is_private and is_table and fetcher.collate_fn is default_collate
         records = self._records(
-            (rank * workers + worker, world * workers) if info or world > 1 else None
+            Deferred(self.description) if defers else self.description,
+            (rank * workers + worker, world * workers) if info or world > 1 else None,
         )
         if self.shuffle_queue_size:
             records = shuffle_iterator(records, self.shuffle_queue_size)
         records = map(self.transform, records) if self.transform else records
-        fetcher = direct_fetcher(self)
-        if fetcher and fetcher.auto_collation and is_library_collate(fetcher.collate_fn):
-            return map(as_record, records)
-        return records
+        return map(as_record, records) if is_private and not defers else records
 
 
 class TFRecordDataset(_Sharded):
@@ -73,11 +80,11 @@ class TFRecordDataset(_Sharded):
         self.compression_type = compression_type
         self.data_path, self.index_path = data_path, index_path
 
-    def _records(self, shard: Shard) -> Iterator[Any]:
+    def _records(self, description: Any, shard: Shard) -> Iterator[Any]:
         return tfrecord_loader(
             self.data_path,
             self.index_path,
-            self.description,
+            description,
             shard,
             self.sequence_description,
             self.compression_type,
@@ -108,12 +115,12 @@ class MultiTFRecordDataset(_Sharded):
         self.data_pattern, self.index_pattern = data_pattern, index_pattern
         self.splits, self.infinite = splits, infinite
 
-    def _records(self, shard: Shard) -> Iterator[Any]:
+    def _records(self, description: Any, shard: Shard) -> Iterator[Any]:
         return multi_tfrecord_loader(
             self.data_pattern,
             self.index_pattern,
             self.splits,
-            self.description,
+            description,
             self.sequence_description,
             self.compression_type,
             self.infinite,
