@@ -14,9 +14,11 @@ def snippets(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name
-)
+# The trainers' tests run the recipes of frameworks.md, on several ranks.
+RUN_HERE = [page for page in PAGES if snippets(page) and page.name != "frameworks.md"]
+
+
+@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
 def test_a_pages_snippets_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page.name == "tfds.md":

@@ -1,0 +1,53 @@
+"""The cases run on one or two ranks, in a folder that has 101 records with ids."""
+
+import contextlib
+import os
+import re
+import warnings
+
+import torch
+
+from tests.helpers import ROOT, flat, steps_of
+from tf2torch import Loader, TFRecordDataset
+
+RANK, WORLD = int(os.environ.get("RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+ALL = list(range(101))
+
+
+def dataset(batch_size=25, **options):
+    """On two ranks, the batches have 25, 25 and 1 records on one, and 25, 13 and 12 on the other."""
+    return TFRecordDataset("records", batch_size=batch_size, **options)
+
+
+def epochs(count, batch_size=25):
+    """This rank's batches of ids, as a bare loop gets them."""
+    loader = Loader(dataset(batch_size, shuffle=True, rank=RANK, world_size=WORLD))
+    return flat(steps_of(loader) for _ in range(count))
+
+
+def of_all_ranks(items):
+    if not torch.distributed.is_initialized():
+        return list(items)
+    gathered = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(gathered, list(items))
+    return flat(gathered)
+
+
+def barrier():
+    of_all_ranks([])
+
+
+@contextlib.contextmanager
+def warnings_with(text):
+    found = []
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        yield found
+    found += [str(warning.message) for warning in warned if text in str(warning.message)]
+
+
+def recipes():
+    """The code under each heading of the manual's page."""
+    sections = re.split(r"^#+ (.*)\n", (ROOT / "docs/frameworks.md").read_text(), flags=re.M)[1:]
+    code = ["".join(re.findall(r"```python\n(.*?)```", text, re.S)) for text in sections[1::2]]
+    return {heading: lines for heading, lines in zip(sections[::2], code, strict=True) if lines}

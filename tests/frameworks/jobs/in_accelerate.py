@@ -1,0 +1,192 @@
+import itertools
+import os
+
+import accelerate
+import pytest
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+import tf2torch
+from tests.frameworks.jobs.common import (
+    ALL,
+    RANK,
+    WORLD,
+    barrier,
+    dataset,
+    epochs,
+    of_all_ranks,
+    warnings_with,
+)
+from tests.helpers import flat, ids_of, plain, steps_of
+from tf2torch import Loader, ResidentLoader
+
+prepare = tf2torch.integrations.accelerate.prepare
+
+
+def new_accelerator(**options):
+    return accelerate.Accelerator(cpu=True, **options)
+
+
+def case_its_own_prepare_leaves_our_loaders_sharded_once():
+    accelerator = new_accelerator()
+    for wrap in (lambda loader: loader, Loader.as_dataloader):
+        loader = accelerator.prepare(wrap(Loader(dataset(shuffle=True))))
+        assert steps_of(loader) + steps_of(loader) == epochs(2)
+
+
+def case_each_record_is_gathered_once_whatever_the_batch_sizes():
+    accelerator = new_accelerator()
+    for loader in [
+        Loader(dataset()),
+        Loader(dataset(1)),  # one rank repeats a record
+        ResidentLoader(dataset(), 1),
+        Loader(ResidentLoader(dataset(), 1)),
+    ]:
+        batches = [accelerator.gather_for_metrics(b["id"]) for b in prepare(accelerator, loader)]
+        assert sorted(torch.cat(batches).tolist()) == ALL
+    for batch in prepare(accelerator, Loader(dataset())):
+        names = list(map(str, batch["id"].tolist()))
+        found, (x, texts) = plain(accelerator.gather_for_metrics((batch, (batch["x"], names))))
+        assert found["some"] == [[i] * (1 + i % 3) for i in found["id"]]
+        assert (x, texts) == (found["x"], list(map(str, found["id"])))
+        assert accelerator.gather_for_metrics(names, use_gather_object=True) == texts
+        assert accelerator.gather_for_metrics(torch.tensor(1.0)).sum() == WORLD
+    after_the_loop = torch.tensor(ids_of(prepare(accelerator, Loader(dataset()))))
+    assert accelerator.gather_for_metrics(after_the_loop).tolist() == ALL
+    theirs = accelerator.prepare(DataLoader(ALL, 8))
+    assert flat(accelerator.gather_for_metrics(ids).tolist() for ids in theirs) == ALL
+
+
+def case_what_cannot_be_gathered_raises_on_every_rank_and_the_advice_works():
+    if WORLD == 1:
+        return
+    accelerator = new_accelerator()
+    with pytest.raises(ValueError, match="Leave even=True"):
+        for batch in prepare(accelerator, Loader(dataset(even=False))):
+            accelerator.gather_for_metrics(batch["id"])
+    for _ in itertools.islice(prepare(accelerator, Loader(dataset())), 1):
+        rows = torch.ones(3 - RANK, 2 + RANK)
+        with pytest.raises(ValueError, match="pad_across_processes"):
+            accelerator.gather_for_metrics(rows)
+        padded = accelerator.pad_across_processes(rows, dim=1)
+        assert accelerator.gather_for_metrics(padded).sum(1).tolist() == [2, 2, 2, 3, 3]
+
+
+def train(accelerator, loader, count, save_at=None):
+    """The batches, whether each synced the gradients, and the final weights."""
+    torch.manual_seed(0)
+    model = torch.nn.Linear(2, 1)
+    model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), 0.1))
+    if save_at == "load":
+        accelerator.load_state("accelerate")
+    seen, synced = [], []
+    while loader.epoch < count:
+        for batch in loader:
+            with accelerator.accumulate(model):
+                accelerator.backward(model(batch["x"]).square().mean())
+                optimizer.step()
+                optimizer.zero_grad()
+            seen.append(batch["id"].tolist())
+            synced.append(accelerator.sync_gradients)
+            if len(seen) == save_at:
+                accelerator.save_state("accelerate")
+    barrier()
+    return seen, synced, plain(list(model.parameters()))
+
+
+def case_gradients_sync_at_each_epochs_end_and_a_checkpoint_resumes_within_one():
+    def job(save_at):
+        accelerator = new_accelerator(gradient_accumulation_steps=2)
+        loader = prepare(accelerator, Loader(dataset(shuffle=True)))
+        assert (len(loader), loader.stats.batches) == (steps, 0)
+        return train(accelerator, loader, 3, save_at)
+
+    steps = len(epochs(1))
+    seen, synced, weights = job(steps + 2)
+    assert (seen, synced) == (epochs(3), ([False, True] * (steps // 2) + [True]) * 3)
+    assert job("load") == (seen[steps + 2 :], synced[steps + 2 :], weights)
+
+
+def case_the_last_batch_is_found_without_a_length_and_state_counts_what_was_consumed():
+    accelerator, whole = new_accelerator(), {"rank": 0, "world_size": 1}
+    loader = prepare(accelerator, Loader(dataset(index=False, **whole)))
+    found = [(accelerator.gradient_state.end_of_dataloader, loader.state_dict()) for _ in loader]
+    assert [end for end, _ in found] == [False] * 4 + [True]
+    assert [state["history"] for _, state in found] == [*([[1, 25, n]] for n in (1, 2, 3, 4)), []]
+    assert not accelerator.gradient_state.in_dataloader
+
+
+def case_a_loader_over_a_dataloader_that_it_has_prepared():
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return ({"id": i, "x": torch.ones(2)} for i in ALL)
+
+    records = dataset(features=["id", "x"]).records
+    for stock in [DataLoader(records, 8, shuffle=True, num_workers=1), DataLoader(Stream(), 8)]:
+        accelerator = new_accelerator(gradient_accumulation_steps=4)
+        with warnings_with("DistributedSampler") as warned:
+            loader = prepare(accelerator, Loader(accelerator.prepare(stock), prefetch=8))
+            found = [accelerator.gather_for_metrics(batch["id"]).tolist() for batch in loader]
+        assert (sorted(flat(found)), warned, loader.epoch) == (ALL, [], 1)
+        seen, synced, _ = train(accelerator, loader, 3)
+        steps = len(found)
+        assert synced == [step % 4 == 0 or step == steps for step in range(1, steps + 1)] * 2
+        assert (seen[:steps] != seen[steps:]) == (stock.dataset is records)
+
+
+def case_an_unsharded_dataloader_is_warned_of_once():
+    loader = new_accelerator().prepare(Loader(DataLoader(ALL, 10, shuffle=True)))
+    with warnings_with("DistributedSampler") as warned:
+        assert len(flat([loader, loader])) == 22
+    assert len(warned) == WORLD - 1
+
+
+class Wrapper(IterableDataset):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __iter__(self):
+        for record in self.inner:
+            yield {"id": record["id"]}
+
+
+def case_sharding_twice_is_refused_through_wrappers_and_workers_and_the_advice_works():
+    if WORLD == 1:
+        return
+    accelerator, single = new_accelerator(), {"batch_size": None, "features": ["id"]}
+    for dispatch, source, options in [
+        (True, dataset(**single), {}),
+        (False, dataset(**single), {}),
+        (False, Wrapper(dataset(**single)), {}),
+        (False, Wrapper(Loader(dataset(**single))), {}),
+        (False, Wrapper(dataset(**single)), {"num_workers": 1, "multiprocessing_context": "fork"}),
+        (True, Wrapper(dataset(**single)), {"num_workers": 1, "multiprocessing_context": "spawn"}),
+    ]:
+        accelerator.dataloader_config.dispatch_batches = dispatch
+        loader = accelerator.prepare(DataLoader(source, 8, **options))
+        with pytest.raises(ValueError, match="a second time"):
+            list(loader)
+        loader.end()
+    accelerator.dataloader_config.dispatch_batches = True
+    if RANK == 0:  # which alone reads when it dispatches
+        loader = accelerator.prepare(DataLoader(Wrapper(dataset(**single)), 8))
+        with pytest.raises(ValueError, match="a second time"):
+            list(loader)
+        loader.end()
+    whole = accelerator.prepare(DataLoader(Wrapper(dataset(**single, rank=0, world_size=1)), 8))
+    assert sorted(flat(accelerator.gather_for_metrics(b["id"]).tolist() for b in whole)) == ALL
+
+
+def case_a_spawned_worker_knows_the_rank_from_its_parents_group():
+    if RANK == 1:
+        options = {"num_workers": 1, "multiprocessing_context": "spawn"}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delitem(os.environ, "RANK")
+            patch.delitem(os.environ, "WORLD_SIZE")
+            assert steps_of(DataLoader(dataset(shuffle=True), None, **options)) == epochs(1)
+    assert of_all_ranks([RANK]) == list(range(WORLD))
+
+
+def case_prepare_says_what_to_give_it():
+    with pytest.raises(TypeError, match=r"wrap it in tf2torch\.Loader"):
+        prepare(new_accelerator(), dataset())

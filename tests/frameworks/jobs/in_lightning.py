@@ -1,0 +1,148 @@
+import collections
+import logging
+
+import lightning
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.utils.data import DataLoader, DistributedSampler
+
+from tests.frameworks.jobs.common import (
+    ALL,
+    WORLD,
+    barrier,
+    dataset,
+    epochs,
+    of_all_ranks,
+    warnings_with,
+)
+from tests.helpers import flat, steps_of
+from tf2torch import Loader, Ragged, ResidentLoader
+
+logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+
+MAKERS = {
+    "loader": lambda **options: Loader(dataset(**options)),
+    "resident": lambda **options: ResidentLoader(dataset(), 25, **options),
+}
+
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), collections.defaultdict(list)
+
+    def training_step(self, batch):
+        self.seen["fit"].append(batch["id"].tolist())
+        return self.weight.sum()
+
+    def validation_step(self, batch):
+        self.seen["validate"] += batch["id"].tolist()
+        self.log("mean", batch["id"].float().mean(), sync_dist=True)
+
+    test_step = validation_step
+
+    def predict_step(self, batch):
+        return batch["id"]
+
+    def configure_optimizers(self):
+        self.planned = self.trainer.estimated_stepping_batches
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+def trainer(devices=WORLD, **options):
+    quiet = dict.fromkeys(["logger", "enable_progress_bar", "enable_model_summary"], False)
+    options = {"max_epochs": 2, "enable_checkpointing": "callbacks" in options, **options}
+    return lightning.Trainer(accelerator="cpu", devices=devices, **quiet, **options)
+
+
+def case_both_loaders_train_validate_test_and_predict_from_a_data_module():
+    for make in MAKERS.values():
+
+        class Data(lightning.LightningDataModule):
+            def train_dataloader(self, make=make):
+                return make(shuffle=True)
+
+            def val_dataloader(self, make=make):
+                return make()
+
+            test_dataloader = predict_dataloader = val_dataloader
+
+        job, model = trainer(num_sanity_val_steps=0), Model()
+        job.fit(model, datamodule=Data())
+        assert (model.seen["fit"], model.planned) == (epochs(2), len(epochs(2)))
+        assert sorted(of_all_ranks(model.seen["validate"])) == sorted(ALL * 2)
+        for stage in (job.validate, job.test):
+            assert stage(model, datamodule=Data(), verbose=False) == [{"mean": pytest.approx(50)}]
+        assert of_all_ranks(torch.cat(job.predict(model, datamodule=Data())).tolist()) == ALL
+
+
+def case_a_batch_that_starts_with_a_ragged_is_weighted_by_its_rows():
+    loader = Loader(dataset(features=["some", "id"]))
+    assert isinstance(next(iter(next(iter(loader)).values())), Ragged)
+    with warnings_with("ambiguous") as warned:
+        assert trainer().validate(Model(), loader, verbose=False) == [{"mean": pytest.approx(50)}]
+    assert not warned
+
+
+def case_training_resumes_from_any_checkpoint_beside_a_validation_loader():
+    whole, steps = epochs(2), len(epochs(1))
+    for name, make in MAKERS.items():
+        saver = ModelCheckpoint(name, "{step}", every_n_train_steps=1, save_top_k=-1)
+        trainer(callbacks=[saver]).fit(Model(), make(shuffle=True), make())
+        for step in (2, steps, steps + 1):
+            path, model = f"{name}/step={step}.ckpt", Model()
+            trainer().fit(model, make(shuffle=True), make(), ckpt_path=path)
+            assert model.seen["fit"] == whole[step:], (name, step)
+
+
+def case_single_records_in_a_stock_dataloaders_workers_all_count():
+    model, loaders = (
+        Model(),
+        [DataLoader(dataset(None, features=["id"]), 8, num_workers=3) for _ in "ab"],
+    )
+    trainer(max_epochs=1, num_sanity_val_steps=0).fit(model, *loaders)
+    # Single records even out the ranks' steps only by repeating one.
+    wanted = [*ALL, 100][: 100 + WORLD]
+    assert of_all_ranks(flat(model.seen["fit"])) == of_all_ranks(model.seen["validate"]) == wanted
+
+
+def case_a_wrapped_dataloader_is_reshuffled_and_warned_of_unless_it_is_sharded():
+    wrapped = Loader(DataLoader(dataset(shuffle=True), batch_size=None))
+    trainer().fit(model := Model(), wrapped)
+    assert model.seen["fit"] == epochs(2)
+    records = torch.utils.data.Subset(dataset(features=["id"]).records, range(100))
+    sharded = DistributedSampler(records) if WORLD > 1 else None
+    for sampler, warnings, copies in [(None, WORLD - 1, WORLD), (sharded, 0, 1)]:
+        with warnings_with("DistributedSampler(dataset)") as warned:
+            trainer().fit(model := Model(), Loader(DataLoader(records, 25, sampler=sampler)))
+        seen = sorted(of_all_ranks(flat(model.seen["fit"])))
+        assert (len(warned), seen) == (warnings, sorted(ALL[:100] * 2 * copies))
+
+
+def case_fabric_reshuffles_saves_and_resumes_within_a_later_epoch():
+    fabric = lightning.Fabric(accelerator="cpu", devices=WORLD)
+    fabric.launch()
+    loader, seen = Loader(dataset(shuffle=True)), []
+    batches = fabric.setup_dataloaders(loader.as_dataloader())
+    for _ in range(3):
+        for batch in batches:
+            seen.append(batch["id"].tolist())
+            if len(seen) == len(batches) + 2:
+                fabric.save("fabric.ckpt", {"loader": batches})
+    barrier()
+    resumed = fabric.setup_dataloaders(Loader(dataset(shuffle=True)).as_dataloader())
+    fabric.load("fabric.ckpt", {"loader": resumed})
+    assert (seen, steps_of(resumed) + steps_of(resumed)) == (epochs(3), seen[len(batches) + 2 :])
+    in_order = fabric.setup_dataloaders(Loader(dataset()).as_dataloader())
+    assert of_all_ranks(flat(steps_of(in_order))) == ALL
+
+
+def under_its_own_launcher():
+    loader, model = Loader(dataset(shuffle=True)), Model()
+    length = len(loader)
+    with warnings_with("rank=") as warned:
+        next(iter(loader))
+        trainer(devices=2, max_epochs=1).fit(model, loader)
+    assert of_all_ranks([(length, len(loader), model.planned, warned)]) == [(5, 3, 3, [])] * 2
+    assert sorted(of_all_ranks(flat(model.seen["fit"]))) == ALL

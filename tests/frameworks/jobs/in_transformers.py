@@ -1,0 +1,136 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from tests.frameworks.jobs.common import ALL, RANK, WORLD, barrier, dataset, epochs, warnings_with
+from tests.helpers import flat
+from tf2torch import ResidentLoader
+from tf2torch.integrations.transformers import Trainer
+
+transformers.logging.set_verbosity_error()
+TINY = {"vocab_size": 16, "n_positions": 8, "n_embd": 8, "n_layer": 1, "n_head": 1}
+
+
+class Echo(torch.nn.Module):
+    """Predicts each record's id, and its loss is the batch's mean id."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+    def forward(self, id, labels=None):
+        self.seen += [id.tolist()] if self.training else []
+        return {"loss": id.float().mean() * self.weight[0], "logits": id[:, None] * 1.0}
+
+
+def labelled(batch):
+    return {**batch, "label": -batch["id"]}
+
+
+def trainer(model, data=None, kind=Trainer, options=None, **arguments):
+    arguments = {"output_dir": "transformers", "save_strategy": "no", **arguments}
+    args = transformers.TrainingArguments(
+        use_cpu=True, report_to=[], disable_tqdm=True, num_train_epochs=2, **arguments
+    )
+    job = kind(model, args, train_dataset=data, **options or {})
+    job.remove_callback(transformers.PrinterCallback)
+    return job
+
+
+def case_training_reshuffles_evaluates_and_resumes_from_any_checkpoint():
+    def job(data, **arguments):
+        options = {"eval_dataset": {"held": dataset(transform=labelled)}}
+        return trainer(Echo(), data, options=options, learning_rate=0, **arguments)
+
+    whole, steps = epochs(2), len(epochs(1))
+    first = job(dataset(shuffle=True), save_strategy="steps", save_steps=1, eval_strategy="epoch")
+    first.train()
+    barrier()
+    assert (first.model.seen, first.num_examples(first.get_train_dataloader())) == (whole, 101)
+    losses = [log["eval_held_loss"] for log in first.state.log_history if "eval_held_loss" in log]
+    assert losses == pytest.approx([50, 50])
+    for step in (2, steps, steps + 1):
+        read = []
+        resumed = job(dataset(shuffle=True, transform=lambda b, read=read: read.append(1) or b))
+        resumed.train(f"transformers/checkpoint-{step}")
+        assert (resumed.model.seen, len(read)) == (whole[step:], len(whole) - step)
+    with warnings_with("Resume with the same ranks") as warned:
+        (resized := job(dataset(10, shuffle=True))).train("transformers/checkpoint-1")
+    assert len(warned) == 1
+    assert not set(flat(resized.model.seen[:2])) & set(flat(whole[:1]))
+    barrier()
+    if RANK == 0:  # as the stock Trainer would have left it
+        os.remove(f"transformers/checkpoint-{steps + 1}/tf2torch_state.pt")
+    barrier()
+    (skipping := job(dataset(shuffle=True))).train(f"transformers/checkpoint-{steps + 1}")
+    assert skipping.model.seen == whole[steps + 1 :]
+
+
+def case_accumulated_steps_resume_with_a_resident_loader():
+    def job(**arguments):
+        loader = ResidentLoader(dataset(), 25, shuffle=True)
+        options = {"gradient_accumulation_steps": 2, "output_dir": "accumulated"}
+        return trainer(Echo(), loader, **options, **arguments)
+
+    (first := job(save_strategy="steps", save_steps=1)).train()
+    barrier()
+    (resumed := job()).train("accumulated/checkpoint-1")
+    assert (first.model.seen, resumed.model.seen) == (epochs(2), epochs(2)[2:])
+    assert resumed.model.weight.item() == first.model.weight.item()
+
+
+def case_each_record_counts_once_and_predictions_are_in_the_records_order():
+    def metrics(found):
+        assert found.predictions[:, 0].tolist() == (-found.label_ids).tolist() == ALL
+        assert found.losses.shape == (101,)
+        return {"count": len(found.predictions)}
+
+    job = trainer(Echo(), options={"compute_metrics": metrics}, include_for_metrics=["loss"])
+    for batch_size in (25, 1):  # with 1, a rank repeats a record
+        found = job.predict(dataset(batch_size, transform=labelled))
+        assert found.predictions[:, 0].tolist() == (-found.label_ids).tolist() == ALL
+        assert (found.metrics["test_loss"], found.metrics["test_count"]) == (pytest.approx(50), 101)
+    assert job.evaluate(dataset(transform=labelled))["eval_count"] == 101
+
+
+def case_a_language_model_gets_its_arguments_and_an_exact_loss():
+    def shifted(batch):
+        return {**batch, "labels": batch["input_ids"]}
+
+    def collator(records):
+        return shifted(transformers.default_data_collator(records))
+
+    torch.manual_seed(0)
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**TINY))
+    job = trainer(model, dataset(shuffle=True, transform=shifted))
+    assert job.train().global_step == len(epochs(2))
+    (whole,) = dataset(101, rank=0, world_size=1)
+    with torch.no_grad():
+        wanted = model.eval()(whole["input_ids"], labels=whole["input_ids"])
+    with_collator = trainer(model, options={"data_collator": collator})
+    for found in (job.predict(dataset(transform=shifted)), with_collator.predict(dataset())):
+        assert found.metrics["test_loss"] == pytest.approx(wanted.loss.item(), 1e-5)
+        np.testing.assert_allclose(found.predictions, wanted.logits, atol=1e-5)
+
+
+def case_the_stock_trainer_sees_every_single_record_in_workers_or_refuses_to_shard_twice():
+    def job(**options):
+        single = dataset(None, features=["id"], **options)
+        workers = 3 if WORLD == 1 else 0
+        return trainer(Echo(), single, transformers.Trainer, dataloader_num_workers=workers)
+
+    if WORLD == 1:
+        (stock := job()).train()
+        assert flat(stock.model.seen) == ALL * 2
+        return
+    with pytest.raises(ValueError, match=r"integrations\.transformers\.Trainer"):
+        (stock := job()).train()
+    stock.accelerator.gradient_state.active_dataloader.end()
+
+
+def case_a_batch_that_is_no_dict_is_refused():
+    with pytest.raises(TypeError, match="Return one from the transform"):
+        trainer(Echo()).predict(dataset(transform=lambda batch: (batch["id"],)))

@@ -1,0 +1,310 @@
+"""Single records in a stock DataLoader. `make torch-versions` runs this on other releases."""
+
+import itertools
+import json
+import warnings
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate, random_split
+from torch.utils.data._utils.collate import default_collate_fn_map
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from tests.helpers import flat, flip, ids_of, numbered, plain, steps_of, write
+from tests.schema.test_image import encoded, picture
+from tf2torch import FeatureList, Fixed, Image, TFRecordDataset, VarLen, collate, mix
+from tf2torch.dataset import base, view
+from tf2torch.dataset.tasks import cut_tasks
+from tf2torch.files.records import NUMBER, Records
+from tf2torch.runtime.workers import Slot
+from tf2torch.schema.nest import leaves, map_leaves
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("single")
+    numbered(folder / "plain", [50, 31, 20], padding=3)
+    numbered(folder / "gzip", [50, 31, 20], "gzip", padding=3)
+    write(folder / "episodes", [({}, {"id": list(range(n * n, n * n + n))}) for n in range(12)])
+    return folder
+
+
+def make(data, kind):
+    def read(name, **options):
+        return TFRecordDataset(data / name, shuffle=True, shuffle_buffer_mb=0.01, **options)
+
+    return {
+        "plain": lambda: read("plain"),
+        "gzip, one rank of two": lambda: read("gzip", rank=1, world_size=2),
+        "transform": lambda: read("plain", transform=dict),
+        "windows": lambda: read("episodes").windows(2),
+        "mix": lambda: mix([read("plain"), read("gzip")], [3, 1], steps=45),
+    }[kind]()
+
+
+def chunks(dataset, size):
+    records = steps_of(dataset)
+    return [flat(records[at : at + size]) for at in range(0, len(records), size)]
+
+
+def drain(loader):
+    """Stops the workers after an error. The garbage collector would wait 5 s for each."""
+    batches = iter(loader)
+    try:
+        list(batches)
+    finally:
+        batches._shutdown_workers()  # noqa: SLF001
+
+
+def own_collate(records):
+    assert {type(record) for record in records} == {dict}
+    return default_collate(records)
+
+
+@pytest.mark.filterwarnings("ignore:Epoch 0 was run twice")
+@pytest.mark.parametrize("kind", ["plain", "gzip, one rank of two", "transform", "windows", "mix"])
+def test_there_are_len_batches_and_the_same_ones_for_any_number_of_workers(data, kind):
+    dataset = make(data, kind)
+    wanted = chunks(dataset, 7)
+    for workers, collate_fn in [(0, None), (3, None), (2, own_collate)]:
+        loader = DataLoader(dataset, 7, num_workers=workers, collate_fn=collate_fn)
+        assert (steps_of(loader), len(loader)) == (wanted, len(wanted))
+
+
+def test_drop_last_and_persistent_workers_keep_that_in_every_epoch(data):
+    dataset, reference = make(data, "plain"), make(data, "plain")
+    loader = DataLoader(dataset, 10, num_workers=2, drop_last=True, persistent_workers=True)
+    for epoch in range(2):
+        dataset.set_epoch(epoch)
+        reference.set_epoch(epoch)
+        assert steps_of(loader) == chunks(reference, 10)[: len(loader)]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_pygs_loader_is_as_exact(data):
+    from torch_geometric.data import Data
+    from torch_geometric.loader import DataLoader as GraphLoader
+
+    dataset = TFRecordDataset(data / "plain", transform=lambda r: Data(id=r["id"], num_nodes=1))
+    loader = GraphLoader(dataset, 8, num_workers=3)
+    assert (steps_of(loader), len(loader)) == (chunks(dataset, 8), 13)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 60), st.integers(1, 4), st.integers(1, 9), st.integers(1, 12), st.data())
+def test_workers_take_turns_at_the_steps_however_the_tasks_are_cut(count, total, turn, most, draw):
+    done, ids = draw.draw(st.integers(0, turn - 1)), torch.arange(count).numpy()
+    owners = [number for _ in range(count + 1) for number in range(total) for _ in range(turn)]
+    for slot in (Slot(number, total, turn, done) for number in range(total)):
+        own = [step for step, owner in enumerate(owners[done:]) if owner == slot.number]
+        lots = iter([Records.of(0, ids, 0, 1)])
+        tasks = list(cut_tasks(lots, itertools.repeat(1, count), 0, most, slot))
+        wanted = [step for step in own if step < count]
+        assert flat(steps for _, steps, _ in tasks) == wanted
+        assert flat(records.table[NUMBER].tolist() for records, _, _ in tasks) == wanted
+        assert [slot.next_own(n) for n in range(count)] == [
+            next(step for step in own if step >= n) for n in range(count)
+        ]
+
+
+def resumed(make_loader, state):
+    loader = make_loader()
+    loader.load_state_dict(json.loads(json.dumps(state)))
+    return loader
+
+
+@pytest.mark.parametrize(("kind", "workers"), [("plain", 0), ("plain", 3), ("mix", 2)])
+def test_a_stateful_dataloader_resumes_from_every_step_and_again(data, kind, workers):
+    def loader():
+        return StatefulDataLoader(make(data, kind), 20, num_workers=workers)
+
+    wanted, running = chunks(make(data, kind), 20), loader()
+    states = [running.state_dict(), *(running.state_dict() for _ in running)]
+    for step, state in enumerate(states[:-1]):
+        once = resumed(loader, state)
+        first = steps_of(itertools.islice(once, 1))
+        assert first + steps_of(resumed(loader, once.state_dict())) == wanted[step:]
+
+
+def test_a_workers_state_is_refused_for_another_batch_size(data):
+    loader = StatefulDataLoader(make(data, "plain"), 7, num_workers=2)
+    next(iter(loader))
+    other = resumed(
+        lambda: StatefulDataLoader(make(data, "plain"), 5, num_workers=2), loader.state_dict()
+    )
+    with pytest.raises(ValueError, match="batch_size=7, not 5"):
+        drain(other)
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_resuming_loses_nothing_where_a_skipped_record_has_shifted_the_batches(tmp_path):
+    path = numbered(tmp_path, [40], start=1) / "part-00000"
+    flip(path, path.stat().st_size // 40 * 2 + 20)
+
+    def loader():
+        return StatefulDataLoader(TFRecordDataset(path, on_error="skip"), 4, num_workers=2)
+
+    running = loader()
+    first = steps_of(itertools.islice(running, 3))
+    assert first + steps_of(resumed(loader, running.state_dict())) == steps_of(loader())
+    assert sorted(ids_of(loader())) == [1, 2, *range(4, 41)]
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    def record(i):
+        context = {
+            "id": i,
+            "matrix": [float(i)] * 6,
+            "name": f"n{i}",
+            "pair": [b"a", b"%d" % i],
+            "even": [i] * 2,
+            "some": [i] * (i % 3),
+            "words": [b"w"] * (i % 3),
+            "image": encoded(picture(8, 8)),
+            "images": encoded(picture(4 + i // 6, 6)),
+        }
+        return context, {"timesteps": [[i] * (1 + t) for t in range(1 + i % 2)]}
+
+    return write(tmp_path_factory.mktemp("varied") / "data", map(record, range(10)))
+
+
+STACKABLE = {
+    "id": Fixed(torch.int32),
+    "matrix": Fixed(torch.float32, (2, 3)),
+    "name": Fixed(str),
+    "pair": Fixed(bytes, (2,)),
+    "even": VarLen(torch.int64),
+    "image": Image(4, "random"),
+}
+UNEQUAL = {
+    "padded": {"some": VarLen(torch.int64, pad=-1), "words": VarLen(bytes)},
+    "ragged": {"some": VarLen(torch.int64), "timesteps": FeatureList(VarLen(torch.int64))},
+    "images": {"images": Image()},
+}
+
+
+def described(batches):
+    def kind(leaf):
+        return type(leaf), getattr(leaf, "dtype", None)
+
+    return [(type(b), list(b), plain(b), map_leaves(kind, b, False)) for b in batches]
+
+
+@pytest.fixture
+def joins(monkeypatch):
+    """The batches that were handed over whole."""
+    seen = []
+    for module in (base, view):
+        original = module.as_rows
+        monkeypatch.setattr(module, "as_rows", lambda b, f=original: seen.append(b) or f(b))
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("features", "collate_fn"),
+    [(STACKABLE, default_collate), (STACKABLE, collate), *((f, collate) for f in UNEQUAL.values())],
+)
+def test_finished_batches_are_those_that_collating_the_records_makes(
+    varied, joins, features, collate_fn
+):
+    dataset = TFRecordDataset(varied, features)
+    records = list(dataset)
+    wanted = described(collate_fn(records[at : at + 4]) for at in (0, 4, 8))
+    nested = Subset(Subset(dataset.records, range(9, -1, -1)), range(9, -1, -1))
+    for source in (
+        dataset,
+        dataset.records,
+        nested,
+        TFRecordDataset(varied, features, index=False),
+    ):
+        batches = list(DataLoader(source, 4, collate_fn=collate_fn))
+        assert described(batches) == wanted
+        tensors = [leaf for leaf in leaves(batches) if torch.is_tensor(leaf) and leaf.numel()]
+        assert len({tensor.untyped_storage().data_ptr() for tensor in tensors}) == len(tensors)
+    assert len(joins) == 12
+    assert described(DataLoader(dataset, 4, collate_fn=collate_fn, num_workers=2)) == wanted
+
+
+def test_the_default_collate_still_refuses_rows_of_unequal_lengths(varied):
+    with pytest.raises(RuntimeError, match="stack expects each tensor to be equal size"):
+        list(DataLoader(TFRecordDataset(varied, UNEQUAL["ragged"]), 4))
+
+
+def checked(record):
+    assert type(record) is dict
+    return {"id": record["id"]}
+
+
+class Wrapper(IterableDataset):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __iter__(self):
+        return map(checked, self.inner)  # which leaves no frame on the stack
+
+
+class Subclass(TFRecordDataset):
+    def __iter__(self):
+        return map(checked, super().__iter__())
+
+
+class OwnSubset(Subset):
+    def __getitems__(self, indices):
+        return list(map(checked, super().__getitems__(indices)))
+
+
+@pytest.mark.filterwarnings("ignore:Each of this DataLoader's")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_any_code_of_the_users_gets_plain_dicts(data, workers):
+    dataset = TFRecordDataset(data / "plain")
+    for source, options in [
+        (Wrapper(dataset), {}),
+        (Subclass(data / "plain"), {}),
+        (OwnSubset(dataset.records, range(101)), {}),
+        (TFRecordDataset(data / "plain", transform=checked), {}),
+        (dataset, {"collate_fn": own_collate}),
+        (dataset.records, {"collate_fn": own_collate}),
+        (dataset, {"collate_fn": checked, "batch_size": None}),
+    ]:
+        loader = DataLoader(source, num_workers=workers, **{"batch_size": 50, **options})
+        assert ids_of(loader) == list(range(101))
+
+
+def test_a_function_that_the_user_has_registered_with_torch_still_runs(data, monkeypatch):
+    monkeypatch.setitem(default_collate_fn_map, torch.Tensor, lambda rows, **_: len(rows))
+    dataset = TFRecordDataset(data / "plain", ["id"])
+    for source in (dataset, random_split(dataset.records, [101])[0]):
+        assert list(DataLoader(source, 60)) == [{"id": 60}, {"id": 41}]
+
+
+def test_a_wrapper_hides_the_batch_size_so_it_is_warned_of_once_and_the_advice_works(data, capfd):
+    def run(source, batch_size):
+        loader = DataLoader(source, batch_size, num_workers=2)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always")
+            warnings.showwarning = lambda message, *_: print(message, flush=True)
+            counts = {len(list(loader)) for _ in range(2)}
+        return counts, len(loader), capfd.readouterr().out.count("ends on a short batch")
+
+    assert run(Wrapper(TFRecordDataset(data / "plain")), 8) == ({14}, 13, 1)
+    whole = TFRecordDataset(data / "plain", batch_size=8, transform=checked)
+    assert run(whole, None) == ({13}, 13, 0)
+    assert run(TFRecordDataset(data / "plain", transform=checked), 8) == ({13}, 13, 0)
+
+
+def test_with_a_fetcher_that_hides_the_batch_size_the_records_are_still_right(data, monkeypatch):
+    monkeypatch.setattr(base, "batch_being_fetched", lambda: None)
+    dataset = TFRecordDataset(data / "plain")
+    assert steps_of(DataLoader(dataset, 8)) == chunks(dataset, 8)
+    assert sorted(ids_of(DataLoader(dataset, 8, num_workers=2))) == list(range(101))
+    with warnings.catch_warnings(), pytest.raises(UserWarning, match="ends on a short batch"):
+        warnings.filterwarnings("error", "Each of this")
+        drain(DataLoader(TFRecordDataset(data / "plain"), 8, num_workers=2))

@@ -1,0 +1,39 @@
+"""Whole jobs in the real trainers. Importing those is slow, so each launch runs all of jobs/."""
+
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, free_port, run, torchrun, write
+
+JOB = ROOT / "tests/frameworks/jobs/main.py"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    def record(i):
+        tokens = [1 + (i * n) % 15 for n in range(1, 5)]
+        return {"some": [i] * (1 + i % 3), "id": i, "x": [i / 100, 1.0], "input_ids": tokens}
+
+    for name, ids in [("a", range(50)), ("b", range(50, 81)), ("c", range(81, 101))]:
+        write(tmp_path / "records" / name, map(record, ids))
+    monkeypatch.chdir(tmp_path)
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": tmp_path, "KERAS_HOME": tmp_path}
+    for name, value in {**offline, "KERAS_BACKEND": "torch", "OMP_NUM_THREADS": "1"}.items():
+        monkeypatch.setenv(name, str(value))
+    return tmp_path
+
+
+def test_every_trainer_and_recipe_on_one_process_and_then_lightnings_own_launcher(folder):
+    run(sys.executable, JOB, env={"MASTER_PORT": str(free_port())})
+    assert len(list(folder.glob("done-*"))) == 2
+
+
+def test_every_trainer_and_recipe_on_two_processes(folder):
+    torchrun(2, JOB)
+    assert len(list(folder.glob("done-*"))) == 2
+
+
+def test_the_recipe_for_tensor_parallelism_on_a_mesh_of_two_by_two(folder):
+    run(sys.executable, JOB.with_name("mesh.py"))
+    assert len(list(folder.glob("done-*"))) == 4
