@@ -119,6 +119,15 @@ def ids_of(source):
     return flat(steps_of(source))
 
 
+def drain(loader):
+    """Stops the workers after an error. The garbage collector would wait 5 s for each."""
+    batches = iter(loader)
+    try:
+        list(batches)
+    finally:
+        batches._shutdown_workers()  # noqa: SLF001
+
+
 def flat(lists):
     return [item for inner in lists for item in inner]
 

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, default_collat
 from torch.utils.data._utils.collate import default_collate_fn_map
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from tests.helpers import flat, flip, ids_of, numbered, plain, steps_of, write
+from tests.helpers import drain, flat, flip, ids_of, numbered, plain, steps_of, write
 from tests.schema.test_image import encoded, picture
 from tf2torch import FeatureList, Fixed, Image, TFRecordDataset, VarLen, collate, mix
 from tf2torch.dataset import base, view
@@ -49,15 +49,6 @@ def make(data, kind):
 def chunks(dataset, size):
     records = steps_of(dataset)
     return [flat(records[at : at + size]) for at in range(0, len(records), size)]
-
-
-def drain(loader):
-    """Stops the workers after an error. The garbage collector would wait 5 s for each."""
-    batches = iter(loader)
-    try:
-        list(batches)
-    finally:
-        batches._shutdown_workers()  # noqa: SLF001
 
 
 def own_collate(records):

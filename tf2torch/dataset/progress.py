@@ -10,6 +10,7 @@ from tf2torch.dataset.source import Items, Pass, Setup, Source
 from tf2torch.errors import WorkerSafetyError
 from tf2torch.order.state import Position
 from tf2torch.runtime.arguments import integer
+from tf2torch.runtime.caller import keras_is_peeking, state_that_lightning_forgot
 from tf2torch.runtime.epoch import Topic
 from tf2torch.runtime.workers import worker_slot
 
@@ -23,6 +24,7 @@ class Progress:
         # What an integration needs to know of the item that was handed over most recently.
         self.handed_last = self.handed_repeat = False
         self.finds_last = False  # whether to draw one item early where the count is unknown
+        self._recovered: Any = None  # the state that Lightning forgot, once it is loaded
         self._warned: set[Topic] = set()
         self.move_to(source.epoch_start(epoch, Position()))
 
@@ -54,6 +56,9 @@ class Progress:
 
     def set_epoch(self, epoch: int) -> None:
         """Makes `epoch` the next one. A position within that same epoch is kept."""
+        if (state := state_that_lightning_forgot(self)) and state is not self._recovered:
+            self._recovered = state
+            self.load_state_dict(state)
         if integer("epoch", epoch, 0) != self.epoch:
             self.move_to(self.source.epoch_start(int(epoch), self.position))
 
@@ -74,7 +79,8 @@ class Progress:
         if any(one.handed > 1 for one in self._passes):
             self._start = self.source.epoch_start(self.epoch, self._start)
         current = self.source.open(start or self._start, setup)
-        self._passes = [*(one for one in self._passes if one.is_open), current]
+        if not keras_is_peeking():  # which can take several batches, or the epoch's last
+            self._passes = [*(one for one in self._passes if one.is_open), current]
         return current
 
     def warn_once(self, topic: Topic, message: str) -> None:

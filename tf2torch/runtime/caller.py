@@ -5,6 +5,7 @@ tell it nothing at all. Where another library's insides are not as expected here
 "unknown", which is slower or warns. `make torch-versions` tests them on other releases of torch.
 """
 
+import itertools
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -67,3 +68,32 @@ def lightning_is_measuring() -> bool:
     for module, frame in _callers():
         return module in _LIGHTNING and frame.f_code.co_name == "_extract_batch_size"
     return False
+
+
+def keras_is_peeking() -> bool:
+    """It builds a model from the first batches, and then starts again."""
+    return "keras" in sys.modules and any(
+        module.startswith("keras.") and frame.f_code.co_name == "_symbolic_build"
+        for module, frame in _callers()
+    )
+
+
+def state_that_lightning_forgot(sampler: object) -> Any:
+    """The checkpoint's state for the loader with this sampler. Ask from its `set_epoch`.
+
+    Lightning loads those only as it sets up the loaders, and `estimated_stepping_batches` makes it
+    do that before it has read them.
+    """
+    for module, frame in itertools.islice(_callers(), 2):
+        if module.endswith("loops.fit_loop") and frame.f_code.co_name == "on_advance_start":
+            loop = frame.f_locals.get("self")
+            states = getattr(loop, "_combined_loader_states_to_load", [])
+            loaders = getattr(getattr(loop, "_combined_loader", None), "flattened", [])
+            owners = [
+                getattr(one, "sampler", None) for one in loaders if hasattr(one, "state_dict")
+            ]
+            if getattr(loop, "restarting", False) and len(owners) == len(states):
+                return next(
+                    (s for s, one in zip(states, owners, strict=True) if one is sampler), None
+                )
+    return None

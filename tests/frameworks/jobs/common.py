@@ -15,7 +15,7 @@ ALL = list(range(101))
 
 
 def dataset(batch_size=25, **options):
-    """On two ranks, the batches have 25, 25 and 1 records on one, and 25, 13 and 12 on the other."""
+    """Two ranks get batches of 25, 25 and 1 records, and of 25, 13 and 12."""
     return TFRecordDataset("records", batch_size=batch_size, **options)
 
 

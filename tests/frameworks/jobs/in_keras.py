@@ -41,7 +41,7 @@ def case_every_epoch_is_reshuffled_and_training_resumes_within_one():
     ]:
         loader, states = make(), []
         saver = keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda *_, s=states, at=loader: s.append(at.state_dict())
+            on_train_batch_end=lambda step, logs, s=states, at=loader: s.append(at.state_dict())
         )
         held = Loader(dataset(), transform=pair).as_dataloader()
         assert fit(loader, callbacks=[saver], validation_data=held) == whole
@@ -49,6 +49,16 @@ def case_every_epoch_is_reshuffled_and_training_resumes_within_one():
             resumed = make()
             resumed.load_state_dict(states[step - 1])
             assert fit(resumed, initial_epoch=resumed.epoch) == whole[step:], step
+
+
+def case_building_from_several_batches_keeps_a_loaded_position():
+    loader, seen = Loader(dataset(shuffle=True), transform=pair), []
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    model = Echo(seen)
+    model.compile(keras.optimizers.SGD(0.0), "mae", steps_per_execution=2)
+    model.fit(loader.as_dataloader(), epochs=2, shuffle=False, verbose=0)
+    assert seen == epochs(2)[1:]
 
 
 def case_each_record_counts_once_and_predictions_are_in_order():

@@ -28,8 +28,9 @@ MAKERS = {
 
 
 class Model(lightning.LightningModule):
-    def __init__(self):
+    def __init__(self, asks_for_steps=True):
         super().__init__()
+        self.asks_for_steps = asks_for_steps  # which makes Lightning set up the loaders early
         self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), collections.defaultdict(list)
 
     def training_step(self, batch):
@@ -46,7 +47,7 @@ class Model(lightning.LightningModule):
         return batch["id"]
 
     def configure_optimizers(self):
-        self.planned = self.trainer.estimated_stepping_batches
+        self.planned = self.asks_for_steps and self.trainer.estimated_stepping_batches
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
@@ -91,9 +92,10 @@ def case_training_resumes_from_any_checkpoint_beside_a_validation_loader():
         saver = ModelCheckpoint(name, "{step}", every_n_train_steps=1, save_top_k=-1)
         trainer(callbacks=[saver]).fit(Model(), make(shuffle=True), make())
         for step in (2, steps, steps + 1):
-            path, model = f"{name}/step={step}.ckpt", Model()
-            trainer().fit(model, make(shuffle=True), make(), ckpt_path=path)
-            assert model.seen["fit"] == whole[step:], (name, step)
+            for asks, limit in [(True, {}), (False, {}), (True, {"max_steps": 2 * steps})]:
+                path, model = f"{name}/step={step}.ckpt", Model(asks)
+                trainer(**limit).fit(model, make(shuffle=True), make(), ckpt_path=path)
+                assert model.seen["fit"] == whole[step:], (name, step, asks, limit)
 
 
 def case_single_records_in_a_stock_dataloaders_workers_all_count():

@@ -11,7 +11,13 @@ from tf2torch import ResidentLoader
 from tf2torch.integrations.transformers import Trainer
 
 transformers.logging.set_verbosity_error()
-TINY = {"vocab_size": 16, "n_positions": 8, "n_embd": 8, "n_layer": 1, "n_head": 1}
+TINY = {
+    "vocab_size": 16,
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+}
 
 
 class Echo(torch.nn.Module):
@@ -104,7 +110,7 @@ def case_a_language_model_gets_its_arguments_and_an_exact_loss():
         return shifted(transformers.default_data_collator(records))
 
     torch.manual_seed(0)
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**TINY))
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**TINY))
     job = trainer(model, dataset(shuffle=True, transform=shifted))
     assert job.train().global_step == len(epochs(2))
     (whole,) = dataset(101, rank=0, world_size=1)
