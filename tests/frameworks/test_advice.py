@@ -126,6 +126,6 @@ def test_as_dataloader_is_a_stock_one_whose_workers_belong_to_the_loader(tmp_pat
     dataset = TFRecordDataset(numbered(tmp_path, [10]), batch_size=4)
     stock = Loader(dataset).as_dataloader()
     assert (type(stock), len(stock)) == (DataLoader, 3)
-    stock.num_workers = 1
+    stock.num_workers, stock.prefetch_factor = 1, 2
     assert "give num_workers to the Loader" in message_of(drain, stock)
     assert ids_of(Loader(dataset, num_workers=2).as_dataloader()) == TEN

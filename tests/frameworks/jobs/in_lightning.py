@@ -4,6 +4,7 @@ import logging
 import lightning
 import pytest
 import torch
+import torchmetrics
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader, DistributedSampler
 
@@ -21,6 +22,8 @@ from tf2torch import Loader, Ragged, ResidentLoader
 
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 
+# For a plain value, Lightning divides by the ranks' mean number of rows, rounded down.
+LOGGED = [pytest.approx({"mean": 50, "plain": sum(ALL) / WORLD / (101 // WORLD)})]
 MAKERS = {
     "loader": lambda **options: Loader(dataset(**options)),
     "resident": lambda **options: ResidentLoader(dataset(), 25, **options),
@@ -30,6 +33,7 @@ MAKERS = {
 class Model(lightning.LightningModule):
     def __init__(self, asks_for_steps=True):
         super().__init__()
+        self.mean = torchmetrics.MeanMetric()
         self.asks_for_steps = asks_for_steps  # which makes Lightning set up the loaders early
         self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), collections.defaultdict(list)
 
@@ -39,7 +43,8 @@ class Model(lightning.LightningModule):
 
     def validation_step(self, batch):
         self.seen["validate"] += batch["id"].tolist()
-        self.log("mean", batch["id"].float().mean(), sync_dist=True)
+        self.mean.update(batch["id"])
+        self.log_dict({"mean": self.mean, "plain": batch["id"].float().mean()}, sync_dist=True)
 
     test_step = validation_step
 
@@ -74,7 +79,7 @@ def case_both_loaders_train_validate_test_and_predict_from_a_data_module():
         assert (model.seen["fit"], model.planned) == (epochs(2), len(epochs(2)))
         assert sorted(of_all_ranks(model.seen["validate"])) == sorted(ALL * 2)
         for stage in (job.validate, job.test):
-            assert stage(model, datamodule=Data(), verbose=False) == [{"mean": pytest.approx(50)}]
+            assert stage(model, datamodule=Data(), verbose=False) == LOGGED
         assert of_all_ranks(torch.cat(job.predict(model, datamodule=Data())).tolist()) == ALL
 
 
@@ -82,7 +87,7 @@ def case_a_batch_that_starts_with_a_ragged_is_weighted_by_its_rows():
     loader = Loader(dataset(features=["some", "id"]))
     assert isinstance(next(iter(next(iter(loader)).values())), Ragged)
     with warnings_with("ambiguous") as warned:
-        assert trainer().validate(Model(), loader, verbose=False) == [{"mean": pytest.approx(50)}]
+        assert trainer().validate(Model(), loader, verbose=False) == LOGGED
     assert not warned
 
 

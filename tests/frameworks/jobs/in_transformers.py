@@ -133,8 +133,7 @@ def case_the_stock_trainer_sees_every_single_record_in_workers_or_refuses_to_sha
         assert flat(stock.model.seen) == ALL * 2
         return
     with pytest.raises(ValueError, match=r"integrations\.transformers\.Trainer"):
-        (stock := job()).train()
-    stock.accelerator.gradient_state.active_dataloader.end()
+        job().train()
 
 
 def case_a_batch_that_is_no_dict_is_refused():
