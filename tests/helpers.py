@@ -145,6 +145,22 @@ def plain(value):
     )
 
 
+# All but the quantized ones, whose tensors are more than their bytes.
+EVERY_DTYPE = sorted(
+    {d for d in vars(torch).values() if isinstance(d, torch.dtype) and ".q" not in str(d)}, key=str
+)
+
+
+def noise(dtype, *shape):
+    """Random bits, as a tensor of any dtype."""
+    size = (*shape[:-1], shape[-1] * dtype.itemsize)
+    return torch.randint(2 if dtype == torch.bool else 256, size, dtype=torch.uint8).view(dtype)
+
+
+def raw_bytes(tensor):
+    return tensor.cpu().contiguous().view(torch.uint8).numpy().tobytes()
+
+
 def flip(path, offset, bit=1):
     data = bytearray(Path(path).read_bytes())
     data[offset] ^= bit

@@ -20,6 +20,7 @@ from tf2torch.order.schedule import Batching, Schedule
 from tf2torch.order.state import Position, load_state, save_state, settle_shuffles
 from tf2torch.runtime.arguments import flag, integer, optional_callable
 from tf2torch.runtime.ranks import Ranks
+from tf2torch.schema.indexing import send_indices
 from tf2torch.schema.nest import map_leaves
 from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.rows import columns_of, count_rows, take_rows
@@ -138,7 +139,7 @@ class _Resident(Source):
         for step, ids in enumerate(_batches(schedule), schedule.first):
             indices = torch.from_numpy(ids) if self._chosen is None else self._chosen[ids]
             if len(homes) == 1:  # one copy of the indices serves every tensor
-                indices = indices.to(next(iter(homes)), non_blocking=True)
+                indices = send_indices(indices, next(iter(homes)))
             yield step, take_rows(self._data, indices) if self._is_nest else self._data[indices]
 
     def save(self, position: Position) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tf2torch.runtime.caller import lightning_is_measuring
+from tf2torch.schema.indexing import indexable, select_rows
 
 
 class Ragged:
@@ -73,7 +74,9 @@ class Ragged:
         offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
         shifts = (starts - offsets[:-1]).repeat_interleave(lengths)
         items = shifts + torch.arange(len(shifts), device=shifts.device)
-        return Ragged(self.values[items], offsets, self.dim)
+        if isinstance(self.values, Ragged):
+            return Ragged(self.values[items], offsets, self.dim)
+        return Ragged(select_rows(self.values, items), offsets, self.dim)
 
     def tolist(self) -> list[Any]:
         return [row.tolist() for row in self]
@@ -88,11 +91,8 @@ class Ragged:
         width = longest if length is None else length
         padded = values.new_full((len(self), width, *values.shape[1:]), pad)
         mask = torch.arange(width, device=lengths.device) < lengths[:, None]
-        if values.dtype in _SIGNED_TWIN:  # torch cannot yet assign these by index
-            twin = _SIGNED_TWIN[values.dtype]
-            padded.view(twin)[mask] = values.view(twin)
-        else:
-            padded[mask] = values
+        source = indexable(values)
+        (padded if source is values else padded.view(source.dtype))[mask] = source
         return padded.movedim(1, self.dim + 1).contiguous() if self.dim else padded
 
     def to_nested(self) -> Tensor:
@@ -126,6 +126,3 @@ class Ragged:
     def __repr__(self) -> str:
         dim = f", dim={self.dim}" if self.dim else ""
         return f"Ragged(values={self.values!r}, offsets={self.offsets!r}{dim})"
-
-
-_SIGNED_TWIN = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}

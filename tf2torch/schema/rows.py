@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tf2torch.schema.indexing import select_rows
 from tf2torch.schema.nest import Path, is_strings, walk
 from tf2torch.schema.ragged import Ragged
 
@@ -43,8 +44,7 @@ def take_rows(batch: Any, rows: Tensor) -> Any:
 
 def _take_column(value: Any, rows: Tensor) -> Any:
     if isinstance(value, Tensor):
-        rows = rows.to(value.device, non_blocking=True)
-        return value.index_select(0, rows) if value.dtype.is_signed else value[rows]
+        return select_rows(value, rows)
     return value[rows] if isinstance(value, Ragged) else [value[row] for row in rows.tolist()]
 
 
