@@ -35,7 +35,9 @@ def choose_device(device: torch.device | None) -> torch.device:
     if device is None:
         device = torch.device(_accelerator() or "cpu")
     module = device_module(device)
-    if device.type != "cpu" and module and not module.is_available():
+    # torch.mps.is_available came only with torch 2.5.
+    backend = torch.backends.mps if device.type == "mps" else module
+    if device.type != "cpu" and backend and not backend.is_available():
         raise ValueError(
             f"device is {device}, but this torch finds none. Use device=None or 'cpu'."
         )
