@@ -8,7 +8,7 @@ MAY_IMPORT = {
     "tfds": {"dataset", "tf", *LOWER},
     "loader": {"dataset", "device", "tf", *LOWER},
     "dataset": {"device", "tf", *LOWER},
-    "device": {"schema"},
+    "device": {"schema", "native"},
     "tf": {"schema"},
     "writer": {"schema", "files", "native"},
     "schema": {"native"},

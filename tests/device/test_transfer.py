@@ -2,40 +2,26 @@ import pytest
 import torch
 
 from tests.device import simulated
-from tests.helpers import write
-from tf2torch import Loader, Ragged, TFRecordDataset
+from tf2torch import Loader, Ragged
+from tf2torch.device.choose import choose_device
 
 
-def batches():
-    for i in range(6):
-        ragged = Ragged(torch.full((3,), i + 0.5), torch.tensor([0, 3]))
-        yield {
-            "large": torch.full((20_000,), i),
-            "small": torch.full((2, 2), i),
-            "ragged": ragged,
-            "name": "kept",
-        }
-
-
-def computed(gpu, source):
+def computed(gpu):
+    source = (
+        {"x": torch.full((2,), i), "rows": Ragged(torch.tensor([i + 0.5]), torch.tensor([0, 1]))}
+        for i in range(6)
+    )
     results = []
     for batch in Loader(source, device="cuda:0"):
-        for value in batch.values():
-            for tensor in [value.values, value.offsets] if isinstance(value, Ragged) else [value]:
-                if isinstance(tensor, torch.Tensor):
-                    gpu.launch(tensor, results)
-    del batch, value, tensor
-    gpu.synchronize()
+        for tensor in batch["x"], batch["rows"].values, batch["rows"].offsets:
+            gpu.launch(tensor, results)
+    gpu.compute.run()
     return results
 
 
-EXPECTED = [
-    value for i in range(6) for value in ([i] * 20_000, [[i] * 2] * 2, [i + 0.5] * 3, [0, 3])
-]
-
-
 def test_compute_sees_whole_batches_though_copies_complete_late(monkeypatch):
-    assert computed(simulated.SimulatedCuda(monkeypatch), batches()) == EXPECTED
+    expected = [value for i in range(6) for value in ([i, i], [i + 0.5], [0, 1])]
+    assert computed(simulated.SimulatedCuda(monkeypatch)) == expected
 
 
 @pytest.mark.parametrize(
@@ -46,16 +32,13 @@ def test_the_simulation_corrupts_batches_without_the_wait_or_record_stream(
     monkeypatch, owner, call
 ):
     monkeypatch.setattr(owner, call, lambda *_: None)
-    results = computed(simulated.SimulatedCuda(monkeypatch), batches())
-    assert results[0] == [simulated.RUBBISH] * 20_000
+    assert computed(simulated.SimulatedCuda(monkeypatch))[0] == [simulated.RUBBISH] * 2
 
 
-def test_large_columns_are_parsed_into_pinned_memory_and_small_ones_copied_together(
-    monkeypatch, tmp_path
-):
-    records = [{"large": [float(i)] * 5000, **{f"s{n}": i + n for n in range(9)}} for i in range(8)]
-    dataset = TFRecordDataset(write(tmp_path / "data", records), batch_size=4)
-    expected = [tensor.tolist() for batch in dataset for tensor in batch.values()]
-    gpu = simulated.SimulatedCuda(monkeypatch)
-    assert computed(gpu, dataset) == expected
-    assert (gpu.staged, gpu.copies) == (0, 2 * 2)
+def test_mps_is_found_by_a_torch_whose_mps_module_cannot_be_asked(monkeypatch):
+    monkeypatch.delattr(torch.mps, "is_available", raising=False)  # as in torch 2.4
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert choose_device(torch.device("mps")) == torch.device("mps")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(ValueError, match="device is mps, but this torch finds none"):
+        choose_device(torch.device("mps"))

@@ -1,7 +1,12 @@
 """Copies batches to a device while the device computes."""
 
 import copy
-from collections import defaultdict
+import functools
+import gc
+import os
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,73 +14,104 @@ import torch
 from torch import Tensor
 
 from tf2torch.device.choose import device_module
+from tf2torch.device.pinned import PinnedBudget
 from tf2torch.schema.nest import is_plain, leaves, map_leaves
 
 # Smaller columns are quicker to pack together than to pin and copy one by one.
 WORTH_PINNING = 64 << 10
 
+# Packing takes three device calls: the copy, a table of the parts, and the kernel that splits them.
+_FEWEST_TO_PACK = 4
+# Torch moves these dtypes between devices, but can neither join nor copy them on the host.
+_PLACEHOLDERS = {
+    dtype
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype) and re.fullmatch(r"torch\.(bits.*|u?int[1-7])", str(dtype))
+}
+
 
 @dataclass
 class InFlight:
     batch: Any
-    event: Any
+    copied: Any  # an event on the side stream
     copies: list[Any]  # what the side stream allocated
+
+
+@functools.cache
+def side_stream(device: torch.device) -> Any:
+    """The one stream that copies to `device`.
+
+    Torch keeps freed memory for the stream that allocated it, so each further stream would
+    strand a few more batches.
+    """
+    # Freeing a batch that two streams used calls CUDA, which aborts a forked worker. So no worker
+    # may collect the garbage that it inherits.
+    os.register_at_fork(after_in_child=gc.freeze)
+    # Torch deals out 32 streams of each priority in turn. Among the ordinary ones, ours could be
+    # the very stream on which the user captures a CUDA graph.
+    options = {"priority": -1} if device.type == "cuda" else {}
+    return device_module(device).Stream(device, **options)
 
 
 class Transfer:
     """`start` runs in the background thread, and `finish` in the consumer's.
 
-    A device without streams gets its batches in `finish`.
+    `start` queues the copies that can overlap with compute. Whatever it leaves, which is
+    everything on a device without streams, `finish` moves with a plain `.to(device)`.
     """
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._module = device_module(device)
         self.overlaps = device.type != "cpu" and hasattr(self._module, "Stream")
-        self._stream = self._module.Stream(device) if self.overlaps else None
+        self._stream = side_stream(device) if self.overlaps else None
+        self._callers_stream = self._module.current_stream(device) if self.overlaps else None
+        self._budget = PinnedBudget()
+        self._hand_overs: deque[Any] = deque()  # events on the consumer's stream
 
     def enter_thread(self) -> None:
-        # A new thread starts on device 0, and pinning memory would make a context there.
         if self.overlaps:
+            # A new thread starts on device 0, and pinning memory would make a context there.
             self._module.set_device(self.device)
+            # A source that computes on the device stays in order with the loop that reads it.
+            self._module.set_stream(self._callers_stream)
 
     def pinned(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        # Always a fresh tensor: torch's host allocator reuses one only after its copy is done.
-        return torch.empty(shape, dtype=dtype, pin_memory=True)
+        """Memory for a dataset to write a batch into: pinned, while the budget lasts."""
+        return self._budget.allocate(shape, dtype)
 
     def start(self, batch: Any) -> Any:
         if not self.overlaps:
             return batch
-        found = {id(leaf): leaf for leaf in leaves(batch)}
+        # A loop that never reads a result only queues its steps, and would draw batches far
+        # faster than the device frees them.
+        while len(self._hand_overs) > 1:
+            self._hand_overs.popleft().synchronize()
+        parts = _parts_of(batch)
+        tensors = {
+            key: part
+            for key, part in parts.items()
+            if is_plain(part) and part.dtype not in _PLACEHOLDERS
+        }
         with self._module.stream(self._stream):
-            copies = self._copy_small({k: t for k, t in found.items() if _is_small(t)})
-            for key, leaf in found.items():
-                if key not in copies and _can_overlap(leaf):
-                    # PyG's pin_memory and to work in place.
-                    own = leaf if isinstance(leaf, Tensor) else copy.copy(leaf)
-                    copies[key] = own.pin_memory().to(self.device, non_blocking=True)
-            event = self._module.Event()
-            event.record(self._stream)
-        moved = map_leaves(lambda leaf: copies.get(id(leaf), leaf), batch)
-        return InFlight(moved, event, list(copies.values()))
-
-    def _copy_small(self, tensors: dict[int, Tensor]) -> dict[int, Any]:
-        """One copy for each dtype, split on the device into tensors with storage of their own."""
-        by_dtype: defaultdict[torch.dtype, dict[int, Tensor]] = defaultdict(dict)
-        for key, tensor in tensors.items():
-            by_dtype[tensor.dtype][key] = tensor
-        copies = {}
-        for dtype, members in by_dtype.items():
-            if len(members) < 2:
-                continue
-            sizes = [tensor.numel() for tensor in members.values()]
-            packed = self.pinned((sum(sizes),), dtype)
-            torch.cat([tensor.reshape(-1) for tensor in members.values()], out=packed)
-            moved = packed.to(self.device, non_blocking=True)
-            parts: Any = torch.split_with_sizes_copy(moved, sizes)  # type: ignore[func-returns-value]
-            for (key, tensor), part in zip(members.items(), parts, strict=True):
-                copies[key] = part if tensor.ndim == 1 else part.view(tensor.shape)
-        return copies
+            copies = self._copy_small(tensors)
+            source_pinned = False
+            for key, part in parts.items():
+                if key in copies:
+                    continue
+                if key in tensors:
+                    is_pinned = part.is_pinned()
+                    source_pinned |= is_pinned and not self._budget.owns(part)
+                    pinned = part if is_pinned else _stage(part)
+                    copies[key] = pinned.to(self.device, non_blocking=True)
+                elif (moved := self._copy_object(part)) is not None:
+                    copies[key], source_pinned = moved, True  # for all that we can tell
+            copied = self._record(self._stream)
+        if source_pinned:
+            # The copy reads the source's own memory, which it may refill for its next batch.
+            copied.synchronize()
+        moved = _map_parts(lambda part: copies.get(id(part), part), batch)
+        return InFlight(moved, copied, list(copies.values()))
 
     def finish(self, started: Any) -> Any:
         if not self.overlaps:
@@ -83,11 +119,53 @@ class Transfer:
         stream = self._module.current_stream(self.device)
         # Without the wait, compute reads a half-made copy. Without record_stream, the allocator
         # gives a freed batch's memory to the next copy while compute still reads it.
-        stream.wait_event(started.event)
+        stream.wait_event(started.copied)
         for moved in started.copies:
             moved.record_stream(stream)
+        self._hand_overs.append(self._record(stream))
         done = {id(moved) for moved in started.copies}
         return map_leaves(lambda x: x if id(x) in done else _move(x, self.device), started.batch)
+
+    def _copy_small(self, tensors: dict[int, Tensor]) -> dict[int, Any]:
+        """One copy for each dtype, split on the device into tensors with storage of their own."""
+        by_dtype: defaultdict[torch.dtype, dict[int, Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            if 0 < tensor.nbytes < WORTH_PINNING and tensor.is_contiguous():
+                by_dtype[tensor.dtype][key] = tensor
+        copies: dict[int, Any] = {}
+        for dtype, members in by_dtype.items():
+            if len(members) < _FEWEST_TO_PACK:
+                continue
+            sizes = [tensor.numel() for tensor in members.values()]
+            packed = torch.empty(sum(sizes), dtype=dtype, pin_memory=True)
+            torch.cat([_flat(tensor) for tensor in members.values()], out=packed)
+            moved = packed.to(self.device, non_blocking=True)
+            targets = [moved.new_empty(tensor.shape) for tensor in members.values()]
+            # Only the form with `out` is one kernel. The other copies each part by itself.
+            torch.split_with_sizes_copy(moved, sizes, out=[_flat(target) for target in targets])
+            copies.update(zip(members, targets, strict=True))
+        return copies
+
+    def _copy_object(self, part: Any) -> Any:
+        """An object's own asynchronous copy of itself, or None if it cannot make one."""
+        methods = ("pin_memory", "to", "record_stream")
+        if isinstance(part, Tensor) or not all(hasattr(part, name) for name in methods):
+            return None
+        try:
+            moved = copy.copy(part).pin_memory().to(self.device, non_blocking=True)
+            moved.record_stream(self._callers_stream)  # a trial of what `finish` will call
+        except Exception:
+            # These refuse much that `to` takes, such as sparse or expanded tensors, and those
+            # on a GPU. If the object cannot move at all, `finish` raises that.
+            return None
+        return moved
+
+    def _record(self, stream: Any) -> Any:
+        # Waiting for a CUDA event spins on a core, unless the event is a blocking one.
+        options = {"blocking": True} if self.device.type == "cuda" else {}
+        event = self._module.Event(**options)
+        event.record(stream)
+        return event
 
 
 def move_now(batch: Any, device: torch.device) -> Any:
@@ -100,14 +178,43 @@ def _move(leaf: Any, device: torch.device) -> Any:
         return leaf.to(device)
     if not callable(getattr(leaf, "to", None)):
         return leaf
-    return (leaf if device.type == "cpu" else copy.copy(leaf)).to(device)
+    # Many objects move in place, PyG's among them, and the source may yield them again.
+    own = leaf if device.type == "cpu" else copy.copy(leaf)
+    moved = own.to(device)
+    return own if moved is None else moved
 
 
-def _is_small(leaf: Any) -> bool:
-    return is_plain(leaf) and leaf.nbytes < WORTH_PINNING
+def _stage(tensor: Tensor) -> Tensor:
+    """A pinned copy, laid out as `.to` would. `pin_memory()` fails on an expanded tensor."""
+    return torch.empty_like(tensor, pin_memory=True).copy_(tensor)
 
 
-def _can_overlap(leaf: Any) -> bool:
+def _flat(tensor: Tensor) -> Tensor:
+    return tensor if tensor.ndim == 1 else tensor.view(-1)
+
+
+def _parts_of(batch: Any) -> dict[int, Any]:
+    """The batch's leaves by `id`, with each PyG graph's attributes in place of the graph."""
+    parts: dict[int, Any] = {}
+    for leaf in leaves(batch):
+        if _is_graph(leaf):
+            copy.copy(leaf).apply(lambda part: parts.setdefault(id(part), part))
+        else:
+            parts[id(leaf)] = leaf
+    return parts
+
+
+def _map_parts(function: Callable[[Any], Any], batch: Any) -> Any:
+    return map_leaves(
+        lambda leaf: copy.copy(leaf).apply(function) if _is_graph(leaf) else function(leaf), batch
+    )
+
+
+def _is_graph(leaf: Any) -> bool:
+    """Whether `leaf.to` is PyG's, which only applies `.to` to each attribute.
+
+    Taking a graph apart lets its dense tensors overlap, whatever else it holds.
+    """
     if isinstance(leaf, Tensor):
-        return is_plain(leaf)
-    return all(hasattr(leaf, name) for name in ("pin_memory", "to", "record_stream"))
+        return False
+    return getattr(getattr(leaf, "to", None), "__module__", None) == "torch_geometric.data.data"

@@ -24,6 +24,7 @@ def walk(
     """A nest like the first, with `function` applied to the leaves that the nests have there.
 
     A list of strings is one leaf, and so is a tuple or dataclass with a `to` method of its own.
+    So is a mapping that also has a `device`, as a TensorDict does: only its `to` can change that.
     With `columns`, only mappings and tuples are entered, as a list then holds a batch's rows.
     With `strict`, mappings must all have the same keys.
     """
@@ -34,7 +35,7 @@ def walk(
     def enter(key: Any, inner: Sequence[Any]) -> Any:
         return walk(function, inner, columns, strict, (*path, key))
 
-    if isinstance(first, Mapping):
+    if isinstance(first, Mapping) and (columns or not _keeps_a_device(first)):
         if strict and (odd := {key for nest in nests for key in nest.keys() ^ first.keys()}):
             raise ValueError(f"cannot join batches of which only some have the keys {odd}")
         values = {key: enter(key, [nest[key] for nest in nests]) for key in first}
@@ -53,6 +54,10 @@ def walk(
     for name in (field.name for field in dataclasses.fields(first)):
         object.__setattr__(changed, name, enter(name, [getattr(nest, name) for nest in nests]))
     return changed
+
+
+def _keeps_a_device(mapping: Mapping[Any, Any]) -> bool:
+    return type(mapping) is not dict and hasattr(mapping, "to") and hasattr(type(mapping), "device")
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any, into_ragged: bool = True) -> Any:
