@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
-    run("sh", ROOT / "tests/fake_cuda/build.sh", folder)
+    run("sh", ROOT / "tests/fake_cuda/build_driver.sh", folder)
     return folder
 
 
@@ -138,7 +138,7 @@ def test_with_us_no_process_makes_a_context_or_allocates(watch, tmp_path, method
 @pytest.mark.parametrize(
     ("choice", "least", "most"),
     [
-        ("tf2torch.configure_tensorflow(gpu=True)", 1, 10),
+        ("tf2torch.configure_tensorflow(); tf2torch.configure_tensorflow(gpu=True)", 1, 10),
         ("tf2torch.configure_tensorflow(gpu=True, memory_limit_mb=500)", 400, 500),
         (
             "gpu = tf.config.list_physical_devices('GPU')[0]; "
@@ -158,3 +158,55 @@ def test_a_choice_to_share_the_gpu_is_respected(watch, choice, least, most):
     """
     gpus, _, taken = watch(code)
     assert (gpus, least <= taken <= most) == (1, True)
+
+
+def test_hiding_the_gpu_starts_no_driver_so_workers_are_quiet_and_forked_ranks_work(
+    watch, tmp_path, monkeypatch
+):
+    code = """
+        import ctypes, json, os, sys, tensorflow as tf, tf2torch, torch
+
+        def pipeline(shard):
+            return tf.data.Dataset.range(3).map(lambda x: x + 1)
+
+        def gpus_of_a_forked_rank():
+            if not (child := os.fork()):
+                driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+                driver.cuInit(0), driver.cuDeviceGetCount(ctypes.byref(count))
+                os._exit(count.value)
+            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+        def complains(work):
+            with open(os.path.join(sys.argv[1], "errors"), "w+") as errors:
+                os.dup2(errors.fileno(), 2)
+                assert len(list(work)) == 3
+                errors.seek(0)
+                return "failed call to cuInit" in errors.read()
+
+        class ByHand(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                os.environ["CUDA_VISIBLE_DEVICES"] = ""
+                return map(int, pipeline(None))
+
+        results = {
+            "worker": complains(tf2torch.Loader(tf2torch.TFDataset(pipeline), num_workers=1)),
+            "control worker": complains(torch.utils.data.DataLoader(ByHand(), num_workers=1)),
+        }
+        tf2torch.configure_tensorflow()
+        list(tf2torch.TFDataset(pipeline))
+        results["rank"] = gpus_of_a_forked_rank()
+        try:  # the control: this has to look for GPUs
+            tf2torch.configure_tensorflow(gpu=True)
+        except tf2torch.WorkerSafetyError as error:
+            results["too late"] = "has no GPU" in str(error)
+        results["control rank"] = gpus_of_a_forked_rank()
+        print(json.dumps(results))
+    """
+    monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "0")
+    assert watch(code, tmp_path)[0] == {
+        "worker": False,
+        "control worker": True,
+        "rank": 1,
+        "control rank": 0,
+        "too late": True,
+    }

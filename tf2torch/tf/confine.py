@@ -18,6 +18,7 @@ from tf2torch.runtime.fork import (
     tensorflow_has_run,
 )
 from tf2torch.runtime.workers import in_worker, thread_budget
+from tf2torch.tf.devices import devices_are_unlisted, find_hidden_gpus, hide_gpus
 
 _FIRST_LINE = (
     "Call tf2torch.configure_tensorflow() right after your imports, before any other "
@@ -31,8 +32,9 @@ _confined_pid: int | None = None
 def configure_tensorflow(gpu: bool = False, *, memory_limit_mb: float | None = None) -> None:
     """Decides whether TensorFlow may use the GPU. PyTorch keeps it either way.
 
-    By default the GPU is hidden from TensorFlow. With `gpu=True` it takes memory only as it
-    needs it, or exactly `memory_limit_mb`. Call this before TensorFlow runs anything.
+    By default the GPU is hidden from TensorFlow, without starting CUDA. With `gpu=True` it takes
+    memory only as it needs it, or exactly `memory_limit_mb`. Call this before TensorFlow runs
+    anything.
     """
     global _decided
     gpu = flag("gpu", gpu)
@@ -41,13 +43,12 @@ def configure_tensorflow(gpu: bool = False, *, memory_limit_mb: float | None = N
         if not gpu:
             raise ValueError("memory_limit_mb needs gpu=True")
     tf = import_extra("tensorflow", "tensorflow")
-    devices = tf.config.list_physical_devices("GPU")
     try:
         if not gpu:
-            # The driver reads CUDA_VISIBLE_DEVICES once, so setting that would blind torch too.
-            tf.config.set_visible_devices([], "GPU")
+            hide_gpus(tf)
         else:
-            devices = tf.config.get_visible_devices("GPU") or devices
+            find_hidden_gpus()
+            devices = tf.config.get_visible_devices("GPU") or tf.config.list_physical_devices("GPU")
             tf.config.set_visible_devices(devices, "GPU")
             for device in devices:
                 if memory_limit_mb is None:
@@ -84,10 +85,13 @@ def tensorflow() -> Any:
 
 
 def _user_chose(tf: Any) -> bool:
+    if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true":
+        return True
+    if devices_are_unlisted():  # any other choice lists them, and asking would start the driver
+        return False
     devices = tf.config.list_physical_devices("GPU")
     return (
         tf.config.get_visible_devices("GPU") != devices
-        or os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true"
         or any(tf.config.experimental.get_memory_growth(device) for device in devices)
         or any(tf.config.get_logical_device_configuration(device) for device in devices)
     )
@@ -129,7 +133,7 @@ def _confine(tf: Any) -> None:
             )
         return
     # A forked worker inherits the devices that its parent listed, whatever the variable says.
-    tf.config.set_visible_devices([], "GPU")
+    hide_gpus(tf)
     threading = tf.config.threading
     if not threading.get_intra_op_parallelism_threads():
         threading.set_intra_op_parallelism_threads(thread_budget())
