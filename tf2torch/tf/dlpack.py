@@ -1,11 +1,12 @@
 """Moves one dense tensor between TensorFlow and torch, around the inputs that would crash."""
 
+import weakref
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 _ALIGNMENT = 64
 _QUANTIZED = {
@@ -36,11 +37,15 @@ def dense_to_torch(tf: Any, tensor: Any, copy: bool) -> Any:
         return _through_numpy(tensor.numpy(), name)
     on_gpu = "GPU" in tensor.backing_device
     if on_gpu or "GPU" in tensor.device:
-        if not (on_gpu and torch.cuda.is_available()):  # TensorFlow keeps int32 on the host
+        # TensorFlow keeps int32 on the host, even where it calls the tensor's device a GPU.
+        number = tf.DeviceSpec.from_string(tensor.backing_device).device_index
+        if not (on_gpu and number < _gpus_in_common(tf)):
             with tf.device("/CPU:0"):
                 return dense_to_torch(tf, tf.identity(tensor), copy)
         tf.test.experimental.sync_devices()  # it offers no stream to wait on
     result = from_dlpack(tf.experimental.dlpack.to_dlpack(tensor))
+    if on_gpu:
+        _keep_until_idle(tensor, result)
     # TensorFlow keeps one tensor for each Python number, and hands it out again and again.
     return _copy(result) if copy or result.numel() <= 1 else result
 
@@ -77,20 +82,40 @@ def dense_to_tensorflow(tf: Any, tensor: Tensor) -> Any:
         )
     if not tensor.numel():
         return tf.reshape(tf.constant([], getattr(tf, name)), tensor.shape)
-    if tensor.is_cuda and name != "int32" and _same_gpus(tf):
-        torch.cuda.synchronize(tensor.device)
-    else:  # a capsule from a GPU that TensorFlow cannot see kills the process
+    # A capsule from a GPU that TensorFlow cannot see kills the process.
+    if not (tensor.is_cuda and name != "int32" and tensor.get_device() < _gpus_in_common(tf)):
         tensor = tensor.cpu()
     # So does, at the next op, memory that is not aligned.
+    dense = tensor
     if not tensor.is_contiguous() or tensor.data_ptr() % _ALIGNMENT:
-        tensor = tensor.clone(memory_format=torch.contiguous_format)
-        if tensor.is_cuda:
-            torch.cuda.synchronize(tensor.device)
-    tensor = tensor.view(-1).view(tensor.shape)  # resets the strides of dimensions of size 1
-    return tf.experimental.dlpack.from_dlpack(tensor.__dlpack__())
+        dense = tensor.clone(memory_format=torch.contiguous_format)
+    dense = dense.view(-1).view(dense.shape)  # resets the strides of dimensions of size 1
+    if dense.is_cuda:
+        torch.cuda.synchronize(dense.device)
+        # A storage of its own, which ends when TensorFlow lets go of the memory.
+        owner, dense = dense, from_dlpack(to_dlpack(dense))
+        _keep_until_idle(owner, dense)
+    # Tensor.__dlpack__ would refuse a tensor that is not on the current device.
+    return tf.experimental.dlpack.from_dlpack(to_dlpack(dense))
 
 
-def _same_gpus(tf: Any) -> bool:
-    return len(tf.config.list_logical_devices("GPU")) == torch.cuda.device_count() and (
-        tf.config.get_visible_devices("GPU") == tf.config.list_physical_devices("GPU")
-    )
+def _keep_until_idle(owner: Any, borrower: Tensor) -> None:
+    """When `borrower`'s storage ends, waits for its GPU before letting go of `owner`.
+
+    Each library reuses freed memory at once, since it knows only of the work on its own streams.
+    The other may still have a kernel queued that reads it, if only a clone.
+    """
+    arguments = borrower.device, owner
+    weakref.finalize(borrower.untyped_storage(), _wait_for, *arguments).atexit = False
+
+
+def _wait_for(device: torch.device, _owner: Any) -> None:
+    torch.cuda.synchronize(device)  # every stream of the device, TensorFlow's too
+
+
+def _gpus_in_common(tf: Any) -> int:
+    """How many GPUs, from the first, have the same number in TensorFlow and in torch."""
+    visible = tf.config.get_visible_devices("GPU")
+    in_order = visible == tf.config.list_physical_devices("GPU")[: len(visible)]
+    undivided = len(visible) == len(tf.config.list_logical_devices("GPU"))
+    return min(len(visible), torch.cuda.device_count()) if in_order and undivided else 0
