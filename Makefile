@@ -62,6 +62,30 @@ torch-version-%: $(UV)
 	$(TORCH_ENVS)/$*/bin/python -c 'import torch; print("torch", torch.__version__)'
 	$(TORCH_ENVS)/$*/bin/python -m pytest -q $(TORCH_TESTS)
 
+# The CUDA build of torch on a stand-in runtime: no GPU, but a 6 GB environment of its own.
+CUDA_VENV ?= .venv-cuda
+STAND_IN := $(abspath build/fake_cuda)
+
+.PHONY: test-cuda test-gpu
+
+test-cuda: $(CUDA_VENV)/.ready
+	sh tests/fake_cuda/build_runtime.sh $(CUDA_VENV)/bin/python $(STAND_IN)
+	: > $(STAND_IN)/log
+	LD_PRELOAD=$(STAND_IN)/libcuda.so.1 LD_LIBRARY_PATH=$(STAND_IN) FAKE_CUDA_LOG=$(STAND_IN)/log \
+		$(CUDA_VENV)/bin/python -m pytest -q -m cuda $(TESTS)
+
+$(CUDA_VENV)/.ready: $(BUILD_INPUTS) tests/cuda/requirements.txt
+	$(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_VENV)/bin/python -m pip install --quiet --requirement tests/cuda/requirements.txt \
+		--editable '.[tensorflow]'
+	touch $@
+
+# A real GPU. This downloads nothing, and installs the checkout into PYTHON's own environment.
+test-gpu:
+	$(PYTHON) -m pip install --quiet --no-index --no-build-isolation --no-deps --editable .
+	$(PYTHON) -m pytest -q -m cuda $(TESTS)
+	$(PYTHON) -m benchmarks.gpu
+
 # Fuzzing and sanitizers need clang and its runtime libraries.
 FUZZ_SECONDS ?= 600
 FUZZ := build/fuzz

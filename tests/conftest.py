@@ -1,8 +1,8 @@
+import importlib.util
 import os
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 # Nothing may leave this machine: several libraries look for cloud credentials unless told not to.
 os.environ.update(
@@ -17,14 +17,24 @@ os.environ.update(
     PYTHONPATH=str(Path(__file__).parents[1]),
 )
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+# The CUDA tests also run where nothing but pytest is installed.
+if importlib.util.find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """With `-m cuda`, other tests are not even imported, since they need other packages."""
+    elsewhere = collection_path.is_file() and collection_path.parent.name != "cuda"
+    return True if config.option.markexpr == "cuda" and elsewhere else None
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,288 @@
+import sys
+import time
+
+import pytest
+import torch
+
+from tests.cuda.support import device_calls, keep_busy, needs_cuda, needs_kernels, needs_stand_in
+from tests.helpers import EVERY_DTYPE, noise, plain, raw_bytes, run, script, write
+from tf2torch import Loader, TFRecordDataset
+from tf2torch.device.transfer import side_stream
+
+pytestmark = needs_cuda
+
+
+def wrong_batches(copies_ahead):
+    """Either compute outruns the copies, or it is outrun by the reuse of their memory."""
+    sizes = {"large": 1 << 20, **dict.fromkeys("abcd", 3)}
+    source = ({key: torch.full((n,), i) for key, n in sizes.items()} for i in range(100, 130))
+    seen = []
+    for batch in Loader(source):
+        if copies_ahead:
+            keep_busy()
+        seen.append([tensor.clone() for tensor in batch.values()])
+        if copies_ahead:
+            time.sleep(0.005)  # for the background thread to queue its next copy
+            side_stream(batch["large"].device).synchronize()
+    assert len(seen) == 30
+    return [i for i, tensors in enumerate(seen, 100) if any((t.cpu() != i).any() for t in tensors)]
+
+
+@pytest.mark.parametrize("copies_ahead", [False, True])
+def test_batches_are_whole_whether_compute_or_the_copy_is_ahead(copies_ahead):
+    assert wrong_batches(copies_ahead) == []
+
+
+@needs_stand_in
+@pytest.mark.parametrize(
+    ("owner", "call", "copies_ahead"),
+    [(torch.cuda.Stream, "wait_event", False), (torch.Tensor, "record_stream", True)],
+)
+def test_control_batches_are_wrong_without_the_wait_or_record_stream(
+    monkeypatch, owner, call, copies_ahead
+):
+    monkeypatch.setattr(owner, call, lambda *_: None)
+    assert wrong_batches(copies_ahead)
+
+
+def refilled_buffer():
+    buffer = torch.empty(1 << 22, dtype=torch.int64, pin_memory=True)
+    for i in range(8):
+        buffer[-1] = i
+        yield buffer
+
+
+def test_a_source_may_refill_its_pinned_buffer():
+    assert [batch[-1].item() for batch in list(Loader(refilled_buffer()))] == list(range(8))
+
+
+def test_control_an_asynchronous_copy_reads_the_refilled_buffer():
+    keep_busy()
+    batches = [buffer.to("cuda", non_blocking=True) for buffer in refilled_buffer()]
+    assert [batch[-1].item() for batch in batches] != list(range(8))
+
+
+def test_a_source_that_computes_on_the_gpu_does_so_on_the_loops_stream():
+    def source():
+        yield torch.cuda.current_stream().cuda_stream
+
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        assert list(Loader(source())) == [stream.cuda_stream]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_records_arrive_on_the_gpu_as_ordinary_tensors(tmp_path, workers):
+    records = [
+        {"large": [float(i)] * 5000, "some": [i] * (i % 4), **{f"n{n}": i + n for n in range(5)}}
+        for i in range(200)
+    ]
+    dataset = TFRecordDataset(write(tmp_path / "data", records), batch_size=32)
+    batches = list(Loader(dataset, num_workers=workers))
+    assert plain(batches) == plain(list(dataset))
+    assert {value.device.type for batch in batches for value in batch.values()} == {"cuda"}
+    columns = [batches[0][f"n{n}"] for n in range(5)]
+    assert [column.untyped_storage().nbytes() for column in columns] == [32 * 8] * 5
+
+
+def test_large_columns_are_parsed_straight_into_pinned_memory(tmp_path, monkeypatch):
+    path = write(tmp_path / "data", [{"large": [float(i)] * 5000} for i in range(8)])
+    monkeypatch.delattr("tf2torch.device.transfer._stage")
+    batches = list(Loader(TFRecordDataset(path, batch_size=4)))
+    assert [row[-1].item() for batch in batches for row in batch["large"]] == list(range(8))
+
+
+AWKWARD = {
+    "expanded": lambda: torch.arange(512).expand(32, 512),
+    "expanded and small": lambda: torch.arange(4).expand(3, 4),
+    "expanded and pinned": lambda: torch.arange(512).pin_memory().expand(32, 512),
+    "overlapping": lambda: torch.arange(20_000).unfold(0, 8, 1),
+    "strided": lambda: torch.arange(40_000)[::2],
+    "transposed": lambda: torch.rand(3, 5).T,
+    "channels last": lambda: torch.rand(2, 3, 80, 80).to(memory_format=torch.channels_last),
+    "scalar": lambda: torch.tensor(3),
+    "empty": lambda: torch.zeros(0, 3),
+    "parameter": lambda: torch.nn.Parameter(torch.rand(3)),
+    "on the GPU": lambda: torch.arange(9).cuda(),
+    "on the last GPU": lambda: torch.arange(9).to(torch.cuda.device_count() - 1),
+    "sparse": lambda: torch.eye(4).to_sparse(),
+    "compressed": lambda: torch.eye(4).to_sparse_csr(),
+}
+
+
+def moved_as_by_to(tensors):
+    (batch,) = Loader([tensors])
+    for ours, source in zip(batch, tensors, strict=True):
+        theirs = source.to("cuda")
+        assert (ours.device, ours.layout) == (theirs.device, theirs.layout)
+        assert ours.requires_grad == theirs.requires_grad
+        assert ours.layout != torch.strided or ours.stride() == theirs.stride()
+        assert torch.equal(ours.cpu().to_dense(), source.cpu().to_dense())
+
+
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_a_tensor_arrives_as_to_would_move_it(kind, count):
+    moved_as_by_to([AWKWARD[kind]() for _ in range(count)])
+
+
+@needs_kernels
+@pytest.mark.parametrize("size", [3, 20_000])
+def test_lazily_conjugated_and_negated_tensors_keep_their_values(size):
+    moved_as_by_to([torch.rand(size, dtype=torch.complex64).conj() for _ in range(5)])
+    moved_as_by_to([torch.rand(size, dtype=torch.complex64).conj().imag for _ in range(5)])
+
+
+@pytest.mark.parametrize("dtype", EVERY_DTYPE, ids=str)
+def test_every_dtype_arrives_packed_or_alone(dtype):
+    tensors = [noise(dtype, rows, 3) for rows in (1, 2, 3, 4, 5, 30_000)]
+    (batch,) = Loader([tensors])
+    assert [(t.dtype, t.is_cuda) for t in batch] == [(dtype, True)] * 6
+    assert list(map(raw_bytes, batch)) == list(map(raw_bytes, tensors))
+
+
+def graph(kind):
+    data = pytest.importorskip("torch_geometric.data")
+    x, edges = torch.rand(5000, 4), torch.randint(5000, (2, 9))
+    return {
+        "plain": lambda: data.Batch.from_data_list([data.Data(x=x, edge_index=edges)] * 2),
+        "on the GPU": lambda: data.Data(x=x, edge_index=edges).to("cuda"),
+        "partly on the GPU": lambda: data.Data(x=x, edge_index=edges.cuda()),
+        "sparse": lambda: data.Data(x=x, adj_t=torch.eye(4).to_sparse()),
+        "compressed": lambda: data.Data(x=x, adj_t=torch.eye(4).to_sparse_csr()),
+        "expanded": lambda: data.Data(x=x[0].expand(9, 4), name="kept"),
+        "heterogeneous": lambda: data.HeteroData(user={"x": x}, item={"x": x.cuda()}),
+    }[kind]()
+
+
+def tensors_of(data):
+    return [v for store in data.stores for v in store.values() if isinstance(v, torch.Tensor)]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "plain",
+        "on the GPU",
+        "partly on the GPU",
+        "sparse",
+        "compressed",
+        "expanded",
+        "heterogeneous",
+    ],
+)
+def test_a_graph_arrives_whatever_it_holds_and_the_source_keeps_its_own(kind):
+    source = graph(kind)
+    before = tensors_of(source)
+    (moved,) = Loader([source])
+    assert type(moved) is type(source)
+    assert list(map(id, tensors_of(source))) == list(map(id, before))
+    for ours, theirs in zip(tensors_of(moved), before, strict=True):
+        assert ours.is_cuda and torch.equal(ours.cpu().to_dense(), theirs.cpu().to_dense())
+
+
+@pytest.mark.parametrize("device", [None, "cpu", "cuda"])
+def test_a_tensordict_arrives_in_every_epoch(device):
+    tensordict = pytest.importorskip("tensordict")
+    source = tensordict.TensorDict({"x": torch.arange(3)}, batch_size=[3], device=device)
+    before = source["x"]
+    for _ in range(2):
+        (moved,) = Loader([source])
+        assert (moved.device.type, moved["x"].is_cuda) == ("cuda", True)
+        assert moved["x"].tolist() == [0, 1, 2] and source["x"] is before
+
+
+class Holder:
+    """An object with the three methods of an asynchronous copy."""
+
+    def __init__(self, tensor):
+        self.tensor, self.non_blocking = tensor, None
+
+    def pin_memory(self):
+        return Holder(self.tensor.pin_memory())
+
+    def to(self, device, non_blocking=False):
+        self.tensor = self.tensor.to(device, non_blocking=non_blocking)
+        self.non_blocking = non_blocking
+        return self
+
+    def record_stream(self, stream):
+        self.tensor.record_stream(stream)
+
+
+@pytest.mark.parametrize("kind", ["transposed", "expanded", "on the GPU", "sparse"])
+def test_an_object_overlaps_its_copy_if_it_can_and_moves_anyway(kind):
+    tensor = AWKWARD[kind]()
+    (moved,) = Loader([Holder(tensor)])
+    assert (moved.tensor.is_cuda, moved.non_blocking) == (True, kind == "transposed")
+    assert torch.equal(moved.tensor.cpu().to_dense(), tensor.cpu().to_dense())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [AWKWARD["expanded"], lambda: graph("on the GPU"), lambda: graph("sparse")],
+    ids=["expanded", "graph on the GPU", "sparse graph"],
+)
+def test_control_the_usual_asynchronous_copy_refuses_these(make):
+    source = make()
+    with pytest.raises(RuntimeError, match=r"memory location|pin|record_stream"):
+        source.pin_memory().to("cuda", non_blocking=True).record_stream(torch.cuda.current_stream())
+
+
+def calls_for_forty_columns():
+    batch = [torch.full((1024,), i, dtype=torch.float32 if i < 13 else None) for i in range(40)]
+    torch.cuda.synchronize()
+    with device_calls() as calls:
+        (moved,) = Loader([batch])
+    assert plain(moved) == plain(batch)
+    return calls.total()
+
+
+def test_forty_columns_cost_three_device_calls_for_each_dtype():
+    assert 0 < calls_for_forty_columns() <= 6
+
+
+def test_control_unpacked_they_cost_one_each(monkeypatch):
+    monkeypatch.setattr("tf2torch.device.transfer._FEWEST_TO_PACK", 41)
+    assert calls_for_forty_columns() == 40
+
+
+def test_no_ordinary_stream_is_the_one_that_copies():
+    ordinary = {torch.cuda.Stream().cuda_stream for _ in range(100)}
+    assert len(ordinary) < 100  # the control: they do repeat
+    assert side_stream(torch.device("cuda", 0)).cuda_stream not in ordinary
+
+
+@needs_kernels
+@pytest.mark.parametrize("mode", ["thread_local", "global"], ids=["documented", "control"])
+def test_a_cuda_graph_can_be_captured_inside_the_loop(tmp_path, mode):
+    code = """
+        import sys, threading, torch, tf2torch
+
+        capturing, copied = threading.Event(), threading.Event()
+
+        def source():  # larger and larger, so that the background thread allocates in the capture
+            try:
+                for i in range(8):
+                    yield torch.full((100_000 << i,), float(i))
+                    capturing.wait()
+            finally:
+                copied.set()
+
+        static, step, sums = torch.zeros(1000, device="cuda"), None, []
+        for batch in tf2torch.Loader(source(), prefetch=9):
+            static.copy_(batch[:1000])
+            if step is None:
+                step = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(step, capture_error_mode=sys.argv[1]):
+                    capturing.set()
+                    copied.wait()
+                    total = static.sum()
+            step.replay()
+            sums.append(int(total))
+        print(sums)
+    """
+    done = run(sys.executable, script(tmp_path, code), mode, check=mode == "thread_local")
+    if mode == "global":
+        assert done.returncode and "during capture" in done.stderr, done.stderr
+    else:
+        assert done.stdout == f"{[1000 * i for i in range(8)]}\n"
