@@ -13,7 +13,7 @@ MAY_IMPORT = {
     "writer": {"schema", "files", "native"},
     "schema": {"native"},
     "files": {"order", "native"},
-    "order": set(),
+    "order": {"native"},
     "runtime": set(),
     "native": set(),
     "errors": set(),

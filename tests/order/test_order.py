@@ -137,7 +137,7 @@ def test_the_order_that_version_1_states_stand_for_never_changes():
                     ).encode()
                 )
             digest.update(
-                repr(next(cycle(lambda n, p=plan: p, [(3, 11), (2, 9)], 1, 9)).tolist()).encode()
+                repr(next(cycle(lambda n, p=plan: p, [(3, 11), (2, 9)], 1, 9))[1].tolist()).encode()
             )
     digest.update(repr([Quotas([0.5, 0.2, 0.2, 0.1]).counts(n) for n in range(99)]).encode())
     assert digest.hexdigest()[:16] == "b8579636c1e175ab"
@@ -170,6 +170,6 @@ def test_a_cycling_source_finishes_each_pass_before_the_next_through_resizes(
                 rank,
                 5,
             )
-            ids = (i for lot in lots for i in lot.tolist())
+            ids = (i for _, lot in lots for i in lot.tolist())
             seen.update(next(ids) for _ in range(taken))
         assert max(seen.values()) - min(seen.values()) <= 1

@@ -1,5 +1,6 @@
 """A dataset's files with their record counts, which turns record ids into places."""
 
+import functools
 import hashlib
 import mmap
 import warnings
@@ -17,6 +18,7 @@ from tf2torch.files.records import Integers, Records
 from tf2torch.files.storage import Storage
 from tf2torch.native import HEADER_SIZE
 from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.meter import Advance, meter
 from tf2torch.runtime.threads import REMOTE_THREADS
 
 _PLACE = np.dtype([("start", np.int64), ("size", np.uint32)])
@@ -119,17 +121,19 @@ class Catalog:
         if not loaded.all():
             missing = np.unique(numbers[~loaded]).tolist()
             remote = self.files[missing[0]].remote
-            if len(missing) > 1 and (remote or self._indexes[missing[0]] is None):
-                list(map_ahead(self._load, missing, REMOTE_THREADS if remote else self._threads))
-            else:
-                list(map(self._load, missing))
+            with meter("indexing", sum(self.files[number].size for number in missing)) as advance:
+                load = functools.partial(self._load, advance=advance)
+                if len(missing) > 1 and (remote or self._indexes[missing[0]] is None):
+                    list(map_ahead(load, missing, REMOTE_THREADS if remote else self._threads))
+                else:
+                    list(map(load, missing))
         places = self._places.take(ids)
         return Records.of(numbers, ids - self.edges[numbers], places["start"], places["size"])
 
-    def _load(self, number: int) -> None:
+    def _load(self, number: int, advance: Advance) -> None:
         file, index = self.files[number], self._indexes[number]
         if index is None:
-            index = self._indexer.build(file)
+            index = self._indexer.build(file, advance)
             self._accept(number, index)
         if index.sizes is None:
             raise CorruptRecordError(f"{file.name} is compressed, unlike the split's first shard.")

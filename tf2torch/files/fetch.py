@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tf2torch.files.catalog import Catalog
 from tf2torch.files.cursor import Cursor, without_waste
-from tf2torch.files.records import FILE, NUMBER, OFFSET, SIZE, Integers, Records
+from tf2torch.files.records import FILE, NO_RECORDS, NUMBER, OFFSET, SIZE, Integers, Records
 from tf2torch.runtime.ahead import keep_ahead
 from tf2torch.runtime.threads import REMOTE_THREADS, thread_pool
 
@@ -32,7 +32,7 @@ class _Reading(NamedTuple):
     size: float
 
     def result(self) -> Records:
-        records = Records.join([part.result() for part in self.parts])
+        records = Records.join([part.result() for part in self.parts] or [NO_RECORDS])
         return records if self.order is None else records[self.order]
 
 
@@ -46,7 +46,7 @@ def fetch(
         size, order = len(ids) * record_size, None
         if (ids[1:] <= ids[:-1]).any():
             ids, order = np.unique(ids, return_inverse=True)
-        return _Reading(list(reader.start(executor, ids)), order, size)
+        return _Reading(list(reader.start(executor, ids)) if len(ids) else [], order, size)
 
     def enough(waiting: deque[_Reading]) -> bool:
         with_another = sum(lot.size for lot in waiting) + waiting[-1].size

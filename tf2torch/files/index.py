@@ -18,6 +18,7 @@ from tf2torch.files.location import DataFile, base_name, is_http, sibling
 from tf2torch.files.scan import index_of_sizes, scan_file, tail_of
 from tf2torch.files.storage import Storage
 from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.meter import Advance, meter
 from tf2torch.runtime.threads import REMOTE_THREADS
 
 _SCAN_THREADS_REMOTE = 8  # each has several requests in flight
@@ -52,18 +53,32 @@ class Indexer:
             missing = missing[turn:] + missing[:turn]
             listing = functools.cache(self._listing)
             threads = _SCAN_THREADS_REMOTE if any(file.remote for file in missing) else threads
-            built = map_ahead(lambda file: self.build(file, listing), missing, threads)
-            indexes.update(zip(missing, built, strict=True))
+            with meter("indexing", sum(file.size for file in missing)) as advance:
+                built = map_ahead(lambda file: self.build(file, advance, listing), missing, threads)
+                indexes.update(zip(missing, built, strict=True))
         return [index for file in files if (index := indexes[file])]
 
     def build(
-        self, file: DataFile, listing: Callable[[str], dict[str, DataFile]] | None = None
+        self,
+        file: DataFile,
+        advance: Advance = lambda amount: None,
+        listing: Callable[[str], dict[str, DataFile]] | None = None,
     ) -> FileIndex:
+        """Calls `advance` with the file's bytes as they are dealt with."""
+        reported = 0
+
+        def reached(offset: int) -> None:
+            nonlocal reported
+            advance(offset - reported)
+            reported = offset
+
         with locked(self._cache_path(file)):
-            if index := self._from_cache(file):
-                return index
-            index = self._from_text(file, listing or self._listing)
-            return self._keep(file, index or scan_file(file, self._storage, self._skip))
+            if not (index := self._from_cache(file)):
+                index = self._from_text(file, listing or self._listing)
+                index = index or scan_file(file, self._storage, self._skip, reached)
+                index = self._keep(file, index)
+        reached(file.size)
+        return index
 
     def sizes(self, file: DataFile, index: FileIndex) -> NDArray[np.uint32]:
         with contextlib.suppress(BadIndexError, CorruptRecordError, FileNotFoundError):
@@ -85,11 +100,7 @@ class Indexer:
         return (self._from_cache(file) if stored else None) or index
 
     def _fits(self, index: FileIndex, file: DataFile) -> bool:
-        if index.size != file.size:
-            return False
-        if file.remote and file.stamp and index.stamp == file.stamp:
-            return True
-        return index.tail == tail_of(file, self._storage)
+        return is_same_file(file, self._storage, index.size, index.stamp, index.tail)
 
     def _from_cache(self, file: DataFile) -> FileIndex | None:
         try:
@@ -131,6 +142,13 @@ class Indexer:
                     sizes = text_index.read_text_index(found, file, self._storage)
                     return index_of_sizes(file, self._storage, sizes)
         return None
+
+
+def is_same_file(file: DataFile, storage: Storage, size: int, stamp: str, tail: int) -> bool:
+    """Whether `file` is the one described, or a copy of it."""
+    if size != file.size:
+        return False
+    return bool(file.remote and stamp and stamp == file.stamp) or tail == tail_of(file, storage)
 
 
 @contextlib.contextmanager

@@ -78,3 +78,6 @@ class Records:
             buffers.append(_core.gather(self.buffers[old], table[START, chosen], sizes))
             table[BUFFER, chosen], table[START, chosen] = len(buffers) - 1, np.cumsum(sizes) - sizes
         return Records(table, tuple(buffers))
+
+
+NO_RECORDS = Records(np.zeros((6, 0), np.int64))

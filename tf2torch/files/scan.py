@@ -2,6 +2,7 @@
 
 import array
 import os
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,14 +28,17 @@ def index_of_sizes(file: DataFile, storage: Storage, sizes: NDArray[np.uint32]) 
     return FileIndex(file.size, file.stamp, tail, "none", len(sizes), file.size, sizes=sizes)
 
 
-def scan_file(file: DataFile, storage: Storage, skip: bool) -> FileIndex:
-    """Without `skip`, the first damage raises."""
-    if not file.remote and (sizes := _seek_headers(file)) is not None:
+def scan_file(
+    file: DataFile, storage: Storage, skip: bool, reached: Callable[[int], None] = lambda at: None
+) -> FileIndex:
+    """Without `skip`, the first damage raises. `reached` is told how far into the file it is."""
+    if not file.remote and (sizes := _seek_headers(file, reached)) is not None:
         return index_of_sizes(file, storage, sizes)
     stream = RecordStream(file, storage)
     parts, gaps, jumps = [np.zeros(0, np.uint32)], [], []
     count = record_bytes = expected = 0
     for part in stream:
+        reached(stream.bytes_read)
         if isinstance(part, Gap):
             if not skip:
                 raise part.error(file)
@@ -61,12 +65,13 @@ def scan_file(file: DataFile, storage: Storage, skip: bool) -> FileIndex:
     )
 
 
-def _seek_headers(file: DataFile) -> NDArray[np.uint32] | None:
+def _seek_headers(file: DataFile, reached: Callable[[int], None]) -> NDArray[np.uint32] | None:
     """The sizes of a sound plain file of large records; None for any other."""
     sizes, at = array.array("I"), 0
     with open(file.path, "rb", buffering=0) as opened:
         while at < file.size:
             raise_if_abandoned()
+            reached(at)
             size = _core.scan(os.pread(opened.fileno(), HEADER_SIZE, at), 0).next_size
             sizes.append(size)
             at += size

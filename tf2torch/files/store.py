@@ -9,10 +9,12 @@ import numpy as np
 
 from tf2torch.files.catalog import Catalog
 from tf2torch.files.fetch import fetch
+from tf2torch.files.lengths import stored_lengths
 from tf2torch.files.location import DataFile
-from tf2torch.files.records import Integers, Records
+from tf2torch.files.records import FILE, NUMBER, Integers, Records
 from tf2torch.files.storage import Storage
-from tf2torch.order.sequences import Runs
+from tf2torch.order.groups import Lengths
+from tf2torch.order.sequences import Runs, edges_of
 from tf2torch.runtime.lazy import lazy
 from tf2torch.runtime.workers import thread_budget
 
@@ -59,6 +61,12 @@ class Store(Protocol):
 
         Direct records are only located, and read when they are parsed, unless wanted `early`.
         """
+
+    def ids_of(self, records: Records) -> Integers:
+        """A record that is in several pieces has one id here."""
+
+    def stored_lengths(self, keys: Sequence[str]) -> list[dict[str, Lengths]]:
+        """For each piece, its records' numbers of values, for those `keys` that are on record."""
 
     def warn_of_waste(self, world: int) -> None:
         """Warns if so many ranks would download much of the data twice."""
@@ -115,6 +123,32 @@ class TFRecordStore:
             yield from map(self._catalog.locate, lots)
         else:
             yield from fetch(self._catalog, lots, max(1, threads), budget)
+
+    @lazy
+    def _by_catalog_id(self) -> tuple[Integers, Integers]:
+        """Pieces in rising order: how far they reach so far, and each one's id less its start."""
+        files, firsts, counts = self.pieces.T
+        starts = self._catalog.edges[files] + firsts
+        order = np.argsort(starts, kind="stable")
+        reach = np.maximum.accumulate((starts + counts)[order])
+        return reach, (edges_of(counts)[:-1] - starts)[order]
+
+    def ids_of(self, records: Records) -> Integers:
+        in_catalog = self._catalog.edges[records.table[FILE]] + records.table[NUMBER]
+        reach, shifts = self._by_catalog_id
+        ids: Integers = in_catalog + shifts[np.searchsorted(reach, in_catalog, side="right")]
+        return ids
+
+    def stored_lengths(self, keys: Sequence[str]) -> list[dict[str, Lengths]]:
+        stored, counts = stored_lengths(self.files, self._storage, keys), self._catalog.counts
+        return [
+            {
+                key: lengths[first : first + count]
+                for key, lengths in stored[file].items()
+                if len(lengths) == counts[file]
+            }
+            for file, first, count in self.pieces.tolist()
+        ]
 
     def warn_of_waste(self, world: int) -> None:
         if not self.access.is_remote or self._storage.cache_bytes:

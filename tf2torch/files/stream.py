@@ -76,13 +76,14 @@ class RecordStream:
 
     def __init__(self, file: DataFile, storage: Storage, read_ahead: bool = True) -> None:
         self.compression: Compression = "none"  # known once iteration has begun
+        self.bytes_read = 0  # of the file as it is stored
         self._file, self._storage, self._read_ahead = file, storage, read_ahead
 
     def __iter__(self) -> Generator[Chunk | Gap, None, None]:
         with contextlib.closing(self._storage.pieces(self._file, self._read_ahead)) as stored:
             head = next(stored, b"")
             self.compression = detect(head)
-            pieces: Iterator[bytes] = itertools.chain([head], stored)
+            pieces: Iterator[bytes] = map(self._counted, itertools.chain([head], stored))
             size: int | None = self._file.size
             if self.compression != "none":
                 pieces = inflate(pieces, self.compression, lambda: self._storage.pieces(self._file))
@@ -93,6 +94,10 @@ class RecordStream:
                 # A broken stream goes on to repeat earlier bytes, whole valid records among them.
                 if isinstance(part, Gap) and self.compression != "none" and not sound():
                     return
+
+    def _counted(self, piece: bytes) -> bytes:
+        self.bytes_read += len(piece)
+        return piece
 
     def _inflates_soundly(self) -> bool:
         with contextlib.closing(self._storage.pieces(self._file)) as stored:

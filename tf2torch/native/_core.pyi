@@ -113,3 +113,35 @@ class Job:
         A column with a shape is final (None if it had a destination); any other is
         (values, ends, offsets, timesteps).
         """
+
+def first_fit(lengths: NDArray[np.uint32], capacity: int, rows: NDArray[np.int64], /) -> int:
+    """Puts each length in turn into the first row with room. Fills `rows`; returns their number."""
+
+def count_fits(
+    lengths: NDArray[np.uint32], edges: NDArray[np.int64], capacity: int, /
+) -> list[int]:
+    """For each group between `edges`, what `first_fit` returns with the longest first."""
+
+def fill_rows(
+    pieces: NDArray[np.int64],
+    edges: NDArray[np.int64],
+    rows: NDArray[np.int64],
+    sources: list[NDArray[np.uint8]],
+    out: NDArray[np.uint8],
+    /,
+) -> None:
+    """Copies `rows` into `out`, [rows, length, bytes an item], and zeros the rest.
+
+    Row r is `pieces[:, edges[r]:edges[r + 1]]`, each a source (or -1 for padding), its first item
+    there, and a count. A source is [items, bytes an item].
+    """
+
+def number_rows(
+    pieces: NDArray[np.int64],
+    edges: NDArray[np.int64],
+    rows: NDArray[np.int64],
+    positions: NDArray[np.int64],
+    segments: NDArray[np.int64],
+    /,
+) -> None:
+    """Writes each item's place in its piece, and its piece's number in the row, from 1."""

@@ -1,7 +1,6 @@
 """How many units a mixture takes from each member, and which."""
 
 import heapq
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
@@ -46,8 +45,8 @@ def cycle(
     draws: Sequence[tuple[int, int]],
     rank: int,
     lot_size: int,
-) -> Iterator[Ids]:
-    """One rank's ids from a member that is read round after round.
+) -> Iterator[tuple[int, Ids]]:
+    """One rank's lots, each with its round's number, from a member read round after round.
 
     `draws` has (world size, units each rank took) for each shape of the run; the last is the
     present one. Units are dealt to the ranks like cards, and the deal carries on from one round
@@ -65,9 +64,9 @@ def cycle(
             plan = plan_of_round(number)
         turn = -dealt % world  # the rank that this round's deal began with
 
-    for following in itertools.count(number + 1):
+    while True:
         seat = (rank - turn) % world
-        yield from Stretch(plan, seat, world).lots(
-            dealt // world + (seat < dealt % world), lot_size
-        )
-        plan, dealt, turn = plan_of_round(following), 0, (turn + plan.size) % world
+        taken = dealt // world + (seat < dealt % world)
+        yield from ((number, ids) for ids in Stretch(plan, seat, world).lots(taken, lot_size))
+        number, dealt, turn = number + 1, 0, (turn + plan.size) % world
+        plan = plan_of_round(number)

@@ -5,6 +5,7 @@ new `state.VERSION`, with the old arithmetic kept for old states.
 """
 
 import hashlib
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +21,22 @@ def derive_key(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
 
 
-def _noise(key: int, count: int) -> Ids:
+def noise(key: int, count: int) -> Ids:
     """SplitMix64's first `count` outputs, less their lowest bit."""
-    x = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    return scramble(key, np.arange(1, count + 1))
+
+
+def scramble(key: int, numbers: Ids) -> Ids:
+    """63 random bits for each of `numbers`: SplitMix64's output at that place."""
+    x = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.asarray((x ^ (x >> np.uint64(31))) >> np.uint64(1), np.int64)
+
+
+def digest_of(numbers: NDArray[Any]) -> str:
+    """Stands for an array in a saved state."""
+    return hashlib.sha256(np.ascontiguousarray(numbers).view(np.uint8).data).hexdigest()[:16]
 
 
 class Permutation:
@@ -39,15 +50,15 @@ class Permutation:
         self.size = size
         self._table: Ids | None = None
         if size <= _LARGEST_TABLE:
-            self._table = np.argsort(_noise(key, size), kind="stable")
+            self._table = np.argsort(noise(key, size), kind="stable")
             return
         self._bits = size.bit_length() // 2
         columns = 1 << self._bits
         self._rows = (size + columns - 1) // columns
         self._rounds = [
             (
-                _noise(derive_key(key, "row", i), columns) % self._rows,
-                _noise(derive_key(key, "column", i), self._rows) % columns,
+                noise(derive_key(key, "row", i), columns) % self._rows,
+                noise(derive_key(key, "column", i), self._rows) % columns,
             )
             for i in range(2)
         ]

@@ -83,9 +83,8 @@ class Stretch:
         groups_a_rank = divide_up(plan.groups, world)
         lanes = max(1, min(plan.shuffle.lanes, groups_a_rank))
         cuts = self._start + share_edges(self.size, lanes)
-        if lanes > 1 and isinstance(plan.sequence, Runs):
+        if lanes > 1 and (edges := getattr(plan.sequence, "edges", None)) is not None:
             # A lane that starts inside a compressed file has to inflate all that comes before.
-            edges = plan.sequence.edges
             cuts[1:-1] = np.maximum(edges[group_of(edges, cuts[1:-1])], self._start)
         self._lane_starts, self._lane_sizes = cuts[:-1], np.diff(cuts)
 

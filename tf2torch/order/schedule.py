@@ -1,6 +1,6 @@
 """One rank's part in one epoch, from wherever a saved position left off."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,17 +22,28 @@ class Batching:
 
 
 class Schedule:
-    """The steps from `first` up to `steps.count`, and the ids that fill them."""
+    """The steps from `first` up to `steps.count`, and the ids that fill them.
+
+    `divide` may turn some ids of a plan into several, to suit a number of ranks.
+    """
 
     def __init__(
-        self, plan: Plan, history: History, batching: Batching, rank: int, world: int
+        self,
+        plan: Plan,
+        history: History,
+        batching: Batching,
+        rank: int,
+        world: int,
+        divide: Callable[[Plan, int], Plan] = lambda plan, world: plan,
     ) -> None:
         self.first = 0
         if history and history[-1][:2] == (world, batching.size):
             history, self.first = history[:-1], history[-1][2]
         for old_world, old_batch, taken in history:
             old = Batching(old_batch, batching.even, batching.drop_last)
+            plan = divide(plan, old_world)
             plan = plan.after(_consumed(plan.size, old, old_world, taken))
+        plan = divide(plan, world)
         self.steps = batching.steps(plan.size, rank, world)
         self.first = min(self.first, self.steps.count)
         self._earlier = history

@@ -1,8 +1,9 @@
 """Long sequences of ids that are computed where they are looked at."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tf2torch.order.permutation import Ids, Permutation, derive_key
 
@@ -13,13 +14,19 @@ class Sequence(Protocol):
     def take(self, positions: Ids) -> Ids: ...
 
 
-def edges_of(lengths: Ids) -> Ids:
+def edges_of(lengths: NDArray[np.integer[Any]]) -> Ids:
     """[2, 3] -> [0, 2, 5]"""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def group_of(edges: Ids, positions: Ids) -> Ids:
     return np.searchsorted(edges, positions, side="right") - 1
+
+
+def ranges(starts: Ids, lengths: Ids) -> Ids:
+    """[10, 20], [2, 3] -> [10, 11, 20, 21, 22]"""
+    edges = edges_of(lengths)
+    return np.arange(edges[-1]) + (starts - edges[:-1]).repeat(lengths)
 
 
 class Identity:

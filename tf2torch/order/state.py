@@ -10,7 +10,7 @@ from tf2torch.order.plan import Shuffle
 VERSION = 1
 
 # Keys that only some kinds of dataset save. Where this one saves none, the state must have none.
-_KINDS = ("fingerprint", "windows", "sources", "source")
+_KINDS = ("fingerprint", "subset", "windows", "packs", "buckets", "sources", "source")
 
 # One (world size, batch size, steps taken) for each shape that the run has had.
 History = tuple[tuple[int, int, int], ...]

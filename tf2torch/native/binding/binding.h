@@ -32,5 +32,6 @@ inline nb::bytes to_bytes(std::string_view text) { return nb::bytes(text.data(),
 void bind_frames(nb::module_& module);
 void bind_messages(nb::module_& module);
 void bind_jobs(nb::module_& module);
+void bind_packs(nb::module_& module);
 
 }  // namespace tf2torch

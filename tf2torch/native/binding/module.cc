@@ -43,4 +43,5 @@ NB_MODULE(_core, module) {
   bind_frames(module);
   bind_messages(module);
   bind_jobs(module);
+  bind_packs(module);
 }

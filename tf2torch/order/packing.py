@@ -1,0 +1,110 @@
+"""Which pieces of which records make each row of a packed dataset."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tf2torch.native import _core
+from tf2torch.order.groups import Groups, Lengths
+from tf2torch.order.permutation import Ids, derive_key, noise
+from tf2torch.order.sequences import edges_of, group_of, ranges
+from tf2torch.order.steps import divide_up
+from tf2torch.runtime.ahead import map_ahead
+
+# A group's last row is half empty on average, so 64 rows lose under 1% that way.
+_ROWS_A_GROUP = 64
+_FEWEST_TOKENS = 1 << 18
+_GROUPS_AT_ONCE = 16
+_COUNTED_AT_ONCE = 4096
+# By how much a record's length may be misjudged when sorting, to give it other companions.
+_JITTERS = (0.5, 0.1, 0.02)
+
+
+class Pieces(NamedTuple):
+    """Row i is made of pieces `edges[i]:edges[i + 1]`."""
+
+    edges: Ids
+    records: Ids
+    starts: Ids  # within the record
+    counts: Ids
+
+
+class Packing:
+    """Rows `edges[g]:edges[g + 1]` begin in group g, whatever the key that shuffles the groups."""
+
+    def __init__(self, lengths: Lengths, length: int, whole: bool, threads: int = 1) -> None:
+        self.groups = Groups(lengths, max(_ROWS_A_GROUP * length, _FEWEST_TOKENS))
+        self._length, self._whole = length, whole
+        if whole:
+            firsts = range(0, len(self.groups), _COUNTED_AT_ONCE)
+            counts = list(map_ahead(self._count_whole_rows, firsts, threads))
+            self.edges = edges_of(np.concatenate([np.zeros(0, np.int64), *counts]))
+        else:
+            self.edges = divide_up(self.groups.token_edges, length)
+
+    def _count_whole_rows(self, first: int) -> Ids:
+        edges = self.groups.record_edges[first : first + _COUNTED_AT_ONCE + 1]
+        lengths = self.groups.lengths[edges[0] : edges[-1]]
+        return np.array(_core.count_fits(lengths, edges - edges[0], self._length), np.int64)
+
+    def pieces(self, rows: Ids, key: int | None) -> Pieces:
+        wanted, places = np.unique(rows, return_inverse=True)
+        # Laying out a group takes memory for all of its records, so only a few are done at once.
+        owners = group_of(self.edges, wanted)
+        cuts = np.flatnonzero(np.diff(owners))[_GROUPS_AT_ONCE - 1 :: _GROUPS_AT_ONCE] + 1
+        lay_out = self._whole_records if self._whole else self._end_to_end
+        parts = [lay_out(part, key) for part in np.split(wanted, cuts)]
+        sizes, records, starts, counts = map(np.concatenate, zip(*parts, strict=True))
+        chosen = ranges(edges_of(sizes)[places], sizes[places])
+        return Pieces(edges_of(sizes[places]), records[chosen], starts[chosen], counts[chosen])
+
+    def _end_to_end(self, rows: Ids, key: int | None) -> tuple[Ids, Ids, Ids, Ids]:
+        """For rising rows: how many pieces each has, and the pieces' records, starts and counts."""
+        token_edges = self.groups.token_edges
+        row_starts = rows * self._length
+        row_stops = np.minimum(row_starts + self._length, token_edges[-1])
+        lowest, highest = group_of(token_edges, row_starts), group_of(token_edges, row_stops - 1)
+        orders, ends = [], []
+        for group in np.unique(ranges(lowest, highest - lowest + 1)).tolist():
+            orders.append(self._not_empty(group, key))
+            ends.append(token_edges[group] + edges_of(self.groups.lengths[orders[-1]])[1:])
+        # The records in the order that they are joined, and where each lies among all tokens.
+        records, stops = np.concatenate(orders), np.concatenate(ends)
+        starts = stops - self.groups.lengths[records]
+        firsts = np.searchsorted(stops, row_starts, side="right")
+        sizes = np.searchsorted(starts, row_stops) - firsts
+        used = ranges(firsts, sizes)
+        piece_starts = np.maximum(starts[used], row_starts.repeat(sizes))
+        piece_stops = np.minimum(stops[used], row_stops.repeat(sizes))
+        return sizes, records[used], piece_starts - starts[used], piece_stops - piece_starts
+
+    def _whole_records(self, rows: Ids, key: int | None) -> tuple[Ids, Ids, Ids, Ids]:
+        """As `_end_to_end`."""
+        groups = np.unique(group_of(self.edges, rows)).tolist()
+        fitted = [self._fit(group, key) for group in groups]
+        records, homes = map(np.concatenate, zip(*fitted, strict=True))
+        by_row = np.argsort(homes, kind="stable")
+        firsts = np.searchsorted(homes[by_row], rows)
+        sizes = np.searchsorted(homes[by_row], rows, side="right") - firsts
+        records = records[by_row[ranges(firsts, sizes)]]
+        return sizes, records, np.zeros_like(records), self.groups.lengths[records].astype(np.int64)
+
+    def _fit(self, group: int, key: int | None) -> tuple[Ids, Ids]:
+        """The group's records, and the row of each.
+
+        Fitting the longest first gives the number of rows that was counted. A roughly sorted order
+        is preferred if it gives the same number.
+        """
+        records = self._not_empty(group, key)
+        lengths, rows = self.groups.lengths[records], np.empty_like(records)
+        first_row, stop_row = self.edges[group : group + 2].tolist()
+        errors = noise(derive_key(key or 0, group, "jitter"), len(records)) / 2.0**63
+        for jitter in (0.0,) if key is None else (*_JITTERS, 0.0):
+            order = np.argsort(lengths * -(1 + jitter * errors), kind="stable")
+            if _core.first_fit(lengths[order], self._length, rows) == stop_row - first_row:
+                break
+        return records[order], first_row + rows
+
+    def _not_empty(self, group: int, key: int | None) -> Ids:
+        records = self.groups.members(group, key)
+        return records[self.groups.lengths[records] > 0]
