@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tf2torch.loader.loader import Loader
     from tf2torch.loader.resident import ResidentLoader
     from tf2torch.schema.collate import collate
+    from tf2torch.schema.computed import RecordId, Seed, StepId
     from tf2torch.schema.image.spec import Image
     from tf2torch.schema.ragged import Ragged
     from tf2torch.schema.specs import FeatureList, Fixed, VarLen
@@ -35,9 +36,12 @@ __all__ = [
     "Loader",
     "Ragged",
     "Raw",
+    "RecordId",
     "ResidentLoader",
     "SchemaError",
+    "Seed",
     "Serialized",
+    "StepId",
     "TFDataset",
     "TFRecordDataset",
     "TFRecordWriter",
@@ -62,6 +66,7 @@ _HOMES = {
     "loader.loader": ("Loader",),
     "loader.resident": ("ResidentLoader",),
     "schema.collate": ("collate",),
+    "schema.computed": ("RecordId", "Seed", "StepId"),
     "schema.image.spec": ("Image",),
     "schema.ragged": ("Ragged",),
     "schema.specs": ("FeatureList", "Fixed", "VarLen"),

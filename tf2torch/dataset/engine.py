@@ -33,6 +33,7 @@ class TaskSource(Source, Generic[M]):
         self.schema, self.options = schema, options
         self.is_shuffled, self.ranks = bool(options.shuffle), options.ranks
         self.yields_records = options.batch_size is None
+        self.is_costly = schema.is_costly
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
@@ -46,7 +47,14 @@ class TaskSource(Source, Generic[M]):
     def start(self, task: Task[M], bench: Workbench) -> Iterator[Any]:
         """Starts the task, and yields an item for each of its steps; None for a lost one."""
 
+    @abstractmethod
+    def summary(self) -> str:
+        """What it holds, in a few words, as far as that can be told at once."""
+
     def given(self) -> dict[str, Any]:
+        return self.transforms()
+
+    def transforms(self) -> dict[str, Any]:
         transform, traced = self.options.transform, self.options.tf_transform
         functions = {"transform": transform, "tf_transform": traced and traced.portable}
         return {name: function for name, function in functions.items() if function}
@@ -59,7 +67,14 @@ class TaskSource(Source, Generic[M]):
         options = self.options
         if options.tf_transform:
             item = options.tf_transform(item, self.schema.specs)
-        return options.transform(item) if options.transform else item
+        if options.transform and (item := options.transform(item)) is None:
+            warnings.warn(
+                "The transform returned None, which is yielded as it is. If it lacks a return, add "
+                "one. To leave records out, use dataset.filter(fn, keys=[...]), which keeps len() "
+                "and the ranks' steps right.",
+                stacklevel=1,
+            )
+        return item
 
     def run(self, tasks: MakeTasks[M], setup: Setup, *key: int) -> Items:
         """A pass's items. `key` tells the pass from others, to seed the workers' generators."""
@@ -71,7 +86,7 @@ class TaskSource(Source, Generic[M]):
         self.confine()
         # Costly batches are decoded one to a thread; a few single records make a batch's worth.
         batched = self.options.batch_size or setup.joined
-        most = (1 if batched else 16) if self.schema.is_costly else sys.maxsize
+        most = (1 if batched else 16) if self.is_costly else sys.maxsize
         # A transform's input never reaches the device, so pinning it would be wasted.
         pinned = None if self.given() else setup.pinned
         with (
@@ -99,7 +114,7 @@ class TaskSource(Source, Generic[M]):
     def execute(self, tasks: Iterable[Task[M]], bench: Workbench) -> Items:
         """The tasks' items, in order and transformed."""
         started = ((task.steps, self.start(task, bench)) for task in tasks)
-        if self.schema.is_costly and bench.threads:
+        if self.is_costly and bench.threads:
             ready = map_ahead(_decode_now, started, bench.threads, bench.threads + 1)
         else:
             ready = keep_ahead(started, bench.threads + 2 if bench.threads else 0)

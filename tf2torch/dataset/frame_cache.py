@@ -4,7 +4,6 @@ import threading
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from tf2torch.order.permutation import Ids
@@ -20,21 +19,21 @@ class FrameCache:
     is kept only changes how much is decoded, so threads may arrive in any order.
     """
 
-    def __init__(self, firsts: Ids, size: int, timesteps: int, budget: int) -> None:
-        """Window i takes up to `size` timesteps from `firsts[i]` on."""
-        # A window's turn is its place in the order. Row t has those of the windows over timestep t.
-        turns = np.full(timesteps + size - 1, -1, np.int32)
-        turns[firsts + size - 1] = np.arange(len(firsts))
-        self._turns = sliding_window_view(turns, size)
+    def __init__(self, anchors: Ids, offsets: Ids, timesteps: int, budget: int) -> None:
+        """Window i takes the timesteps at `offsets` from `anchors[i]`."""
+        # A window's turn is its place in the order. This has it by anchor, with a -1 at each end.
+        self._turns = np.full(timesteps + 2, -1, np.int32)
+        self._turns[anchors + 1] = np.arange(len(anchors))
+        self._offsets = offsets
         self._budget = budget
         self._now = -1
         self._frames: dict[int, NDArray[Any]] = {}
         self._lock = threading.Lock()
 
-    def recall(self, firsts: Ids, timesteps: Ids, encoded: list[bytes]) -> list[Any]:
+    def recall(self, anchors: Ids, timesteps: Ids, encoded: list[bytes]) -> list[Any]:
         """Notes that these windows' turn has come. Gives each frame if known, or its bytes."""
         with self._lock:
-            self._now = max(self._now, int(self._turns[firsts, -1].max()))
+            self._now = max(self._now, int(self._turns[anchors + 1].max()))
             return list(map(self._frames.get, timesteps.tolist(), encoded))
 
     def offer(self, decoded: dict[int, NDArray[Any]]) -> None:
@@ -42,7 +41,7 @@ class FrameCache:
         with self._lock:
             frames = self._frames | decoded
             timesteps = np.fromiter(frames, np.int64, len(frames))
-            turns = self._turns[timesteps]
+            turns = self._turns.take(timesteps[:, None] - self._offsets + 1, mode="clip")
             next_use = np.where(turns > self._now, turns, _NEVER).min(axis=1)
             order = np.argsort(next_use)[: min(np.count_nonzero(next_use < _NEVER), _MOST_FRAMES)]
             sizes = np.array([pixels.nbytes for pixels in frames.values()])[order]

@@ -1,51 +1,95 @@
 """The one scan that learns what the records hold, so that units can be planned by arithmetic."""
 
 import contextlib
-import itertools
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tf2torch.dataset.episodes import parse_episodes
-from tf2torch.dataset.parse import Parser
+from tf2torch.dataset.parse import Parsed, Parser
+from tf2torch.dataset.units.records import RecordUnits
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.files.cache import cache_path, cached
-from tf2torch.files.store import Store
-from tf2torch.order.permutation import Ids
-from tf2torch.order.sequences import edges_of
+from tf2torch.order.permutation import Permutation, digest_of
+from tf2torch.runtime.ahead import keep_ahead, map_ahead
+from tf2torch.runtime.meter import Advance, is_first_rank, meter
+from tf2torch.runtime.threads import raise_if_abandoned
 from tf2torch.runtime.workers import thread_budget
-from tf2torch.schema.schema import Schema
 
 _LOT_BYTES = 8 << 20
+_PIECES_AT_ONCE = 4
 
 
-def measure(store: Store, parser: Parser, keys: Sequence[str]) -> Ids:
-    """Each record's number of timesteps in `keys`; 0 for a skipped one. Cached for each piece."""
-    specs = {key: spec for key, spec in (parser.schema.specs or {}).items() if key in keys}
-    narrow = Parser(store.files, Schema(specs), parser.skip, parser.seed)
-    size = math.ceil(_LOT_BYTES / store.access.record_size)
+def scan(
+    units: RecordUnits, parser: Parser, ids: range, bench: Workbench, advance: Advance
+) -> Generator[Parsed, None, None]:
+    """The sound records among the units with these `ids`, in order. `rows` are their ids."""
+    size = math.ceil(_LOT_BYTES / units.unit_bytes)
+    firsts = ids[::size]
+    lots = (units.record_ids(np.arange(at, min(at + size, ids.stop))) for at in firsts)
+    with contextlib.closing(units.store.read(lots, bench.threads, 2 * _LOT_BYTES)) as read:
+        for first, records in zip(firsts, read, strict=True):
+            raise_if_abandoned()
+            for wait in keep_ahead(parser.start_assembling(records, bench), bench.threads):
+                parsed = wait()
+                yield parsed._replace(rows=first + parsed.rows)
+            advance(len(records))
 
-    def measure_piece(piece: list[int], ids: tuple[int, int], bench: Workbench) -> Ids:
-        def scan() -> bytes:
-            lots = (np.arange(at, min(at + size, ids[1])) for at in range(*ids, size))
-            parts = []
-            with contextlib.closing(store.read(lots, bench.threads, 4 * _LOT_BYTES)) as read:
-                for records in read:
-                    episodes, kept = parse_episodes(narrow, keys, records, bench)
-                    parts.append(np.zeros(len(records), "<u4"))
-                    parts[-1][kept] = episodes.lengths
-            return b"".join(part.tobytes() for part in parts)
 
-        file = store.files[piece[0]]
-        path = cache_path(
-            "steps-1", file.path, file.size, file.stamp, piece[1:], narrow.skip, specs
-        )
-        return np.frombuffer(cached(path, scan) if file.stamp else scan(), "<u4").astype(np.int64)
+def measure(
+    units: RecordUnits,
+    parser: Parser,
+    purpose: object,
+    dtype: np.dtype[Any],
+    numbers_of: Callable[[Parsed], NDArray[Any]],
+    known: Sequence[NDArray[Any] | None] = (),
+) -> NDArray[Any]:
+    """A few numbers for each of the units; zeros for a skipped one.
 
-    spans = itertools.pairwise(edges_of(store.pieces[:, 2]).tolist())
-    with contextlib.closing(Workbench(thread_budget())) as bench:
-        parts = [
-            measure_piece(*pair, bench) for pair in zip(store.pieces.tolist(), spans, strict=True)
-        ]
-    return np.concatenate([np.zeros(0, np.int64), *parts])
+    They are cached for each piece, under the repr of `purpose`, which stands for `numbers_of`.
+    Nothing that a user's function made is cached. A piece whose records' numbers are in `known`
+    is not read.
+    """
+    store, edges = units.store, units.piece_edges.tolist()
+    first_records = np.cumsum(store.pieces[:, 2]) - store.pieces[:, 2]
+    measured = np.zeros(units.size, dtype)
+
+    def measure_piece(piece: int) -> None:
+        ids = range(edges[piece], edges[piece + 1])
+        own = measured[ids.start : ids.stop]
+        chosen = None if units.chosen is None else units.chosen[ids.start : ids.stop]
+        within = slice(None) if chosen is None else chosen - first_records[piece]
+        unreported = len(ids)
+
+        def read() -> bytes:
+            nonlocal unreported
+            for parsed in scan(units, parser, ids, bench, advance):
+                measured[parsed.rows] = numbers_of(parsed)
+            unreported = 0
+            return own.tobytes()
+
+        number, *extent = store.pieces[piece].tolist()
+        file = store.files[number]
+        if known and (stored := known[piece]) is not None:
+            own[:] = stored[within]
+        elif parser.schema.derivations or not file.stamp:
+            read()
+        else:
+            subset = None if isinstance(within, slice) or len(ids) == extent[1] else digest_of(within)
+            key = file.path, file.size, file.stamp, extent, subset, parser.skip, parser.schema.given
+            own[:] = np.frombuffer(cached(cache_path("measured-1", *key, purpose), read), dtype)
+        advance(unreported)
+
+    pieces = np.flatnonzero(np.diff(edges))
+    if not is_first_rank():  # ranks that take the pieces in different orders share the work
+        pieces = pieces[Permutation(len(pieces), os.getpid()).take(np.arange(len(pieces)))]
+    with (
+        contextlib.closing(Workbench(thread_budget())) as bench,
+        meter("measuring", units.size) as advance,
+    ):
+        threads = _PIECES_AT_ONCE if store.access.is_remote else min(_PIECES_AT_ONCE, bench.threads)
+        list(map_ahead(measure_piece, pieces.tolist(), threads))
+    return measured

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from tf2torch.dataset.agreement import Agreement
 from tf2torch.dataset.engine import TaskSource
 from tf2torch.dataset.pipeline import Pipeline
 from tf2torch.dataset.source import Pass, Setup
 from tf2torch.dataset.tasks import Cutter, Material, Task
-from tf2torch.dataset.tfrecord_dataset import ParsedDataset
+from tf2torch.dataset.parsed import ParsedDataset
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.order.mixture import Quotas, cycle
-from tf2torch.order.permutation import Permutation, derive_key
+from tf2torch.order.permutation import Ids, Permutation, derive_key
 from tf2torch.order.plan import Plan, Shuffle
 from tf2torch.order.state import History, Position
 from tf2torch.runtime.arguments import integer
@@ -41,13 +42,34 @@ class Mixture(TaskSource[_Draw]):
         self, members: list[Pipeline[Any]], weights: list[float], steps: int, seed: int
     ) -> None:
         options = replace(members[0].options, shuffle=True, seed=seed, even=True, drop_last=False)
-        functions = [{name: f.function for name, f in m.given().items()} for m in members]
-        self._transforms_each = any(each != functions[0] for each in functions)
+        functions = [{name: f.function for name, f in m.transforms().items()} for m in members]
+        features = [(m.assemble.shape, m.schema.specs) for m in members]
+        self._agreement = None if all(each == features[0] for each in features) else Agreement()
+        self._transforms_each = bool(self._agreement) or any(f != functions[0] for f in functions)
         if self._transforms_each:
             options = replace(options, transform=None, tf_transform=None)
         super().__init__(members[0].schema, options)
         self._members, self._weights, self._steps = members, weights, steps
         self._quotas = Quotas(weights)
+        self.is_costly = any(member.is_costly for member in members)
+        pads = [member.schema.pads for member in members]
+        self._pads = {k: pad for k, pad in pads[0].items() if all(p.get(k) == pad for p in pads)}
+
+    def compare_members(self) -> None:
+        """Reads a unit of each, if that shows what they yield without running a transform."""
+        if not self._agreement or any(member.transforms() for member in self._members):
+            return
+        bench, squeeze = Workbench(0), self.options.batch_size is None
+        for number, member in enumerate(self._members):
+            if member.units.size:
+                task = Task(member.material_of(np.arange(1), bench), range(1), [0, 1], 0, squeeze)
+                if (item := next(member.start(task, bench))) is not None:
+                    self._agreement.check(number, item, not squeeze, self._pads)
+
+    def summary(self) -> str:
+        members = zip(self._weights, self._members, strict=True)
+        shares = [f"{weight / sum(self._weights):.0%} from {m.summary()}" for weight, m in members]
+        return f"{self._steps:,} steps an epoch; {', '.join(shares)}"
 
     def __len__(self) -> int:
         return self._steps
@@ -124,7 +146,8 @@ class Mixture(TaskSource[_Draw]):
                 member, shuffle = self._members[number], shuffles[number]
                 plans = functools.partial(self._plan, number, shuffle)
                 own = [(world, units[number]) for world, units in taken]
-                lots = member.read(cycle(plans, own, rank, member.units.lot_size(shuffle)), bench)
+                rounds = cycle(plans, own, rank, member.units.lot_size(shuffle))
+                lots = member.read(_with_keys(rounds, self._seed_of(number)), shuffle, bench)
                 cutters[number] = Cutter(stack.enter_context(contextlib.closing(lots)))
             while True:
                 slots += history[-1][1]
@@ -135,8 +158,11 @@ class Mixture(TaskSource[_Draw]):
         member = self._members[number]
         if not member.units.size:
             raise ValueError(f"datasets[{number}] is empty, but its weight is not 0")
-        seed = derive_key("mix", self.options.seed, number, member.options.seed)
-        return Plan.of_epoch(member.units.groups(shuffle), shuffle, seed, round_number)
+        groups = member.units.groups(shuffle)
+        return Plan.of_epoch(groups, shuffle, self._seed_of(number), round_number)
+
+    def _seed_of(self, number: int) -> int:
+        return derive_key("mix", self.options.seed, number, self._members[number].options.seed)
 
     def start(self, task: Task[_Draw], bench: Workbench) -> Iterator[Any]:
         started = {
@@ -162,22 +188,26 @@ class Mixture(TaskSource[_Draw]):
             self._members[number].transform(part) if self._transforms_each else part
             for number, part in by_member.items()
         ]
+        if self._agreement:
+          for number, part in zip(by_member, parts, strict=True):
+            self._agreement.check(number, part, self.options.batch_size is not None, self._pads)
         if self.options.batch_size is None:
             return super().transform(parts[0])
         rows = sum(count_rows(part, "a source's batch") for part in parts)
-        batch = join_rows(parts, self.schema.pads)
+        batch = join_rows(parts, self._pads)
         if len(parts) > 1:
             batch = take_rows(batch, torch.from_numpy(Permutation(rows, key).take(np.arange(rows))))
         return super().transform(batch)
 
 
+def _with_keys(rounds: Iterator[tuple[int, Ids]], seed: int) -> Iterator[tuple[Ids, int]]:
+    """Each round combines the records into packs anew."""
+    return ((ids, derive_key("layout", seed, number)) for number, ids in rounds)
+
+
 def _traits(member: Pipeline[Any]) -> dict[str, Any]:
-    return {
-        "batch_size": member.options.batch_size,
-        "(rank, world_size)": member.options.ranks.given,
-        "windows' (size, pad)": member.assemble.shape,
-        **{f"feature {name!r}": spec for name, spec in (member.schema.specs or {}).items()},
-    }
+    options = member.options
+    return {"batch_size": options.batch_size, "(rank, world_size)": options.ranks.given}
 
 
 def mix(
@@ -186,8 +216,9 @@ def mix(
     """A dataset of `steps` items a rank and epoch, drawn from `datasets` by their `weights`.
 
     Each source is read again and again, reshuffled for each pass, and carries on from one epoch
-    to the next. Sources are mixed within batches. A transform that all sources share runs on the
-    mixed batch; different ones run on each source's rows.
+    to the next. Sources are mixed within batches, and must agree on what they yield. A transform
+    that all share runs on the mixed batch if their features agree; otherwise each source's runs
+    on its own rows.
 
     >>> mixed = mix([web, books], [0.8, 0.2], steps=10_000)
     """
@@ -203,16 +234,22 @@ def mix(
         member = dataset.__tf2torch__.source if isinstance(dataset, ParsedDataset) else None
         if not isinstance(member, Pipeline):
             raise TypeError(
-                f"datasets[{number}] must be a TFRecordDataset with index=True, or its windows"
+                f"datasets[{number}] must be a TFRecordDataset with index=True, or its windows or "
+                "packs"
+            )
+        if member.units.is_batch:
+            raise TypeError(
+                f"datasets[{number}] yields buckets, which cannot be mixed. Mix packs, or bucket "
+                "one dataset of all the files."
             )
         members.append(member)
         first, own = _traits(members[0]), _traits(member)
-        for name in {**first, **own}:
-            if first.get(name) != own.get(name):
+        for name in own:
+            if first[name] != own[name]:
                 raise ValueError(
-                    f"The datasets must agree on {name}, but datasets[0] has {first.get(name)} and "
-                    f"datasets[{number}] has {own.get(name)}. Give them the same arguments."
+                    f"The datasets must agree on {name}, but datasets[0] has {first[name]} and "
+                    f"datasets[{number}] has {own[name]}. Give them the same arguments."
                 )
-    return ParsedDataset(
-        Mixture(members, numbers, integer("steps", steps, 1), integer("seed", seed))
-    )
+    mixture = Mixture(members, numbers, integer("steps", steps, 1), integer("seed", seed))
+    mixture.compare_members()
+    return ParsedDataset(mixture, f"mix({len(members)} datasets)", members[0].assemble.parser.schema)

@@ -1,9 +1,11 @@
 """Runs the native parser over records, and turns its reports into errors and warnings."""
 
+import functools
+import itertools
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,20 +13,39 @@ import torch
 from tf2torch.dataset.workbench import Workbench, from_dlpack, writable_bytes
 from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, Place
 from tf2torch.files.location import DataFile
-from tf2torch.files.records import FILE, NUMBER, OFFSET, Records
+from tf2torch.files.records import FILE, NUMBER, OFFSET, SIZE, Records
+from tf2torch.files.store import Store
 from tf2torch.native import DAMAGE, _core
-from tf2torch.order.permutation import Ids, derive_key
+from tf2torch.order.permutation import Ids, derive_key, scramble
 from tf2torch.runtime.lazy import lazy
-from tf2torch.schema.context import Context
+from tf2torch.schema.context import Context, Numbering
 from tf2torch.schema.rows import take_rows
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.survey import not_an_example
 
 
+_PART_BYTES = 2 << 20
+
+
+class Parsed(NamedTuple):
+    """The sound ones of some records, as one unfinished batch."""
+
+    batch: dict[str, Any]
+    rows: Ids  # which of all the records they are
+    records: Records
+
+
 class Parser:
-    def __init__(self, files: Sequence[DataFile], schema: Schema, skip: bool, seed: int) -> None:
-        self.files, self.schema, self.skip, self.seed = files, schema, skip, seed
+    """`store` is None where records have no ids: under index=False."""
+
+    def __init__(
+        self, files: Sequence[DataFile], store: Store | None, schema: Schema, skip: bool, seed: int
+    ) -> None:
+        self.files, self._store, self.schema, self.skip, self.seed = files, store, schema, skip, seed
         self.report_unexpected = False
+
+    def with_schema(self, schema: Schema) -> "Parser":
+        return Parser(self.files, self._store, schema, self.skip, self.seed)
 
     @lazy
     def _native(self) -> tuple[_core.Schema, _core.Files]:
@@ -53,19 +74,24 @@ class Parser:
         )
         return Parsing(self, job, records, bounds)
 
-    def start_assembling(self, records: Records, bench: Workbench) -> Iterator[tuple[Any, Ids]]:
-        """Yields once: all records as one unfinished batch, and which of them it holds."""
-        parsing = self.start(records, [0, len(records)], bench)
+    def start_assembling(
+        self, records: Records, bench: Workbench
+    ) -> Iterator[Callable[[], Parsed]]:
+        """Starts on about 2 MiB of records whenever it is drawn. Gives the function that waits."""
 
-        def result() -> Iterator[tuple[Any, Ids]]:
-            for index in parsing.batches():
-                rows = np.arange(len(records))[parsing.sound_rows(index)]
-                context = self.context(records[rows], 0, bench)
-                batch = self.schema.assemble(parsing.take(index), len(rows), context)
-                batch, kept = self._without_dropped(batch, records[rows], context)
-                yield batch, rows[kept]
+        def result(first: int, part: Records, parsing: Parsing) -> Parsed:
+            (index,) = parsing.batches()
+            rows = np.arange(len(part))[parsing.sound_rows(index)]
+            sound = part if len(rows) == len(part) else part[rows]
+            context = self.context(sound, 0, bench)
+            batch = self.schema.assemble(parsing.take(index), len(rows), context)
+            return self.without_dropped(Parsed(batch, first + rows, sound), context)
 
-        return result()
+        parts = np.cumsum(records.table[SIZE]) // _PART_BYTES
+        cuts = [0, *(np.flatnonzero(np.diff(parts)) + 1).tolist(), len(records)]
+        for start, stop in itertools.pairwise(cuts):
+            part = records[start:stop]
+            yield functools.partial(result, start, part, self.start(part, [0, len(part)], bench))
 
     def place(self, records: Records, row: int) -> Place:
         file, number, offset = records.table[[FILE, NUMBER, OFFSET], row].tolist()
@@ -81,28 +107,46 @@ class Parser:
             start = 0 if starts is None else int(starts[row])
             return derive_key("crop", self.seed, epoch, file, number, start)
 
-        dropped: dict[int, str] | None = {} if self.skip else None
-        return Context(lambda row: self.place(records, row), random_key, bench.allocate, dropped)
+        def numbers(numbering: Numbering) -> Ids:
+            timesteps = np.zeros(len(records), np.int64) if starts is None else starts
+            if numbering == "timestep":
+                return timesteps
+            if numbering == "record":
+                assert self._store
+                return self._store.ids_of(records)
+            seeds = scramble(derive_key("seed", self.seed, epoch), records.table[FILE])
+            return scramble(0, scramble(0, seeds ^ records.table[NUMBER]) ^ timesteps)
+
+        place_of = functools.partial(self.place, records)
+        return Context(place_of, random_key, numbers, bench.allocate, {} if self.skip else None)
 
     def hand_over(
-        self, batch: dict[str, Any], records: Records, context: Context, squeeze: bool
+        self,
+        batch: dict[str, Any],
+        records: Records,
+        context: Context,
+        squeeze: bool,
+        schema: Schema | None = None,
     ) -> Any:
-        """The item that a finished batch becomes, or None if none of its rows could be decoded."""
+        """The item that a finished batch becomes, or None if none of its rows could be decoded.
+
+        `schema` describes the batch, if this parser's does not.
+        """
         if context.dropped:
-            batch, kept = self._without_dropped(batch, records, context)
+            batch, kept, _ = self.without_dropped(
+                Parsed(batch, np.arange(len(records)), records), context
+            )
             if not len(kept):
                 return None
-        return self.schema.only_record(batch) if squeeze else batch
+        return (schema or self.schema).only_record(batch) if squeeze else batch
 
-    def _without_dropped(
-        self, batch: dict[str, Any], records: Records, context: Context
-    ) -> tuple[dict[str, Any], Ids]:
-        kept = np.arange(len(records))
+    def without_dropped(self, parsed: Parsed, context: Context) -> Parsed:
         if not context.dropped:
-            return batch, kept
+            return parsed
+        batch, rows, records = parsed
         self.warn_of_skipped(records, context.dropped)
-        kept = np.delete(kept, list(context.dropped))
-        return take_rows(batch, torch.from_numpy(kept)), kept
+        kept = np.delete(np.arange(len(rows)), list(context.dropped))
+        return Parsed(take_rows(batch, torch.from_numpy(kept)), rows[kept], records[kept])
 
     def warn_of_skipped(self, records: Records, reasons: Mapping[int, str]) -> None:
         by_file: dict[int, list[int]] = {}

@@ -1,8 +1,9 @@
 """The pipeline that runs every planned dataset: store -> units -> plan -> read -> assemble."""
 
 import contextlib
+import functools
+import itertools
 import warnings
-from collections import deque
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,18 +11,19 @@ from typing import Any
 import numpy as np
 
 from tf2torch.dataset.engine import TaskSource
+from tf2torch.dataset.neighbours import read_spans
 from tf2torch.dataset.options import Options
 from tf2torch.dataset.source import Pass, Setup
 from tf2torch.dataset.tasks import Task, U, cut_tasks, cut_turns, steps_per_task
-from tf2torch.dataset.units import Assemble, Spans, Units
+from tf2torch.dataset.units import Assemble, Units
 from tf2torch.dataset.workbench import Workbench
-from tf2torch.errors import CorruptRecordError
+from tf2torch.errors import CorruptRecordError, Tf2TorchError
 from tf2torch.files.store import Store
 from tf2torch.order.permutation import Ids, Permutation, derive_key
 from tf2torch.order.plan import Plan, Shuffle
 from tf2torch.order.schedule import Schedule
 from tf2torch.order.state import Position
-from tf2torch.runtime.lazy import lazy
+from tf2torch.runtime.lazy import is_computed, lazy
 from tf2torch.runtime.ranks import Ranks
 from tf2torch.schema.collate import collate
 from tf2torch.schema.rows import count_rows, join_rows
@@ -29,11 +31,12 @@ from tf2torch.schema.specs import innermost
 
 _MOST_PROBES = 1000
 _WHOLE_BATCH = 4096
+_QUICK_TO_COUNT = 64 << 20  # local bytes that a repr may scan
 
 
 class Pipeline(TaskSource[U]):
     def __init__(self, store: Store, units: Units, assemble: Assemble[U], options: Options) -> None:
-        super().__init__(assemble.parser.schema, options)
+        super().__init__(assemble.schema, options)
         self.store, self.units, self.assemble = store, units, assemble
         self.can_join = self.yields_plain_records() and not assemble.parser.skip
 
@@ -42,6 +45,10 @@ class Pipeline(TaskSource[U]):
 
     def count_units(self) -> int:
         return self.units.size
+
+    def given(self) -> dict[str, Any]:
+        derivations = enumerate(self.assemble.parser.schema.derivations, 1)
+        return {**self.transforms(), **{f"derive {n}": each.function for n, each in derivations}}
 
     def identity(self) -> dict[str, Any]:
         return {**self.units.identity(), "seed": self.options.seed}
@@ -59,14 +66,16 @@ class Pipeline(TaskSource[U]):
         self.store.warn_of_waste(world)
         (shuffle,) = position.shuffles or (self._shuffle,)
         plan = Plan.of_epoch(units.groups(shuffle), shuffle, options.seed, epoch)
-        schedule = Schedule(plan, position.history, options.batching, rank, world)
+        schedule = Schedule(plan, position.history, options.batching, rank, world, units.divide)
+        key = derive_key("layout", options.seed, epoch) if self.is_shuffled else None
         squeeze = options.batch_size is None and not setup.joined
         keep_steps, slot = world > 1 and options.even, setup.slot
 
         def tasks(bench: Workbench, most: int) -> Generator[Task[U], None, None]:
             size = slot.turn if setup.joined else options.batching.size
             most = min(most, steps_per_task(size * units.unit_bytes))
-            lots = self.read(schedule.lots(units.lot_size(shuffle)), bench)
+            ids = schedule.lots(units.lot_size(shuffle))
+            lots = self.read(((lot, key) for lot in ids), shuffle, bench)
             if setup.joined:
                 cut = cut_turns(lots, range(schedule.first, schedule.steps.count), most, slot)
             else:
@@ -85,23 +94,20 @@ class Pipeline(TaskSource[U]):
             is_light=self.assemble.is_native and not (self.given() or self.schema.is_costly),
         )
 
-    def read(self, lots: Iterator[Ids], bench: Workbench) -> Generator[U, None, None]:
-        """The material of each lot of units."""
-        asked: deque[Spans] = deque()  # the store runs ahead of what it gives
-
-        def wanted() -> Iterator[Ids]:
-            for ids in lots:
-                asked.append(self.units.spans(ids))
-                yield asked[-1].records
-
+    def read(
+        self, lots: Iterator[tuple[Ids, int | None]], shuffle: Shuffle, bench: Workbench
+    ) -> Generator[U, None, None]:
+        """The material of each lot of units, given as its ids and the key for their `spans`."""
+        spans = itertools.starmap(self.units.spans, lots)
+        if shuffle.mode == "global":  # the next lot is unlikely to need this one's neighbours
+            spans = (each._replace(neighbours=None) for each in spans)
         budget, early = self.units.read_budget(self.is_shuffled), self.options.shuffle == "block"
-        with contextlib.closing(self.store.read(wanted(), bench.threads, budget, early)) as read:
-            for records in read:
-                yield self.assemble.prepare(asked.popleft(), records, bench)
-                del records  # or it would be held while the next lot is read
+        read = functools.partial(self.store.read, threads=bench.threads, budget=budget, early=early)
+        with contextlib.closing(read_spans(spans, read)) as arriving:
+            yield from itertools.starmap(functools.partial(self.assemble.prepare, bench=bench), arriving)
 
     def material_of(self, ids: Ids, bench: Workbench) -> U:
-        (material,) = self.read(iter([ids]), bench)
+        (material,) = self.read(iter([(ids, None)]), Shuffle("global"), bench)
         return material
 
     def start(self, task: Task[U], bench: Workbench) -> Iterator[Any]:
@@ -132,10 +138,20 @@ class Pipeline(TaskSource[U]):
             raise CorruptRecordError("Every record tried is damaged.", "Run 'tf2torch verify'.")
         return sound[0].join(sound)[np.arange(count) % len(sound)]
 
+    def summary(self) -> str:
+        files = self.store.files
+        is_quick = not files[0].remote and sum(file.size for file in files) <= _QUICK_TO_COUNT
+        with contextlib.suppress(Tf2TorchError, OSError):
+            if is_quick or is_computed(self.units, "size"):
+                return f"{self.units.size:,} {self.units.noun}"
+        return f"{self.units.noun} not yet counted"
+
     def read_whole(self) -> Any:
-        if any(innermost(spec).is_random for spec in (self.schema.specs or {}).values()):
+        if self.units.is_batch:
+            raise TypeError("ResidentLoader makes its own batches, so it takes no buckets. Use Loader.")
+        if any(innermost(spec).is_random for spec in (self.assemble.parser.schema.given or {}).values()):
             warnings.warn(
-                "ResidentLoader loads once, so every epoch has the same crops.", stacklevel=3
+                "ResidentLoader loads once, so every epoch has the same crops and seeds.", stacklevel=3
             )
         by_record = self.options.batch_size is None and bool(self.given())
         size = None if by_record else self.options.batch_size or _WHOLE_BATCH

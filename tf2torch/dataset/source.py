@@ -104,4 +104,4 @@ class Source(ABC):
 
     def read_whole(self) -> Any:
         """Everything as one batch, in the files' order, whatever the rank and the shuffle."""
-        raise TypeError("ResidentLoader loads a TFRecordDataset with index=True, or its windows")
+        raise TypeError("ResidentLoader loads a TFRecordDataset with index=True, and no mix")

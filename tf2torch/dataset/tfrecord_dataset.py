@@ -9,6 +9,7 @@ from tf2torch.dataset.engine import TaskSource
 from tf2torch.dataset.options import Options
 from tf2torch.dataset.parse import Parser
 from tf2torch.dataset.pipeline import Pipeline
+from tf2torch.dataset.shaping import RecordDataset
 from tf2torch.dataset.unindexed import Unindexed
 from tf2torch.dataset.units.records import RecordAssembler, RecordUnits
 from tf2torch.dataset.units.windows import WindowAssembler, WindowUnits
@@ -22,6 +23,7 @@ from tf2torch.runtime.arguments import flag, integer, megabytes, optional_intege
 from tf2torch.runtime.callables import Portable
 from tf2torch.runtime.lazy import lazy
 from tf2torch.runtime.ranks import Ranks
+from tf2torch.schema.computed import RecordId
 from tf2torch.schema.infer import Features, resolve_features
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import Spec
@@ -37,40 +39,7 @@ class KnownFiles(NamedTuple):
     timestep_keys: list[str] | None = None
 
 
-class ParsedDataset(BaseDataset):
-    """Any dataset that is made from records."""
-
-    def __init__(self, source: TaskSource[Any]) -> None:
-        super().__init__(source)
-        self._source = source
-
-    @property
-    def batch_size(self) -> int | None:
-        return self._source.options.batch_size
-
-    @property
-    def features(self) -> dict[str, Spec] | type[bytes]:
-        """The spec of each feature, which another dataset accepts as `features`."""
-        specs = self._source.schema.specs
-        return bytes if specs is None else dict(specs)
-
-    @lazy
-    def records(self) -> RecordView:
-        """A map-style `Dataset` of the same data, for samplers and `random_split`."""
-        if not isinstance(self._source, Pipeline):
-            raise TypeError("records needs record counts. Create the dataset with index=True.")
-        return RecordView(self._source, self.__tf2torch__)
-
-    def state_dict(self) -> dict[str, Any]:
-        """The position of the latest iteration, for torchdata's `StatefulDataLoader`."""
-        return self.__tf2torch__.state_dict()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next iteration, and only that one, continue from `state`."""
-        self.__tf2torch__.load_state_dict(state)
-
-
-class TFRecordDataset(ParsedDataset):
+class TFRecordDataset(RecordDataset):
     """Reads TFRecord files as tensors, each record once an epoch over all ranks and workers.
 
     >>> dataset = TFRecordDataset("data/train-*", batch_size=256, shuffle=True)
@@ -150,41 +119,25 @@ class TFRecordDataset(ParsedDataset):
         else:
             sample = functools.partial(sample_records, known.files, storage, skip)
             schema = Schema(resolve_features(features, sample), not isinstance(features, Mapping))
-        parser = Parser(known.files, schema, skip, options.seed)
-        parser.report_unexpected = features is None
-        self._known, self._parser = known, parser
-        self._units: RecordUnits | None = None
+        store = None
         if index:
             store = TFRecordStore(
                 known.files, storage, skip, options.threads, known.counts, known.pieces
             )
-            self._units = RecordUnits(store, buffer)
-            super().__init__(Pipeline(store, self._units, RecordAssembler(parser), options))
-        elif known.pieces is None:
-            super().__init__(Unindexed(parser, storage, buffer, options))
-        else:
+        elif known.pieces is not None:
             raise ValueError("index=False reads whole files, so it cannot read a slice of a split")
-
-    def windows(
-        self, size: int, *, stride: int = 1, pad: bool = False, keys: Iterable[str] | None = None
-    ) -> ParsedDataset:
-        """A dataset of `size` consecutive steps of a record at a time, as [B, size, ...].
-
-        Windows start at 0, `stride`, and so on. `pad=True` keeps those that run past the
-        record's end, fills them with zeros, and adds a boolean "mask". `keys` names the per-step
-        features; TFDS and `FeatureList` specs imply it. Other features are repeated for each
-        window, and this dataset's transforms run on the result. Steps are counted in one scan,
-        which is cached.
-        """
-        if self._units is None:
-            raise ValueError("windows need record counts. Create the dataset with index=True.")
-        shape = integer("size", size, 1), integer("stride", stride, 1), flag("pad", pad)
-        keys = self._known.timestep_keys if keys is None else keys
-        units = WindowUnits(self._units, self._parser, shape, keys)
-        assemble = WindowAssembler(self._parser, units)
-        return ParsedDataset(Pipeline(self._units.store, units, assemble, self._source.options))
-
-    def __repr__(self) -> str:
-        first, *others = self._known.files
+        elif any(isinstance(spec, RecordId) for spec in (schema.specs or {}).values()):
+            raise ValueError("RecordId needs record counts. Create the dataset with index=True.")
+        parser = Parser(known.files, store, schema, skip, options.seed)
+        parser.report_unexpected = features is None
+        first, *others = known.files
         more = f" and {len(others)} more" if others else ""
-        return f"TFRecordDataset({first.name!r}{more}, batch_size={self.batch_size})"
+        shuffled = f", shuffle={options.shuffle!r}" if shuffle else ""
+        name = f"TFRecordDataset({first.name!r}{more}, batch_size={options.batch_size}{shuffled})"
+        records = RecordUnits(store, buffer) if store else None
+        source: TaskSource[Any]
+        if records:
+            source = Pipeline(records.store, records, RecordAssembler(parser), options)
+        else:
+            source = Unindexed(parser, storage, buffer, options)
+        super().__init__(source, name, parser, records, known.timestep_keys)

@@ -51,6 +51,9 @@ class Unindexed(TaskSource[Records]):
     def __len__(self) -> int:
         raise TypeError("A dataset with index=False has no len(). Use index=True to count it.")
 
+    def summary(self) -> str:
+        return "records that are not counted"
+
     def identity(self) -> dict[str, Any]:
         return {"records": None, "files": len(self.parser.files), "seed": self.parser.seed}
 

@@ -81,7 +81,7 @@ class RecordView(Dataset[Any]):
         if self._inflated is None and store.access.total_size <= budget:
             (self._inflated,) = store.read(iter([np.arange(store.pieces[:, 2].sum())]), 1, budget)
         if self._inflated is not None:
-            spans = pipeline.units.spans(ids)
+            spans = pipeline.units.spans(ids, None)
             return pipeline.assemble.prepare(spans, self._inflated[spans.records], bench)
         if not self._warned:
             self._warned = True

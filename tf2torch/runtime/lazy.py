@@ -20,3 +20,7 @@ class lazy(Generic[T]):
             return self  # type: ignore[return-value]
         value = vars(instance)[self._compute.__name__] = self._compute(instance)
         return value
+
+
+def is_computed(instance: Any, name: str) -> bool:
+    return name in vars(instance)

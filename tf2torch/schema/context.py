@@ -1,15 +1,17 @@
 """What a spec needs to know about the batch that it is decoding."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tf2torch.errors import CorruptRecordError, Place, SchemaError
 
 Allocator = Callable[[tuple[int, ...], torch.dtype], Tensor]
+Numbering = Literal["record", "timestep", "seed"]
 
 
 class Stored(NamedTuple):
@@ -26,11 +28,13 @@ class Context(NamedTuple):
 
     place_of: Callable[[int], Place]
     random_key_of: Callable[[int], int]  # depends on the seed, the epoch and the unit alone
+    numbers_of: Callable[[Numbering], NDArray[np.int64]]  # each row's, for a computed spec
     allocate: Allocator
     dropped: dict[int, str] | None  # the rows to leave out, and why; None if damage raises
     name: str = ""  # of the feature
     levels: tuple[Tensor, ...] = ()  # the offsets that group items into rows, outermost first
     made: dict[int, Any] | None = None  # see `Spec.is_reusable`
+    first_row: int = 0  # if the value being decoded is only a part of the batch
 
     def of(self, name: str) -> "Context":
         return self._replace(name=name, levels=())
@@ -41,7 +45,7 @@ class Context(NamedTuple):
     def row_of(self, item: int) -> int:
         for offsets in reversed(self.levels):
             item = int(np.searchsorted(offsets.numpy(), item, side="right")) - 1
-        return item
+        return self.first_row + item
 
     def error(self, item: int, problem: str, advice: str = "") -> SchemaError:
         cause, place = f"feature {self.name!r} {problem}", self.place_of(self.row_of(item))

@@ -4,7 +4,9 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tf2torch.schema.indexing import select_rows
@@ -59,6 +61,15 @@ def ungroup(value: Any) -> tuple[Any, Tensor]:
         return value.values, value.offsets
     offsets = torch.tensor([0, *itertools.accumulate(map(len, value))])
     return list(itertools.chain.from_iterable(value)), offsets
+
+
+def lengths_of(value: Any) -> NDArray[np.int64]:
+    """Each row's length. For a `Ragged` that is the size that varies."""
+    if isinstance(value, Ragged):
+        return np.diff(value.offsets.numpy())
+    if isinstance(value, Tensor):
+        return np.full(len(value), value.shape[1])
+    return np.fromiter(map(len, value), np.int64, len(value))
 
 
 def reshape_list(items: list[Any], count: int, shape: Sequence[int]) -> list[Any]:

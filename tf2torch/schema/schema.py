@@ -1,7 +1,7 @@
 """A dataset's specs as the parser's columns, and the parser's output as batches."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from tf2torch.errors import Place, SchemaError
 from tf2torch.native import Column, Kind, _core, name_to_bytes, name_to_text
 from tf2torch.schema.collate import only_row
 from tf2torch.schema.context import Context, Stored
+from tf2torch.schema.derive import Derivation
 from tf2torch.schema.dtypes import STORED_AS
 from tf2torch.schema.specs import FeatureList, Fixed, Simple, Spec, VarLen, innermost
 from tf2torch.schema.survey import LIST_PREFIX, near_names, suggest
@@ -17,23 +18,58 @@ WHOLE_RECORD = ""
 
 
 class Schema:
-    """`specs` is None for serialized records, which come under the key WHOLE_RECORD."""
+    """`given` is None for serialized records, which come under the key WHOLE_RECORD.
 
-    def __init__(self, specs: Mapping[str, Spec] | None, inferred: bool = False) -> None:
-        self.specs, self.inferred = specs, inferred
-        self.columns = [Column(Kind.BYTES, shape=())] if specs is None else []
+    `specs` describes a batch: the given features, and what the derivations add or replace.
+    """
+
+    def __init__(
+        self,
+        given: Mapping[str, Spec] | None,
+        inferred: bool = False,
+        derivations: Sequence[Derivation] = (),
+    ) -> None:
+        self.given, self.inferred, self.derivations = given, inferred, derivations
+        self.columns = [Column(Kind.BYTES, shape=())] if given is None else []
         self._owners: list[str] = []
-        self._decoded: dict[str, Spec] = {}  # those that the parser does not finish
-        for key, spec in (specs or {}).items():
-            for name, column in spec.columns(key).items():
+        self._built: set[str] = set()  # those that the parser does not finish
+        for key, spec in (given or {}).items():
+            columns = spec.columns(key)
+            for name, column in columns.items():
                 self._add(key, name, column)
-                if column.shape is None:
-                    self._decoded[key] = spec
-        self.is_final = not self._decoded
-        self.is_costly = any(spec.is_costly for spec in self._decoded.values())
+            if not columns or any(column.shape is None for column in columns.values()):
+                self._built.add(key)
+        derived = {key: form for each in derivations for key, form in each.outputs.items()}
+        self.specs = None if given is None else {**given, **derived}
+        self._decoded = {k: spec for k, spec in (self.specs or {}).items() if k in self._built}
+        self.is_final = not (self._built or derived)
+        self.is_costly = any(spec.is_costly for spec in (given or {}).values())
         self.pads = {key: spec.padding for key, spec in self._decoded.items()}
         self._frames = {key for key, spec in self._decoded.items() if spec.is_frame}
         self._unfinished = {column.key for column in self.columns if column.shape is None}
+
+    def named(self, argument: str, keys: str | Iterable[str]) -> list[str]:
+        """Checks a user's one or more names of features."""
+        if self.specs is None:
+            raise ValueError(f"{argument} needs parsed features, not features=bytes")
+        names = [keys] if isinstance(keys, str) or not isinstance(keys, Iterable) else list(keys)
+        if not names or not all(isinstance(name, str) for name in names):
+            raise ValueError(f"{argument} must name at least one feature, not {keys!r}")
+        for name in names:
+            if name not in self.specs:
+                hint = suggest(name, self.specs)
+                raise ValueError(f"{argument} names {name!r}, which is no feature. {hint}")
+        return list(dict.fromkeys(sorted(names) if isinstance(keys, Set) else names))
+
+    def narrowed(self, keys: Iterable[str]) -> "Schema":
+        """Reads and derives no more than `keys` need."""
+        needed, kept = set(keys), []
+        for derivation in reversed(self.derivations):
+            if needed & derivation.outputs.keys():
+                needed = (needed - derivation.outputs.keys()) | derivation.inputs.keys()
+                kept.append(derivation)
+        given = {key: spec for key, spec in (self.given or {}).items() if key in needed}
+        return Schema(given, self.inferred, kept[::-1])
 
     def _add(self, key: str, name: str, column: Column) -> None:
         stored_name = name.removeprefix(LIST_PREFIX) if column.is_list else name
@@ -51,10 +87,16 @@ class Schema:
 
     def assemble(self, parsed: dict[str, Any], rows: int, context: Context) -> dict[str, Any]:
         stored = {name: Stored(*parsed[name]) for name in self._unfinished}
-        return {
-            key: spec.build(stored, rows, context.of(key)) if key in self._decoded else parsed[key]
-            for key, spec in (self.specs or {}).items()
+        batch = {
+            key: spec.build(stored, rows, context.of(key)) if key in self._built else parsed[key]
+            for key, spec in (self.given or {}).items()
         }
+        return self.derive(batch, rows, context)
+
+    def derive(self, batch: dict[str, Any], rows: int, context: Context) -> dict[str, Any]:
+        for derivation in self.derivations:
+            derivation.apply(batch, rows, context)
+        return batch
 
     def finish(self, batch: dict[str, Any], context: Context) -> dict[str, Any]:
         for key, spec in self._decoded.items():
@@ -70,7 +112,7 @@ class Schema:
     def mismatch(self, place: Place, found: _core.Mismatch, payload: bytes) -> SchemaError:
         """Words the parser's report that a record does not fit a column."""
         column, key, count = self.columns[found.column], self._owners[found.column], found.count
-        spec = (self.specs or {})[key]
+        spec = (self.given or {})[key]
         if found.problem == _core.Problem.MISSING:
             problem, advice, better = self._missing(column, spec, found.timestep, payload)
         elif found.problem == _core.Problem.WRONG_KIND:

@@ -66,6 +66,11 @@ class Spec(ABC):
         return False
 
     @property
+    def has_timesteps(self) -> bool:
+        """Whether a record's value has a first dimension to cut, pack or measure."""
+        return True
+
+    @property
     def padding(self) -> Any:
         return None
 
@@ -89,6 +94,10 @@ class Simple(Spec):
 
     def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
         return self.assemble(stored[context.name], rows, context)
+
+    @property
+    def has_timesteps(self) -> bool:
+        return isinstance(self, Repeated) or bool(getattr(self, "shape", None))
 
 
 def set_fields(spec: Spec, **fields: Any) -> None:

@@ -17,6 +17,9 @@ class TracedTransform:
         self._batched = batched
         self._traces: dict[Any, Any] = {}
 
+    def for_batches(self) -> "TracedTransform":
+        return TracedTransform(self.portable.function, batched=True)
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_traces": {}}
 

@@ -14,6 +14,7 @@ from tf2torch.files.storage import Storage
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.threads import REMOTE_THREADS
 from tf2torch.runtime.workers import thread_budget
+from tf2torch.schema.computed import Computed
 from tf2torch.schema.infer import infer
 from tf2torch.schema.specs import Simple
 from tf2torch.schema.survey import Survey, suggest
@@ -47,6 +48,7 @@ def from_tfds(
         select: Keys, or prefixes such as "steps/observation". Nothing else is decoded.
         dataset_options: Those of `TFRecordDataset`. A `features` dict replaces the specs of the
             keys that it names; an `Image` there also applies to each frame of a sequence.
+            Computed specs, such as `RecordId()`, are added.
     """
     storage = Storage(dataset_options.get("storage_options"))
     found = Folder(folder, storage)
@@ -138,7 +140,8 @@ def _specs(leaves: list[Leaf], overrides: Any, survey: Any) -> dict[str, Any]:
     if not isinstance(overrides, Mapping):
         raise TypeError("features must be a dict of specs to replace. To choose keys, use select=.")
     keys = [leaf.key for leaf in leaves]
-    for key in overrides.keys() - set(keys):
+    computed = {key: spec for key, spec in overrides.items() if isinstance(spec, Computed)}
+    for key in overrides.keys() - set(keys) - computed.keys():
         raise ValueError(f"features names {key!r}, which is not selected. {suggest(key, keys)}")
     specs: dict[str, Any] = {}
     unknown = []
@@ -160,7 +163,7 @@ def _specs(leaves: list[Leaf], overrides: Any, survey: Any) -> dict[str, Any]:
             f"These features' types are unknown, so they come as stored: {', '.join(unknown)}",
             stacklevel=3,
         )
-    return specs
+    return specs | computed
 
 
 def _described(leaf: Leaf) -> Any:

@@ -3,25 +3,34 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
+from numpy.typing import NDArray
+
 from tf2torch.dataset.options import ShuffleChoice
 from tf2torch.dataset.parse import Parser
 from tf2torch.dataset.tasks import Task, U
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.files.records import Records
 from tf2torch.order.permutation import Ids
-from tf2torch.order.plan import Shuffle
+from tf2torch.order.plan import Plan, Shuffle
+from tf2torch.schema.schema import Schema
 
 
 class Spans(NamedTuple):
-    """What a lot of units is made of."""
+    """What a lot of units is made of. Whole records need only the first field."""
 
     records: Ids  # the ids to read
-    # [2, units]: each unit's place in `records`, and its first timestep. None for whole records.
-    table: Ids | None = None
+    measured: NDArray[Any] | None = None  # what each was found to hold, to check as it is read
+    table: Ids | None = None  # a column for each span: its record's place, and where it lies there
+    edges: Ids | None = None  # if a unit has several spans or records: where each unit's begin
+    # Rising ids, `records` among them, that are read with these because later lots need them.
+    neighbours: Ids | None = None
 
 
 class Units(Protocol):
     """How many units there are, and which spans of which records make each. Pure arithmetic."""
+
+    noun: str  # in the plural
+    is_batch: bool = False  # whether each unit is a whole batch
 
     @property
     def size(self) -> int: ...
@@ -43,13 +52,19 @@ class Units(Protocol):
     def read_budget(self, shuffled: bool) -> int:
         """The bytes of records to hold while they are read and used."""
 
-    def spans(self, ids: Ids) -> Spans: ...
+    def spans(self, ids: Ids, key: int | None) -> Spans:
+        """`key` shuffles how records are combined into units. It is None without a shuffle."""
+
+    def divide(self, plan: Plan, world: int) -> Plan:
+        """May split units, so that the ranks can have as many each."""
+        return plan
 
 
 class Assemble(Protocol[U]):
     """Makes batches from spans of records."""
 
     parser: Parser
+    schema: Schema  # of the batches that it makes
     shape: object  # what else than the features decides a row's shape, for mixing
     is_native: bool  # whether all of the parsing is left to native threads
 

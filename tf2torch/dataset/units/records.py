@@ -10,14 +10,15 @@ import torch
 from tf2torch.dataset.options import ShuffleChoice
 from tf2torch.dataset.parse import Parser, Parsing
 from tf2torch.dataset.tasks import Task
-from tf2torch.dataset.units import Spans
+from tf2torch.dataset.units import Spans, Units
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.device.transfer import WORTH_PINNING
 from tf2torch.files.records import Records
 from tf2torch.files.store import Store
 from tf2torch.native import Kind
-from tf2torch.order.permutation import Ids
+from tf2torch.order.permutation import Ids, digest_of
 from tf2torch.order.plan import Shuffle
+from tf2torch.order.sequences import edges_of
 from tf2torch.runtime.lazy import lazy
 from tf2torch.schema.dtypes import STORED_AS
 from tf2torch.schema.schema import WHOLE_RECORD
@@ -35,15 +36,32 @@ def default_buffer(record_size: float) -> int:
     return min(max(80 << 20, math.ceil(128 * record_size)), 2 << 30)
 
 
-class RecordUnits:
-    """All records of a store."""
+class RecordUnits(Units):
+    """All records of a store, or those with the rising ids in `chosen`."""
 
-    def __init__(self, store: Store, buffer_bytes: int | None) -> None:
-        self.store, self._buffer_bytes = store, buffer_bytes
+    noun = "records"
+
+    def __init__(self, store: Store, buffer_bytes: int | None, chosen: Ids | None = None) -> None:
+        self.store, self._buffer_bytes, self.chosen = store, buffer_bytes, chosen
+
+    def only(self, ids: Ids) -> "RecordUnits":
+        """Those of these units with the rising `ids`."""
+        chosen = self.chosen if len(ids) == self.size else self.record_ids(ids)
+        return RecordUnits(self.store, self._buffer_bytes, chosen)
+
+    def record_ids(self, ids: Ids) -> Ids:
+        """The store's ids for these units."""
+        return ids if self.chosen is None else self.chosen[ids]
 
     @lazy
     def size(self) -> int:
-        return int(self.store.pieces[:, 2].sum())
+        return int(self.piece_edges[-1])
+
+    @lazy
+    def piece_edges(self) -> Ids:
+        """The id of the first unit in each of the store's pieces, and then `size`."""
+        edges = edges_of(self.store.pieces[:, 2])
+        return edges if self.chosen is None else np.searchsorted(self.chosen, edges)
 
     @property
     def unit_bytes(self) -> float:
@@ -55,7 +73,9 @@ class RecordUnits:
 
     def identity(self) -> dict[str, Any]:
         store = self.store
-        return {"records": self.size, "files": len(store.files), "fingerprint": store.fingerprint()}
+        subset = {} if self.chosen is None else {"subset": digest_of(self.chosen)}
+        files = {"files": len(store.files), "fingerprint": store.fingerprint()}
+        return {"records": self.size, **files, **subset}
 
     def make_shuffle(self, choice: ShuffleChoice) -> Shuffle:
         if not choice:
@@ -74,7 +94,7 @@ class RecordUnits:
         return max(1, int(self.buffer_bytes / 2 / (self.unit_bytes + _PLACE_BYTES)))
 
     def groups(self, shuffle: Shuffle) -> Ids:
-        return self.store.pieces[:, 2]
+        return np.diff(self.piece_edges)
 
     def lot_size(self, shuffle: Shuffle) -> int:
         if self.store.access.is_direct:
@@ -86,8 +106,8 @@ class RecordUnits:
         # Local files in order need only enough to keep two of them inflating.
         return self.buffer_bytes // (1 if shuffled or self.store.access.is_remote else 2)
 
-    def spans(self, ids: Ids) -> Spans:
-        return Spans(ids)
+    def spans(self, ids: Ids, key: int | None) -> Spans:
+        return Spans(self.record_ids(ids))
 
 
 class RecordAssembler:
@@ -97,7 +117,7 @@ class RecordAssembler:
     is_native = True
 
     def __init__(self, parser: Parser) -> None:
-        self.parser = parser
+        self.parser, self.schema = parser, parser.schema
 
     def prepare(self, spans: Spans, records: Records, bench: Workbench) -> Records:
         return records

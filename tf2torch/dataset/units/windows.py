@@ -1,105 +1,108 @@
-"""Windows: a fixed number of consecutive timesteps of a record."""
+"""Windows: the timesteps at some offsets from an anchor in a record."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
-from tf2torch.dataset.episodes import LOST, LotSlice, Windows, arrange, cut, parse_episodes
+from tf2torch.dataset.episodes import LOST, Episodes, WindowLot, arrange, parse_episodes, timesteps_of
 from tf2torch.dataset.frame_cache import FrameCache
+from tf2torch.dataset.lengths import RecordLengths
 from tf2torch.dataset.measure import measure
-from tf2torch.dataset.options import ShuffleChoice
-from tf2torch.dataset.parse import Parser
+from tf2torch.dataset.parse import Parsed, Parser
+from tf2torch.dataset.picks import Picks
 from tf2torch.dataset.tasks import Task
 from tf2torch.dataset.units import Spans
-from tf2torch.dataset.units.records import LANES, RecordUnits
+from tf2torch.dataset.units.grouped import GroupedUnits
+from tf2torch.dataset.units.records import RecordUnits
+from tf2torch.dataset.units.window_shape import WindowShape
 from tf2torch.dataset.workbench import Workbench
-from tf2torch.files.records import FILE, Records
-from tf2torch.order.permutation import Ids
-from tf2torch.order.plan import Shuffle
+from tf2torch.errors import SchemaError
+from tf2torch.files.records import Records
+from tf2torch.order.permutation import Ids, digest_of, scramble
 from tf2torch.order.sequences import edges_of, group_of
-from tf2torch.order.steps import divide_up
 from tf2torch.runtime.lazy import lazy
 from tf2torch.schema.context import Context
-from tf2torch.schema.specs import FeatureList, Repeated, Simple, Spec
-from tf2torch.schema.survey import suggest
+from tf2torch.schema.rows import join_rows, take_rows
+from tf2torch.schema.schema import Schema
+from tf2torch.schema.specs import Repeated, Spec
 
-MASK = "mask"
-_SEQUENTIAL_BYTES = 8 << 20
+# What is measured of a record under `where`. The checksum stands for which steps its anchors are.
+_FLAGGED = np.dtype([("length", "<u4"), ("anchors", "<u4"), ("checksum", "<u4")])
 
 
-class WindowUnits:
-    """Ids number the windows of all records in a row."""
+class WindowUnits(GroupedUnits):
+    noun = "windows"
 
-    def __init__(
-        self,
-        records: RecordUnits,
-        parser: Parser,
-        shape: tuple[int, int, bool],
-        keys: Iterable[str] | None,
-    ) -> None:
-        self._records, self._parser = records, parser
-        self.length, self.stride, self.pad = shape
-        if parser.schema.specs is None:
-            raise ValueError("windows need parsed features, not features=bytes")
-        self.specs = parser.schema.specs
-        self.keys = _timestep_keys(self.specs, keys)
-        if self.pad and MASK in self.specs:
-            raise ValueError(f"pad=True adds {MASK!r}, but a feature has that name. Leave it out.")
+    def __init__(self, records: RecordUnits, parser: Parser, shape: WindowShape) -> None:
+        super().__init__(records)
+        self.shape, schema, keys = shape, parser.schema, list(shape.offsets)
+        # A derived key keeps the record's number of steps, so stored keys are enough to count them.
+        given = schema.given or {}
+        stored = {key: given[key] for key in keys if key in given and given[key].has_timesteps}
+        measured = Schema(stored, schema.inferred) if stored else schema.narrowed(keys)
+        self.lengths = RecordLengths(records, parser, keys, measured)
+        self._flags_parser = parser.with_schema(schema.narrowed([shape.where or ""]))
 
     @lazy
-    def lengths(self) -> Ids:
-        return measure(self._records.store, self._parser, self.keys)
+    def _measured(self) -> NDArray[Any]:
+        shape = self.shape
+        if shape.where is None:
+            return self.lengths.values
+
+        def of(parsed: Parsed) -> NDArray[Any]:
+            return self.flagged(*timesteps_of(parsed.batch[shape.where or ""]))[1]
+
+        purpose = "anchors", shape.first_anchor, shape.anchor_stops(np.zeros(1)).item(), shape.stride
+        return measure(self.records, self._flags_parser, purpose, _FLAGGED, of)
+
+    def flagged(self, flags: Tensor, lengths: Ids) -> tuple[Ids, NDArray[Any]]:
+        """The anchors that `where` allows in some records, in a row; and each record's measures."""
+        shape, edges = self.shape, edges_of(lengths)
+        places = np.flatnonzero(flags.numpy())
+        owners = group_of(edges, places)
+        anchors = places - edges[owners]
+        allowed = (anchors >= shape.first_anchor) & (anchors < shape.anchor_stops(lengths)[owners])
+        allowed &= anchors % shape.stride == 0
+        anchors, owners = anchors[allowed], owners[allowed]
+        measures = np.zeros(len(lengths), _FLAGGED)
+        measures["length"] = lengths
+        measures["anchors"] = np.bincount(owners, minlength=len(lengths))
+        np.add.at(measures["checksum"], owners, scramble(1, anchors).astype(np.uint32))
+        return anchors, measures
 
     @lazy
     def _edges(self) -> Ids:
-        starts = self.lengths if self.pad else np.maximum(self.lengths - self.length + 1, 0)
-        return edges_of(divide_up(starts, self.stride))
+        if self.shape.where:
+            return edges_of(self._measured["anchors"])
+        return edges_of(self.shape.count_anchors(self._measured.astype(np.int64)))
 
-    @property
-    def size(self) -> int:
-        return int(self._edges[-1])
+    def edges(self) -> Ids:
+        return self._edges
 
-    @property
+    @lazy
     def unit_bytes(self) -> float:
-        mean_length = self.lengths.sum() / max(1, len(self.lengths))
-        return float(self._records.unit_bytes * self.length / max(mean_length, self.length))
+        lengths = self._measured["length"] if self.shape.where else self._measured
+        taken = max(map(len, self.shape.masks.values()))
+        mean_length = lengths.sum(dtype=np.int64) / max(1, len(lengths))
+        return float(self.records.unit_bytes * taken / max(mean_length, taken))
 
     def identity(self) -> dict[str, Any]:
-        windows = {"size": self.length, "stride": self.stride, "pad": self.pad, "count": self.size}
-        return {**self._records.identity(), "windows": windows}
+        windows = {**self.shape.identity(), "count": self.size}
+        if self.shape.where or self.lengths.is_derived:
+            windows["anchors"] = digest_of(self._measured)
+        return {**self.records.identity(), "windows": windows}
 
-    def make_shuffle(self, choice: ShuffleChoice) -> Shuffle:
-        if not choice or choice == "global":
-            return Shuffle("global" if choice else "none")
-        # Even for local files: a global shuffle reads a whole record for each window.
-        lanes = LANES if self._records.store.access.has_streams else 1
-        return Shuffle("block", 0, self._windows_in(self.read_budget()), lanes)
-
-    def groups(self, shuffle: Shuffle) -> Ids:
-        by_file = edges_of(self._records.groups(shuffle))
-        return np.diff(self._edges[by_file] if shuffle.lanes > 1 else self._edges)
-
-    def lot_size(self, shuffle: Shuffle) -> int:
-        if shuffle.mode == "global":
-            return max(1, int(self.read_budget() / self._records.unit_bytes))
-        return self._windows_in(min(self.read_budget(), _SEQUENTIAL_BYTES))
-
-    def _windows_in(self, size: float) -> int:
-        """How many windows the records in `size` bytes have."""
-        records = max(1, int(size / self._records.unit_bytes))
-        return max(1, records * self.size // max(1, self._records.size))
-
-    def read_budget(self, shuffled: bool = True) -> int:
-        # One lot is used while the next is parsed, and maybe a third is read.
-        return self._records.buffer_bytes // (2 if self._records.store.access.is_direct else 3)
-
-    def spans(self, ids: Ids) -> Spans:
+    def spans(self, ids: Ids, key: int | None) -> Spans:
+        """The table's second row says which of its record's anchors each window has."""
         owners = group_of(self._edges, ids)
         records, places = np.unique(owners, return_inverse=True)
-        return Spans(records, np.stack([places, (ids - self._edges[owners]) * self.stride]))
+        table = np.stack([places, ids - self._edges[owners]])
+        return Spans(self.records.record_ids(records), self._measured[records], table)
 
 
 class WindowAssembler:
@@ -108,90 +111,120 @@ class WindowAssembler:
     is_native = False
 
     def __init__(self, parser: Parser, units: WindowUnits) -> None:
-        self.parser, self._units = parser, units
-        self.shape: object = units.length, units.pad
+        self.parser, self._units, self._shape = parser, units, units.shape
+        self._specs = parser.schema.specs or {}
+        offsets = units.shape.offsets
+        alone = [key for key in offsets if offsets[key] is None]
+        items = {k: spec.item for k in alone if isinstance(spec := self._specs[k], Repeated)}
+        self.schema = Schema({**self._specs, **items})
+        self.shape: object = offsets, bool(units.shape.pad) and units.shape.masks
 
-    def prepare(self, spans: Spans, records: Records, bench: Workbench) -> Windows:
-        units = self._units
-        assert spans.table is not None
-        places, starts = spans.table
-        lot, kept = parse_episodes(self.parser, units.keys, records, bench)
-        if (stale := lot.lengths != units.lengths[spans.records[kept]]).any():
-            raise self.parser.files[records.table[FILE, kept[stale.argmax()]]].changed()
+    def prepare(self, spans: Spans, records: Records, bench: Workbench) -> Picks[WindowLot]:
+        shape, measured = self._shape, spans.measured
+        assert spans.table is not None and measured is not None
+        places, nths = spans.table
+        lengths = measured["length"] if shape.where else measured
+        episodes, kept = parse_episodes(
+            self.parser,
+            list(shape.offsets),
+            records,
+            bench,
+            lambda parsed: self._units.lengths.check(parsed, lengths[parsed.rows]),
+        )
         episode_of = np.full(len(records), LOST)
         episode_of[kept] = np.arange(len(kept))
-        episodes, edges = episode_of[places], edges_of(lot.lengths)
-        firsts = (edges[episodes] + starts)[episodes != LOST]
-        timed = {key: units.specs[key] for key in units.keys}
-        shared = [k for k, s in timed.items() if isinstance(s, Repeated) and s.item.is_reusable]
-        for key in shared if units.stride < units.length and len(firsts) else ():
-            # The next lot's part of the buffer is idle until this one is used up. Frames get it.
-            budget = units.read_budget() // len(shared)
-            lot.frames[key] = FrameCache(firsts, units.length, edges[-1], budget)
-        table = np.stack([np.zeros_like(starts), episodes, starts])
-        return Windows((lot,), table, Records(records.table)[places], starts, units.length)
+        anchors = shape.first_anchor + nths * shape.stride
+        sound = episode_of[places] != LOST
+        owners = episode_of[places[sound]]
+        if shape.where:
+            allowed = self._allowed_anchors(episodes, measured[kept], records[kept])
+            anchors[sound] = allowed[edges_of(measured["anchors"][kept])[owners] + nths[sound]]
+        caches = self._frame_caches(episodes, episodes.edges[owners] + anchors[sound])
+        lot = WindowLot(
+            episodes, Records(records.table), episode_of, places, anchors, shape.offsets, caches
+        )
+        return Picks.all_of(lot, len(places))
 
-    def start(self, task: Task[Windows], bench: Workbench) -> Iterator[Any]:
+    def _allowed_anchors(self, episodes: Episodes, measured: NDArray[Any], records: Records) -> Ids:
+        where = self._shape.where or ""
+        anchors, found = self._units.flagged(episodes.timesteps[where], episodes.lengths)
+        if (differs := found != measured).any():
+            raise SchemaError(
+                f"feature {where!r} is not what it was when the windows were counted.",
+                "If derive's function makes it, that must give the same result each time.",
+                place=self.parser.place(records, int(differs.argmax())),
+                feature=where,
+            )
+        return anchors
+
+    def _frame_caches(self, episodes: Episodes, anchors: Ids) -> dict[str, FrameCache]:
+        """For the costly keys whose windows overlap. `anchors` count through the whole lot."""
+        shared = {
+            key: np.array(offsets)
+            for key, offsets in self._shape.offsets.items()
+            if offsets and max(offsets) - min(offsets) >= self._shape.stride and len(anchors)
+            if isinstance(spec := self._specs[key], Repeated) and spec.item.is_reusable
+        }
+        # The next lot's part of the buffer is idle until this one is used up. Frames get it.
+        budget = self._units.read_budget() // max(1, len(shared))
+        total = int(episodes.edges[-1])
+        return {key: FrameCache(anchors, offsets, total, budget) for key, offsets in shared.items()}
+
+    def start(self, task: Task[Picks[WindowLot]], bench: Workbench) -> Iterator[Any]:
         for start, stop in itertools.pairwise(task.bounds):
-            windows = task.material[start:stop]
-            if not (slices := windows.slices()):
+            sound = ((lot, lot.sound(windows)) for lot, windows in task.material[start:stop].runs)
+            if not (runs := [(lot, windows) for lot, windows in sound if len(windows)]):
                 yield None
                 continue
-            windows = windows[np.flatnonzero(windows.table[1] != LOST)]
-            whole = self.parser.context(windows.records, task.epoch, bench, windows.starts)
-            chosen = cut(slices)
-            mask = torch.from_numpy(np.arange(windows.size) < chosen.lengths[:, None])
-            offsets = torch.from_numpy(edges_of(chosen.lengths))
+            records = Records.join([lot.records_of(windows) for lot, windows in runs])
+            anchors = np.concatenate([lot.anchors[windows] for lot, windows in runs])
+            lengths = np.concatenate([lot.lengths_of(windows) for lot, windows in runs])
+            whole = self.parser.context(records, task.epoch, bench, anchors)
+            static = join_rows([lot.static_of(windows) for lot, windows in runs])
+
+            def real(offsets: tuple[int, ...], at: Ids = anchors, stops: Ids = lengths) -> Tensor:
+                timesteps = at[:, None] + offsets
+                return torch.from_numpy((timesteps >= 0) & (timesteps < stops[:, None]))
+
             batch = {}
-            for key, spec in self._units.specs.items():
-                context = whole.of(key)
-                if key in chosen.static:
-                    batch[key] = spec.finish(chosen.static[key], context)
+            for key, spec in self._specs.items():
+                if key in static:
+                    batch[key] = spec.finish(static[key], whole.of(key))
                     continue
-                timesteps = chosen.timesteps[key]
-                if isinstance(spec, Repeated):
-                    timesteps = _finish_timesteps(
-                        spec.item, timesteps, slices, context.within(offsets)
-                    )
-                batch[key] = arrange(timesteps, mask)
-            if self._units.pad:
-                batch[MASK] = mask
-            yield self.parser.hand_over(batch, windows.records, whole, task.squeeze)
+                offsets = self._shape.offsets[key]
+                taken = real(offsets or (0,)) | (self._shape.pad == "edge")
+                # If nothing is real, the nearest timesteps still show what the padding is like.
+                timesteps = _finish_timesteps(spec, runs, taken | ~taken.any(), whole.of(key))
+                batch[key] = timesteps if offsets is None else arrange(timesteps, taken)
+            if self._shape.pad:
+                batch |= {name: real(offsets) for name, offsets in self._shape.masks.items()}
+            yield self.parser.hand_over(batch, records, whole, task.squeeze, self.schema)
 
 
-def _finish_timesteps(item: Spec, timesteps: Any, slices: list[LotSlice], context: Context) -> Any:
-    edges = edges_of(np.array([len(part.timesteps) for part in slices])).tolist()
-    caches = [
-        (cache, part, start, stop)
-        for part, (start, stop) in zip(slices, itertools.pairwise(edges), strict=True)
-        if (cache := part.lot.frames.get(context.name))
+def _finish_timesteps(
+    spec: Spec, runs: list[tuple[WindowLot, Ids]], taken: Tensor, context: Context
+) -> Any:
+    """The decoded timesteps of all windows in a row, but only where `taken` is True."""
+    key, masks = context.name, taken.split([len(windows) for _, windows in runs])
+    numbers = [
+        lot.timesteps(key, windows)[mask.numpy()]
+        for (lot, windows), mask in zip(runs, masks, strict=True)
     ]
-    if not caches:
-        return item.finish(timesteps, context)
-    for cache, part, start, stop in caches:
-        timesteps[start:stop] = cache.recall(part.firsts, part.timesteps, timesteps[start:stop])
-    made: dict[int, Any] = {}
-    frames = item.finish(timesteps, context._replace(made=made))
-    for cache, part, start, _ in caches:
-        numbers = enumerate(part.timesteps.tolist(), start)
-        cache.offer({timestep: made[place] for place, timestep in numbers if place in made})
-    return frames
-
-
-def _timestep_keys(specs: Mapping[str, Spec], keys: Iterable[str] | None) -> list[str]:
-    if isinstance(keys, str):
-        raise TypeError(f"keys must be a list of names, such as [{keys!r}]")
-    names = (
-        [k for k, s in specs.items() if isinstance(s, FeatureList)] if keys is None else list(keys)
-    )
-    if not names:
-        raise ValueError("No feature is known to have steps. Name those that do with keys=[...].")
-    for name in names:
-        if name not in specs:
-            raise ValueError(f"keys names {name!r}, which is no feature. {suggest(name, specs)}")
-        spec = specs[name]
-        if isinstance(spec, Simple) and not (
-            isinstance(spec, Repeated) or getattr(spec, "shape", None)
-        ):
-            raise ValueError(f"{name!r} is {spec!r}, which has no steps to cut into windows")
-    return list(dict.fromkeys(names))
+    parts = []
+    for (lot, windows), own in zip(runs, numbers, strict=True):
+        parts.append(take_rows({key: lot.episodes.timesteps[key]}, torch.from_numpy(own))[key])
+        if cache := lot.frames.get(key):
+            parts[-1] = cache.recall(lot.anchors_in_lot(windows), own, parts[-1])
+    values = join_rows([{key: part} for part in parts])[key]
+    if not isinstance(spec, Repeated):
+        return values
+    made: dict[int, Any] | None = {} if any(key in lot.frames for lot, _ in runs) else None
+    rows = torch.from_numpy(edges_of(taken.numpy().sum(1)))
+    values = spec.item.finish(values, context.within(rows)._replace(made=made))
+    first = 0
+    for (lot, _), own in zip(runs, numbers, strict=True):
+        if made is not None and (cache := lot.frames.get(key)):
+            items = enumerate(own.tolist(), first)
+            cache.offer({timestep: made[item] for item, timestep in items if item in made})
+        first += len(own)
+    return values

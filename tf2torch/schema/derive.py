@@ -1,0 +1,175 @@
+"""Features that a user's function makes from one whole record."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tf2torch.errors import SchemaError
+from tf2torch.native import Column
+from tf2torch.runtime.callables import Portable
+from tf2torch.schema.context import Context
+from tf2torch.schema.ragged import Ragged
+from tf2torch.schema.rows import lengths_of
+from tf2torch.schema.specs import Repeated, Spec
+
+
+@dataclass(frozen=True, repr=False)
+class Derived(Spec):
+    """The form of a `Derivation`'s result, as a sample showed it. A size of -1 varies."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+    def columns(self, key: str) -> dict[str, Column]:
+        return {}
+
+    def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
+        raise TypeError("a derived feature is not stored; call derive() on the new dataset")
+
+    @property
+    def has_timesteps(self) -> bool:
+        return bool(self.shape)
+
+    def blank(self) -> Tensor:
+        return torch.zeros([max(0, size) for size in self.shape], dtype=self.dtype)
+
+    def batch_of(self, rows: Sequence[Tensor]) -> Any:
+        """A tensor; a `Ragged` if one size varies, in the sample or here; a list if several do."""
+        if not rows:
+            return self.batch_of([self.blank()])[:0]
+        shapes = zip(self.shape, *{row.shape for row in rows}, strict=True)
+        varying = [dim for dim, sizes in enumerate(shapes) if sizes[0] < 0 or len({*sizes[1:]}) > 1]
+        if len(varying) > 1:
+            return list(rows)
+        return Ragged.from_rows(rows, varying[0]) if varying else torch.stack(list(rows))
+
+    def __repr__(self) -> str:
+        return f"derived {self.dtype}{f' {self.shape}' if self.shape else ''}"
+
+
+@dataclass(frozen=True)
+class Derivation:
+    function: Portable
+    inputs: Mapping[str, Spec]
+    outputs: Mapping[str, Derived]
+    timed: frozenset[str]  # the keys whose number of timesteps a replacement must keep
+
+    @classmethod
+    def tried_on(
+        cls,
+        function: Portable,
+        inputs: Mapping[str, Spec],
+        timed: frozenset[str],
+        batch: dict[str, Any],
+        context: Context,
+    ) -> "Derivation":
+        """Learns the names and forms of the function's results from a sample, `batch`."""
+        tried = [
+            (row, record, _call(function, record, context, row))
+            for row, record in _records(inputs, batch, context)
+        ]
+        if not tried:
+            raise ValueError("derive has no sound record to try its function on")
+        first = tried[0][2]
+        forms = {key: Derived(value.dtype, tuple(value.shape)) for key, value in first.items()}
+        for row, _, result in tried:
+            _check(result, forms, context, row)
+        # A result that is as long as a sequence varies with it, even if the sample does not.
+        sequences = [
+            [len(record[key]) for _, record, _ in tried]
+            for key, spec in inputs.items()
+            if isinstance(spec, Repeated) or spec.last_sizes()[:1] == [None]
+        ]
+        for key, form in forms.items():
+            by_dim = list(zip(*(result[key].shape for _, _, result in tried), strict=True))
+            shape = [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in by_dim]
+            if shape and list(by_dim[0]) in sequences:
+                shape[0] = -1
+            forms[key] = Derived(form.dtype, tuple(shape))
+        return cls(function, inputs, forms, timed & forms.keys())
+
+    def apply(self, batch: dict[str, Any], rows: int, context: Context) -> None:
+        """Adds the results to an unfinished batch."""
+        results = {key: [form.blank()] * rows for key, form in self.outputs.items()}
+        lengths = {key: lengths_of(batch[key]).tolist() for key in self.timed if key in batch}
+        for row, record in _records(self.inputs, batch, context):
+            result = _call(self.function, record, context, row)
+            _check(result, self.outputs, context, row)
+            for key, value in result.items():
+                if key in lengths and value.shape[:1] != (lengths[key][row],):
+                    raise context.of(key).error(
+                        row,
+                        f"from derive's function has the shape {tuple(value.shape)}, but the "
+                        f"record has {lengths[key][row]} steps.",
+                        "derive must keep the number of steps of a per-step feature. Give any "
+                        "other result a name of its own.",
+                    )
+                results[key][row] = value
+        batch.update({key: form.batch_of(results[key]) for key, form in self.outputs.items()})
+
+
+def _records(
+    specs: Mapping[str, Spec], batch: dict[str, Any], context: Context
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each decodable row of an unfinished batch, as a dataset without a batch size yields it."""
+
+    def rows_of(key: str, spec: Spec) -> Iterator[Any]:
+        value, own = batch[key], context.of(key)
+        if not spec.is_costly and spec.padding is None:
+            return iter(spec.finish(value, own))
+        alone = ((value[row : row + 1], own._replace(first_row=row)) for row in range(len(value)))
+        return (spec.finish(*pair)[0] for pair in alone)
+
+    columns = [rows_of(key, spec) for key, spec in specs.items()]
+    for row, values in enumerate(zip(*columns, strict=True)):
+        if row not in (context.dropped or ()):
+            # The function may change its input in place.
+            copies = (value.clone() if isinstance(value, Tensor) else value for value in values)
+            yield row, dict(zip(specs, copies, strict=True))
+
+
+def _call(
+    function: Portable, record: dict[str, Any], context: Context, row: int
+) -> dict[str, Tensor]:
+    result = function(dict(record))
+    if not (isinstance(result, Mapping) and result and all(type(key) is str for key in result)):
+        raise SchemaError(
+            f"derive's function returned {result!r:.80}.",
+            'It must return a dict of tensors, such as {"name": tensor}.',
+            place=context.place_of(row),
+        )
+    tensors = {}
+    for key, value in result.items():
+        is_numeric = isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf"
+        if is_numeric or isinstance(value, (bool, int, float)):
+            value = torch.tensor(value.copy() if isinstance(value, np.ndarray) else value)
+        if not (isinstance(value, Tensor) and value.is_cpu):
+            found = value.device if isinstance(value, Tensor) else type(value).__name__
+            problem = f"from derive's function is a {found} value."
+            raise context.of(key).error(row, problem, "Return a tensor on the CPU.")
+        tensors[key] = value.detach() if value.requires_grad else value
+    return tensors
+
+
+def _check(
+    result: dict[str, Tensor], forms: Mapping[str, Derived], context: Context, row: int
+) -> None:
+    if result.keys() != forms.keys():
+        raise SchemaError(
+            f"derive's function returned the keys {list(result)}, but for others {list(forms)}.",
+            "Return the same keys for every record.",
+            place=context.place_of(row),
+        )
+    for key, value in result.items():
+        dtype, dims = forms[key].dtype, len(forms[key].shape)
+        if (value.dtype, value.ndim) != (dtype, dims):
+            raise context.of(key).error(
+                row,
+                f"from derive's function is {value.dtype} of shape {tuple(value.shape)}, but for "
+                f"other records {dtype} with {dims} dimension(s).",
+                "Return one dtype and one number of dimensions.",
+            )
