@@ -6,6 +6,7 @@
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from tf2torch.errors import CorruptRecordError, SchemaError, Tf2TorchError, WorkerSafetyError
@@ -93,3 +94,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return list(__all__)
+
+
+if "torch" in sys.modules:
+    __getattr__("Ragged")  # which tells torch.load that it is safe

@@ -30,6 +30,14 @@ def index(
     dali: Annotated[
         bool, typer.Option("--dali", help="Also write NAME.idx for DALI and the tfrecord package.")
     ] = False,
+    lengths: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY",
+            help="Also store each record's length in this feature, so that windows, packs and "
+            "buckets need no scan. Can be given several times.",
+        ),
+    ] = None,
     as_json: JsonOption = False,
     storage_options: StorageOption = None,
 ) -> None:
@@ -63,6 +71,10 @@ def index(
     for path, entries in folders.items():
         data.storage.write(path, index_format.encode({**_entries_in(path, data), **entries}))
         written.append(path)
+    if lengths:
+        from tf2torch.cli.lengths import write_lengths  # which imports torch
+
+        written += write_lengths(data, lengths)
     if as_json:
         names = list(map(public_name, written))
         print_json({"files": len(data.files), "records": records, "written": names})

@@ -74,7 +74,9 @@ def _measure_scalars(units: RecordUnits, parser: Parser, specs: dict[str, Fixed]
     own = parser.with_schema(Schema(specs, parser.schema.inferred))
     table = measure(units, own, "scalars", dtype, rows_of)
     if lost := len(table) - np.count_nonzero(table["sound"]):
-        warnings.warn(f"Skipped {lost} damaged record(s). 'tf2torch verify' lists them.", stacklevel=1)
+        warnings.warn(
+            f"Skipped {lost} damaged record(s). 'tf2torch verify' lists them.", stacklevel=1
+        )
     return table
 
 

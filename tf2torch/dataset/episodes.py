@@ -114,7 +114,7 @@ class WindowLot:
 
     def cut(self, units: Ids) -> "WindowLot":
         sound, is_sound = self.sound(units), self._episodes(units) != LOST
-        timesteps = {}
+        timesteps: dict[str, Any] = {}
         for key, values in self.episodes.timesteps.items():
             places = torch.from_numpy(self.timesteps(key, sound).reshape(-1))
             timesteps |= take_rows({key: values}, places)

@@ -1,6 +1,6 @@
 """How long each record is, from stored lengths or a scan, and the check of that as it is read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,9 @@ class RecordLengths:
     ) -> None:
         self._units, self._parser, self._longest = units, parser.with_schema(schema), longest
         self._derived = [k for k in keys if isinstance((parser.schema.specs or {})[k], Derived)]
-        self._keys = sorted(keys, key=self._derived.__contains__)  # the others are held to the first
+        self._keys = sorted(
+            keys, key=self._derived.__contains__
+        )  # the others are held to the first
         self.is_derived = bool(schema.derivations)
 
     @lazy

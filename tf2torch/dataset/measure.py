@@ -49,9 +49,9 @@ def measure(
 ) -> NDArray[Any]:
     """A few numbers for each of the units; zeros for a skipped one.
 
-    They are cached for each piece, under the repr of `purpose`, which stands for `numbers_of`.
-    Nothing that a user's function made is cached. A piece whose records' numbers are in `known`
-    is not read.
+    They are cached for each piece, under the repr of `purpose`, which stands for `numbers_of`;
+    but not if that is None, or if a user's function made them. A piece whose records'
+    numbers are in `known` is not read.
     """
     store, edges = units.store, units.piece_edges.tolist()
     first_records = np.cumsum(store.pieces[:, 2]) - store.pieces[:, 2]
@@ -75,10 +75,12 @@ def measure(
         file = store.files[number]
         if known and (stored := known[piece]) is not None:
             own[:] = stored[within]
-        elif parser.schema.derivations or not file.stamp:
+        elif purpose is None or parser.schema.derivations or not file.stamp:
             read()
         else:
-            subset = None if isinstance(within, slice) or len(ids) == extent[1] else digest_of(within)
+            subset = (
+                None if isinstance(within, slice) or len(ids) == extent[1] else digest_of(within)
+            )
             key = file.path, file.size, file.stamp, extent, subset, parser.skip, parser.schema.given
             own[:] = np.frombuffer(cached(cache_path("measured-1", *key, purpose), read), dtype)
         advance(unreported)

@@ -12,10 +12,10 @@ import torch
 
 from tf2torch.dataset.agreement import Agreement
 from tf2torch.dataset.engine import TaskSource
+from tf2torch.dataset.parsed import ParsedDataset
 from tf2torch.dataset.pipeline import Pipeline
 from tf2torch.dataset.source import Pass, Setup
 from tf2torch.dataset.tasks import Cutter, Material, Task
-from tf2torch.dataset.parsed import ParsedDataset
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.order.mixture import Quotas, cycle
 from tf2torch.order.permutation import Ids, Permutation, derive_key
@@ -189,8 +189,8 @@ class Mixture(TaskSource[_Draw]):
             for number, part in by_member.items()
         ]
         if self._agreement:
-          for number, part in zip(by_member, parts, strict=True):
-            self._agreement.check(number, part, self.options.batch_size is not None, self._pads)
+            for number, part in zip(by_member, parts, strict=True):
+                self._agreement.check(number, part, self.options.batch_size is not None, self._pads)
         if self.options.batch_size is None:
             return super().transform(parts[0])
         rows = sum(count_rows(part, "a source's batch") for part in parts)
@@ -252,4 +252,6 @@ def mix(
                 )
     mixture = Mixture(members, numbers, integer("steps", steps, 1), integer("seed", seed))
     mixture.compare_members()
-    return ParsedDataset(mixture, f"mix({len(members)} datasets)", members[0].assemble.parser.schema)
+    return ParsedDataset(
+        mixture, f"mix({len(members)} datasets)", members[0].assemble.parser.schema
+    )

@@ -39,7 +39,10 @@ def read_spans(lots: Iterator[Spans], read: Read) -> Generator[tuple[Spans, Reco
             if spans.neighbours is not None:
                 kept = np.flatnonzero(np.isin(held_ids, spans.neighbours, assume_unique=True))
                 rising = np.argsort(np.concatenate([held_ids[kept], ids]))
-                held, held_ids = Records.join([held[kept].compact(), records])[rising], spans.neighbours
+                held, held_ids = (
+                    Records.join([held[kept].compact(), records])[rising],
+                    spans.neighbours,
+                )
                 records = held[np.searchsorted(held_ids, spans.records)]
             yield spans, records
             del records  # or it would be held while the next lot is read

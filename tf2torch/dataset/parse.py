@@ -23,7 +23,6 @@ from tf2torch.schema.rows import take_rows
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.survey import not_an_example
 
-
 _PART_BYTES = 2 << 20
 
 
@@ -41,7 +40,13 @@ class Parser:
     def __init__(
         self, files: Sequence[DataFile], store: Store | None, schema: Schema, skip: bool, seed: int
     ) -> None:
-        self.files, self._store, self.schema, self.skip, self.seed = files, store, schema, skip, seed
+        self.files, self._store, self.schema, self.skip, self.seed = (
+            files,
+            store,
+            schema,
+            skip,
+            seed,
+        )
         self.report_unexpected = False
 
     def with_schema(self, schema: Schema) -> "Parser":

@@ -32,7 +32,7 @@ class ParsedDataset(BaseDataset):
 
     @property
     def features(self) -> dict[str, Spec] | type[bytes]:
-        """The spec of each feature but derived ones, which another dataset accepts as `features`."""
+        """The specs of all but derived features, which another dataset accepts as `features`."""
         return bytes if self._schema.given is None else dict(self._schema.given)
 
     @lazy
@@ -68,4 +68,6 @@ class ParsedDataset(BaseDataset):
                     ". Call subset, filter, random_split, derive and statistics first, then one of "
                     "windows, pack and bucket, and then mix"
                 )
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{advice}")
+            raise AttributeError(
+                f"{type(self).__name__!r} object has no attribute {name!r}{advice}"
+            )

@@ -15,7 +15,7 @@ from tf2torch.dataset.neighbours import read_spans
 from tf2torch.dataset.options import Options
 from tf2torch.dataset.source import Pass, Setup
 from tf2torch.dataset.tasks import Task, U, cut_tasks, cut_turns, steps_per_task
-from tf2torch.dataset.units import Assemble, Units
+from tf2torch.dataset.units import Assemble, Spans, Units
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.errors import CorruptRecordError, Tf2TorchError
 from tf2torch.files.store import Store
@@ -98,13 +98,15 @@ class Pipeline(TaskSource[U]):
         self, lots: Iterator[tuple[Ids, int | None]], shuffle: Shuffle, bench: Workbench
     ) -> Generator[U, None, None]:
         """The material of each lot of units, given as its ids and the key for their `spans`."""
-        spans = itertools.starmap(self.units.spans, lots)
+        spans: Iterator[Spans] = itertools.starmap(self.units.spans, lots)
         if shuffle.mode == "global":  # the next lot is unlikely to need this one's neighbours
             spans = (each._replace(neighbours=None) for each in spans)
         budget, early = self.units.read_budget(self.is_shuffled), self.options.shuffle == "block"
         read = functools.partial(self.store.read, threads=bench.threads, budget=budget, early=early)
         with contextlib.closing(read_spans(spans, read)) as arriving:
-            yield from itertools.starmap(functools.partial(self.assemble.prepare, bench=bench), arriving)
+            yield from itertools.starmap(
+                functools.partial(self.assemble.prepare, bench=bench), arriving
+            )
 
     def material_of(self, ids: Ids, bench: Workbench) -> U:
         (material,) = self.read(iter([(ids, None)]), Shuffle("global"), bench)
@@ -148,10 +150,15 @@ class Pipeline(TaskSource[U]):
 
     def read_whole(self) -> Any:
         if self.units.is_batch:
-            raise TypeError("ResidentLoader makes its own batches, so it takes no buckets. Use Loader.")
-        if any(innermost(spec).is_random for spec in (self.assemble.parser.schema.given or {}).values()):
+            raise TypeError(
+                "ResidentLoader makes its own batches, so it takes no buckets. Use Loader."
+            )
+        if any(
+            innermost(spec).is_random for spec in (self.assemble.parser.schema.given or {}).values()
+        ):
             warnings.warn(
-                "ResidentLoader loads once, so every epoch has the same crops and seeds.", stacklevel=3
+                "ResidentLoader loads once, so every epoch has the same crops and seeds.",
+                stacklevel=3,
             )
         by_record = self.options.batch_size is None and bool(self.given())
         size = None if by_record else self.options.batch_size or _WHOLE_BATCH

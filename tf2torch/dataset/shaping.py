@@ -54,7 +54,11 @@ class RecordDataset(ParsedDataset):
         super().__init__(source, name, parser.schema)
         specs = parser.schema.given or {}
         lists = [key for key, spec in specs.items() if isinstance(spec, FeatureList)]
-        self._parser, self._records, self._timed = parser, records, lists if timed is None else timed
+        self._parser, self._records, self._timed = (
+            parser,
+            records,
+            lists if timed is None else timed,
+        )
 
     def subset(self: D, ids: Iterable[int]) -> D:
         """The records with these `RecordId`s, in the files' order.
@@ -88,7 +92,7 @@ class RecordDataset(ParsedDataset):
         It is tried on a few records now, and runs again whenever a record is read, perhaps in
         several threads. It must give a record the same result each time.
 
-        >>> dataset.derive(lambda r: {"return": r["reward"].flip(0).cumsum(0).flip(0)}, keys=["reward"])
+        >>> dataset.derive(lambda r: {"earned": r["reward"].cumsum(0)}, keys=["reward"])
         """
         records, schema = self._counted("derive"), self._schema
         inputs = {key: (schema.specs or {})[key] for key in schema.named("keys", keys)}
@@ -158,7 +162,9 @@ class RecordDataset(ParsedDataset):
         """
         records, names = self._counted("pack"), self._schema.named("keys", keys)
         self._refuse_random_derivations("pack", self._schema.narrowed(names))
-        units = PackUnits(records, self._parser, names, _length("length", length), flag("whole", whole))
+        units = PackUnits(
+            records, self._parser, names, _length("length", length), flag("whole", whole)
+        )
         assemble = PackAssembler(self._parser, units)
         call = f"pack({names}, {length}{', whole=True' if whole else ''})"
         return self._of_units(call, units, assemble, self._source.options)
@@ -174,10 +180,12 @@ class RecordDataset(ParsedDataset):
         options, most = self._source.options, _length("max_tokens", max_tokens)
         if options.batch_size is not None:
             raise ValueError(
-                f"bucket sizes each batch itself, but batch_size is {options.batch_size}. Create the "
-                "dataset without one."
+                f"bucket sizes each batch itself, but batch_size is {options.batch_size}. "
+                "Create the dataset without one."
             )
-        units = BucketUnits(records, self._parser, names, most, options.even and not options.drop_last)
+        units = BucketUnits(
+            records, self._parser, names, most, options.even and not options.drop_last
+        )
         traced = options.tf_transform and options.tf_transform.for_batches()
         options = replace(options, batch_size=1, tf_transform=traced)  # one unit to a step
         assemble = BucketAssembler(self._parser, units)
@@ -195,7 +203,7 @@ class RecordDataset(ParsedDataset):
             for key, spec in derivation.inputs.items():
                 if innermost(spec).is_random:
                     raise ValueError(
-                        f"derive takes {key!r}, which is {spec!r} and so differs from unit to unit, "
+                        f"derive takes {key!r}, which is {spec!r} and so differs between units, "
                         f"but {method} derives once for a record. Do that work in a transform."
                     )
 
@@ -204,7 +212,9 @@ class RecordDataset(ParsedDataset):
         source = Pipeline(records.store, records, RecordAssembler(parser), self._source.options)
         dataset = copy.copy(self)  # which keeps a subclass's attributes
         vars(dataset).pop("records", None)
-        RecordDataset.__init__(dataset, source, f"{self._name}.{call}", parser, records, self._timed)
+        RecordDataset.__init__(
+            dataset, source, f"{self._name}.{call}", parser, records, self._timed
+        )
         return dataset
 
     def _of_units(

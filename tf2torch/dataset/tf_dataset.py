@@ -89,6 +89,11 @@ class TFDataset(BaseDataset):
             ranks=Ranks(rank, world_size),
         )
         super().__init__(source)
+        self._name = getattr(make_pipeline, "__qualname__", type(make_pipeline).__name__)
+        self._steps = source.steps
+
+    def __repr__(self) -> str:
+        return f"TFDataset({self._name}, steps={self._steps})"
 
 
 @dataclass(eq=False)

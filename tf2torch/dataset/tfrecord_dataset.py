@@ -1,10 +1,9 @@
 """`TFRecordDataset`."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from tf2torch.dataset.base import BaseDataset
 from tf2torch.dataset.engine import TaskSource
 from tf2torch.dataset.options import Options
 from tf2torch.dataset.parse import Parser
@@ -12,8 +11,6 @@ from tf2torch.dataset.pipeline import Pipeline
 from tf2torch.dataset.shaping import RecordDataset
 from tf2torch.dataset.unindexed import Unindexed
 from tf2torch.dataset.units.records import RecordAssembler, RecordUnits
-from tf2torch.dataset.units.windows import WindowAssembler, WindowUnits
-from tf2torch.dataset.view import RecordView
 from tf2torch.files.find import Paths, find_files
 from tf2torch.files.location import DataFile
 from tf2torch.files.sample import sample_records
@@ -21,12 +18,10 @@ from tf2torch.files.storage import Storage
 from tf2torch.files.store import Piece, TFRecordStore
 from tf2torch.runtime.arguments import flag, integer, megabytes, optional_integer
 from tf2torch.runtime.callables import Portable
-from tf2torch.runtime.lazy import lazy
 from tf2torch.runtime.ranks import Ranks
 from tf2torch.schema.computed import RecordId
 from tf2torch.schema.infer import Features, resolve_features
 from tf2torch.schema.schema import Schema
-from tf2torch.schema.specs import Spec
 from tf2torch.tf.transform import TracedTransform
 
 

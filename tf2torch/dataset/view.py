@@ -36,6 +36,10 @@ class RecordView(Dataset[Any]):
     def __len__(self) -> int:
         return self._pipeline.units.size
 
+    def __repr__(self) -> str:
+        features = list(self._pipeline.assemble.parser.schema.specs or ())
+        return f"A map-style view of {self._pipeline.summary()} with the features {features!r:.400}"
+
     def set_epoch(self, epoch: int) -> None:
         """Changes the random crops."""
         self.__tf2torch__.set_epoch(epoch)

@@ -101,6 +101,11 @@ class Loader(BaseLoader):
             )
         raise AttributeError(f"'Loader' object has no attribute {name!r}")
 
+    def __repr__(self) -> str:
+        device = "" if self.device is None else f", device='{self.device}'"
+        options = f"epoch={self.epoch}, num_workers={self._workers}{device}"
+        return f"Loader({options}) of {self._dataset!r:.2000}"
+
     def __iter__(self) -> Generator[Any, None, None]:
         # Nothing below runs before the first next(): Lightning calls iter() twice, and sets the
         # epoch afterwards.

@@ -65,6 +65,10 @@ class ResidentLoader(BaseLoader):
         self._source = _Resident(data, batching, Ranks(rank, world_size), *order)
         self.sampler = Progress(self._source)
 
+    def __repr__(self) -> str:
+        device = "" if self.device is None else f", device='{self.device}'"
+        return f"ResidentLoader(epoch={self.epoch}{device}) of {self._source}"
+
     def state_dict(self) -> dict[str, Any]:
         return self.sampler.state_dict()
 
@@ -116,6 +120,14 @@ class _Resident(Source):
 
     def count_units(self) -> int:
         return self._size
+
+    def __str__(self) -> str:
+        order = "in order" if self._shuffle.mode == "none" else "shuffled"
+        lines = [f"{self._size:,} rows, {order}, in batches of {self._batching.size}"]
+        for name, column in (columns_of(self._data, "data") if self._is_nest else {}).items():
+            is_list = isinstance(column, list)
+            lines.append(f"  {name}: {'list' if is_list else f'{column.dtype} {(*column.shape,)}'}")
+        return "\n".join(lines)
 
     def settle_on(self, device: torch.device) -> None:
         """Data that we loaded moves there for good. The user's own stays where it is."""

@@ -43,4 +43,5 @@ class Groups:
         start, stop = self.record_edges[group : group + 2].tolist()
         if key is None:
             return np.arange(start, stop)
-        return start + np.argsort(noise(derive_key(key, group), stop - start))
+        order: Ids = start + np.argsort(noise(derive_key(key, group), stop - start))
+        return order

@@ -26,7 +26,8 @@ def group_of(edges: Ids, positions: Ids) -> Ids:
 def ranges(starts: Ids, lengths: Ids) -> Ids:
     """[10, 20], [2, 3] -> [10, 11, 20, 21, 22]"""
     edges = edges_of(lengths)
-    return np.arange(edges[-1]) + (starts - edges[:-1]).repeat(lengths)
+    numbers: Ids = np.arange(edges[-1]) + (starts - edges[:-1]).repeat(lengths)
+    return numbers
 
 
 class Identity:

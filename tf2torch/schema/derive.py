@@ -117,7 +117,7 @@ def _records(
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each decodable row of an unfinished batch, as a dataset without a batch size yields it."""
 
-    def rows_of(key: str, spec: Spec) -> Iterator[Any]:
+    def rows_of(key: str, spec: Spec) -> Any:
         value, own = batch[key], context.of(key)
         if not spec.is_costly and spec.padding is None:
             return iter(spec.finish(value, own))

@@ -1,12 +1,15 @@
 """A batch whose rows differ in length."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partialmethod
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
+from tf2torch.runtime.arguments import integer
 from tf2torch.runtime.caller import lightning_is_measuring
 from tf2torch.schema.indexing import indexable, select_rows
 
@@ -46,6 +49,26 @@ class Ragged:
     def device(self) -> torch.device:
         return self.values.device
 
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """With None for each size that varies."""
+        row: list[int | None] = list(self.values.shape[1:])
+        row.insert(self.dim, None)
+        return len(self), *row
+
+    def mask(self, length: int | None = None) -> Tensor:
+        """[rows, length], True where `to_padded` has an item. By default as long as the longest."""
+        width = self._longest() if length is None else integer("length", length, 0)
+        return torch.arange(width, device=self.offsets.device) < self.lengths[:, None]
+
+    def row_ids(self) -> Tensor:
+        """The row of each of `values`: what PyG calls `batch`."""
+        rows = torch.arange(len(self), device=self.offsets.device)
+        return rows.repeat_interleave(self.lengths, output_size=len(self.values))
+
+    def _longest(self) -> int:
+        return int(self.lengths.max()) if len(self) else 0
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -70,7 +93,9 @@ class Ragged:
 
     def _take(self, rows: Tensor) -> "Ragged":
         starts = self.offsets[:-1][rows]
-        lengths = self.offsets[1:][rows] - starts
+        return self._spans(starts, self.offsets[1:][rows] - starts)
+
+    def _spans(self, starts: Tensor, lengths: Tensor) -> "Ragged":
         offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
         shifts = (starts - offsets[:-1]).repeat_interleave(lengths)
         items = shifts + torch.arange(len(shifts), device=shifts.device)
@@ -81,14 +106,24 @@ class Ragged:
     def tolist(self) -> list[Any]:
         return [row.tolist() for row in self]
 
-    def to_padded(self, pad: float = 0, length: int | None = None) -> Tensor:
-        """A tensor with each row filled out to `length`, by default that of the longest."""
+    def to_padded(
+        self, pad: float = 0, length: int | None = None, truncate: bool = False
+    ) -> Tensor:
+        """A tensor with each row filled out to `length`, by default that of the longest.
+
+        A longer row is an error, unless it may be cut short by `truncate`.
+        """
+        if length is not None and length < (longest := self._longest()):
+            if not truncate:
+                raise ValueError(
+                    f"length is {length}, but the longest row has {longest} items. To cut rows "
+                    "short, pass truncate=True."
+                )
+            starts = self.offsets[:-1]
+            return self._spans(starts, self.lengths.clamp(max=length)).to_padded(pad, length)
         values = self.values if isinstance(self.values, Tensor) else self.values.to_padded(pad)
-        lengths = self.lengths
-        longest = int(lengths.max()) if len(self) else 0
-        if length is not None and length < longest:
-            raise ValueError(f"length is {length}, but the longest row has {longest} items")
-        width = longest if length is None else length
+        mask = self.mask(length)
+        width = mask.shape[1]
         padded = values.new_full((len(self), width, *values.shape[1:]), pad)
         mask = torch.arange(width, device=lengths.device) < lengths[:, None]
         source = indexable(values)
@@ -105,17 +140,21 @@ class Ragged:
 
     def map_tensors(self, function: Callable[[Tensor], Any]) -> "Ragged":
         """Applies `function` to the values and to each level's offsets."""
-        mapped = object.__new__(Ragged)
-        nested = isinstance(self.values, Ragged)
-        mapped.values = self.values.map_tensors(function) if nested else function(self.values)  # type: ignore[union-attr,arg-type]
-        mapped.offsets, mapped.dim = function(self.offsets), self.dim
-        return mapped
+        values = self.values
+        mapped = values.map_tensors(function) if isinstance(values, Ragged) else function(values)
+        return _unchecked((mapped, function(self.offsets)), self.dim)
 
     def to(self, *arguments: Any, **keywords: Any) -> "Ragged":
         """As `Tensor.to`. A dtype applies to the values alone."""
         values = self.values.to(*arguments, **keywords)
         non_blocking = keywords.get("non_blocking", False)
         return Ragged(values, self.offsets.to(values.device, non_blocking=non_blocking), self.dim)
+
+    def cpu(self) -> "Ragged":
+        return self.to("cpu")
+
+    def cuda(self, device: int | torch.device | None = None) -> "Ragged":
+        return self.map_tensors(lambda tensor: tensor.cuda(device))
 
     def pin_memory(self) -> "Ragged":
         return self.map_tensors(lambda tensor: tensor.pin_memory())
@@ -124,5 +163,37 @@ class Ragged:
         self.map_tensors(lambda tensor: tensor.record_stream(stream))
 
     def __repr__(self) -> str:
-        dim = f", dim={self.dim}" if self.dim else ""
-        return f"Ragged(values={self.values!r}, offsets={self.offsets!r}{dim})"
+        lengths = ""
+        if len(self) and self.offsets.is_cpu:  # elsewhere, reading them would wait for the device
+            lengths = f", lengths={int(self.lengths.min())}..{self._longest()}"
+        device = "" if self.offsets.is_cpu else f", device='{self.device}'"
+        return f"Ragged(shape={self.shape}{lengths}, dtype={self.dtype}{device})"
+
+    # Last, as some of these names hide builtins from the annotations that follow them.
+    bfloat16 = partialmethod(to, torch.bfloat16)
+    bool = partialmethod(to, torch.bool)
+    double = partialmethod(to, torch.float64)
+    float = partialmethod(to, torch.float32)
+    half = partialmethod(to, torch.float16)
+    int = partialmethod(to, torch.int32)
+    long = partialmethod(to, torch.int64)
+
+
+def _unchecked(parts: Iterable[Any], dim: int) -> Ragged:
+    """From (values, offsets), which may have been mapped to something else than tensors."""
+    ragged = object.__new__(Ragged)
+    (ragged.values, ragged.offsets), ragged.dim = parts, dim
+    return ragged
+
+
+pytree.register_pytree_node(
+    Ragged,
+    lambda ragged: ([ragged.values, ragged.offsets], ragged.dim),
+    _unchecked,
+    serialized_type_name="tf2torch.Ragged",
+    flatten_with_keys_fn=lambda ragged: (
+        [(pytree.GetAttrKey(name), getattr(ragged, name)) for name in ("values", "offsets")],
+        ragged.dim,
+    ),
+)
+torch.serialization.add_safe_globals([Ragged])

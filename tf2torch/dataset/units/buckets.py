@@ -116,7 +116,9 @@ class BucketAssembler:
             self._batches(*pair, task.epoch, bench) for pair in started
         )
 
-    def _batches(self, lot: BucketLot, parsing: Parsing, epoch: int, bench: Workbench) -> Iterator[Any]:
+    def _batches(
+        self, lot: BucketLot, parsing: Parsing, epoch: int, bench: Workbench
+    ) -> Iterator[Any]:
         parser, schema = self.parser, self.schema
         for index in parsing.batches():
             rows = np.arange(len(lot.records))[parsing.sound_rows(index)]

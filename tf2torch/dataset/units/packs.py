@@ -80,7 +80,10 @@ class PackUnits(GroupedUnits):
 
     def identity(self) -> dict[str, Any]:
         packs = {"length": self.length, "whole": self._whole, "count": self.size}
-        return {**self.records.identity(), "packs": {**packs, "lengths": digest_of(self.lengths.values)}}
+        return {
+            **self.records.identity(),
+            "packs": {**packs, "lengths": digest_of(self.lengths.values)},
+        }
 
     def spans(self, ids: Ids, key: int | None) -> Spans:
         """The table's other rows are each piece's start in its record, and its length."""
@@ -140,7 +143,9 @@ class PackLot:
         sizes = edges[units + 1] - edges[units]
         parts, _, counts = pieces[:, ranges(edges[units], sizes)]
         starts, new_edges = edges_of(counts), edges_of(sizes)
-        starts = starts[:-1] + (np.arange(len(units)) * self._length - starts[new_edges[:-1]]).repeat(sizes)
+        starts = starts[:-1] + (
+            np.arange(len(units)) * self._length - starts[new_edges[:-1]]
+        ).repeat(sizes)
         table = np.stack([np.where(parts == LOST, LOST, 0), starts, counts])
         return PackLot(self._length, _Contents(table, new_edges, filled))
 
@@ -156,12 +161,17 @@ class PackAssembler:
     def prepare(self, spans: Spans, records: Records, bench: Workbench) -> Picks[PackLot]:
         assert spans.edges is not None
         started = list(self.parser.start_assembling(records, bench))
-        lot = PackLot(self._units.length, lambda: self._contents(spans, [wait() for wait in started]))
+        lot = PackLot(
+            self._units.length, lambda: self._contents(spans, [wait() for wait in started])
+        )
         return Picks.all_of(lot, len(spans.edges) - 1)
 
     def _contents(self, spans: Spans, parts: list[Parsed]) -> _Contents:
         assert spans.measured is not None and spans.table is not None and spans.edges is not None
-        part_of, start_of = np.full(len(spans.records), LOST), np.zeros(len(spans.records), np.int64)
+        part_of, start_of = (
+            np.full(len(spans.records), LOST),
+            np.zeros(len(spans.records), np.int64),
+        )
         for number, parsed in enumerate(parts):
             lengths = spans.measured[parsed.rows]
             self._units.lengths.check(parsed, lengths)
@@ -188,7 +198,9 @@ class PackAssembler:
             size = stop - start, self._units.length
             forms = {key: (own.shape, own.dtype) for key, own in runs[0][0].values.items()}
             forms |= dict.fromkeys([POSITIONS, SEGMENTS], ((), torch.int64))
-            batch = {k: _allocate((*size, *shape), dtype, bench) for k, (shape, dtype) in forms.items()}
+            batch = {
+                k: _allocate((*size, *shape), dtype, bench) for k, (shape, dtype) in forms.items()
+            }
             outs = {key: _bytes_of(batch[key], 2) for key in self._units.keys}
             positions, segments, at = batch[POSITIONS].numpy(), batch[SEGMENTS].numpy(), 0
             for (pieces, edges, values), rows in runs:
@@ -212,4 +224,4 @@ def _allocate(shape: tuple[int, ...], dtype: torch.dtype, bench: Workbench) -> T
     if bench.pinned:
         return bench.pinned(shape, dtype)
     # The native core reuses its blocks, where malloc would map fresh pages for each batch.
-    return from_dlpack(_core.empty([math.prod(shape) * dtype.itemsize])).view(dtype).view(shape)
+    return from_dlpack(_core.empty((math.prod(shape) * dtype.itemsize,))).view(dtype).view(shape)

@@ -63,10 +63,14 @@ class WindowShape:
             masks = {MASK: tuple(range(given))}
             offsets = dict.fromkeys([*(implied if listed is None else listed), *flags], masks[MASK])
         if not offsets or not masks:
-            raise ValueError("No feature is known to have steps. Name those that do with keys=[...].")
+            raise ValueError(
+                "No feature is known to have steps. Name those that do with keys=[...]."
+            )
         require_timesteps(schema, list(offsets), "cut into windows")
         for name in masks.keys() & schema.specs.keys() if pad else ():
-            raise ValueError(f"pad={pad!r} adds {name!r}, but a feature has that name. Leave it out.")
+            raise ValueError(
+                f"pad={pad!r} adds {name!r}, but a feature has that name. Leave it out."
+            )
         pad = "edge" if pad == "edge" else bool(pad)
         return cls(given, offsets, masks, integer("stride", stride, 1), pad, where)
 
@@ -76,13 +80,14 @@ class WindowShape:
         before = 0 if self.pad else max(0, *(-min(each) for each in self.masks.values()))
         return divide_up(before, self.stride) * self.stride
 
-    def anchor_stops(self, lengths: Ids) -> Ids:
-        """For records of these lengths, the timestep from which on there is no anchor."""
-        return lengths - (0 if self.pad else max(0, *map(max, self.masks.values())))
+    @property
+    def last_margin(self) -> int:
+        """How many timesteps at a record's end cannot be anchors."""
+        return 0 if self.pad else max(0, *map(max, self.masks.values()))
 
     def count_anchors(self, lengths: Ids) -> Ids:
         """In each record, before `where` is applied."""
-        return divide_up(np.maximum(self.anchor_stops(lengths) - self.first_anchor, 0), self.stride)
+        return divide_up(np.maximum(lengths - self.last_margin - self.first_anchor, 0), self.stride)
 
     def identity(self) -> dict[str, Any]:
         extent = {"size" if isinstance(self.given, int) else "offsets": self.given}
@@ -107,7 +112,9 @@ def _by_key(given: dict[str, list[int]], specs: Mapping[str, Spec]) -> dict[str,
     found: dict[str, Offsets] = {}
     for name in sorted(given, key=len):
         prefix = name.rstrip("/") + "/"
-        under = [key for key, spec in specs.items() if key.startswith(prefix) and spec.has_timesteps]
+        under = [
+            key for key, spec in specs.items() if key.startswith(prefix) and spec.has_timesteps
+        ]
         if not (matches := [name] if name in specs else under):
             hint = suggest(name, specs)
             raise ValueError(f"windows names {name!r}, which fits no feature with steps. {hint}")
@@ -118,7 +125,8 @@ def _by_key(given: dict[str, list[int]], specs: Mapping[str, Spec]) -> dict[str,
 def _flags_key(schema: Schema, where: str) -> list[str]:
     if not isinstance(where, str):
         raise TypeError(
-            f"where must be the name of a per-step bool feature, not {where!r}. Make one with derive()."
+            f"where must be the name of a per-step bool feature, not {where!r}. "
+            "Make one with derive()."
         )
     spec = (schema.specs or {})[schema.named("where", where)[0]]
     item = innermost(spec)

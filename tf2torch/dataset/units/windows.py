@@ -9,7 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tf2torch.dataset.episodes import LOST, Episodes, WindowLot, arrange, parse_episodes, timesteps_of
+from tf2torch.dataset.episodes import (
+    LOST,
+    Episodes,
+    WindowLot,
+    arrange,
+    parse_episodes,
+    timesteps_of,
+)
 from tf2torch.dataset.frame_cache import FrameCache
 from tf2torch.dataset.lengths import RecordLengths
 from tf2torch.dataset.measure import measure
@@ -57,7 +64,7 @@ class WindowUnits(GroupedUnits):
         def of(parsed: Parsed) -> NDArray[Any]:
             return self.flagged(*timesteps_of(parsed.batch[shape.where or ""]))[1]
 
-        purpose = "anchors", shape.first_anchor, shape.anchor_stops(np.zeros(1)).item(), shape.stride
+        purpose = "anchors", shape.first_anchor, shape.last_margin, shape.stride
         return measure(self.records, self._flags_parser, purpose, _FLAGGED, of)
 
     def flagged(self, flags: Tensor, lengths: Ids) -> tuple[Ids, NDArray[Any]]:
@@ -66,7 +73,7 @@ class WindowUnits(GroupedUnits):
         places = np.flatnonzero(flags.numpy())
         owners = group_of(edges, places)
         anchors = places - edges[owners]
-        allowed = (anchors >= shape.first_anchor) & (anchors < shape.anchor_stops(lengths)[owners])
+        allowed = (anchors >= shape.first_anchor) & (anchors < lengths[owners] - shape.last_margin)
         allowed &= anchors % shape.stride == 0
         anchors, owners = anchors[allowed], owners[allowed]
         measures = np.zeros(len(lengths), _FLAGGED)
@@ -205,10 +212,10 @@ def _finish_timesteps(
     spec: Spec, runs: list[tuple[WindowLot, Ids]], taken: Tensor, context: Context
 ) -> Any:
     """The decoded timesteps of all windows in a row, but only where `taken` is True."""
-    key, masks = context.name, taken.split([len(windows) for _, windows in runs])
+    key, cuts = context.name, np.cumsum([len(windows) for _, windows in runs])
+    masks = np.split(taken.numpy(), cuts[:-1])
     numbers = [
-        lot.timesteps(key, windows)[mask.numpy()]
-        for (lot, windows), mask in zip(runs, masks, strict=True)
+        lot.timesteps(key, windows)[mask] for (lot, windows), mask in zip(runs, masks, strict=True)
     ]
     parts = []
     for (lot, windows), own in zip(runs, numbers, strict=True):

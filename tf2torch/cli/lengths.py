@@ -1,0 +1,57 @@
+"""`tf2torch index --lengths`."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tf2torch.cli.common import Data
+from tf2torch.dataset.lengths import stored_name
+from tf2torch.dataset.measure import measure
+from tf2torch.dataset.parse import Parsed, Parser
+from tf2torch.dataset.units.records import RecordUnits
+from tf2torch.files import lengths
+from tf2torch.files.index import is_same_file
+from tf2torch.files.location import base_name, sibling
+from tf2torch.files.sample import sample_records
+from tf2torch.files.scan import tail_of
+from tf2torch.files.store import TFRecordStore
+from tf2torch.order.permutation import Ids
+from tf2torch.schema.infer import resolve_features
+from tf2torch.schema.rows import lengths_of
+from tf2torch.schema.schema import Schema
+from tf2torch.schema.specs import FeatureList, Spec, VarLen, innermost
+
+
+def write_lengths(data: Data, keys: Sequence[str]) -> list[str]:
+    """Adds to what earlier runs stored, and returns the paths written."""
+    sample = functools.partial(sample_records, data.files, data.storage, False)
+    specs = {key: _of_any_length(spec) for key, spec in resolve_features(keys, sample).items()}
+    store = TFRecordStore(data.files, data.storage, False, data.threads)
+    units, parser = RecordUnits(store, None), Parser(data.files, store, Schema(specs), False, 0)
+
+    def of(parsed: Parsed) -> Ids:
+        return np.stack([lengths_of(parsed.batch[key]) for key in specs], axis=1)
+
+    # No purpose is given, so the cache is passed over: this command also repairs what is stale.
+    measured = measure(units, parser, None, np.dtype(("<u4", (len(specs),))), of)
+    paths = dict.fromkeys(sibling(file.path, lengths.NAME) for file in data.files)
+    folders = {path: lengths.read(path, data.storage) for path in paths}
+    for file, own in zip(data.files, np.split(measured, units.piece_edges[1:-1]), strict=True):
+        entries, name = folders[sibling(file.path, lengths.NAME)], base_name(file.path)
+        earlier = entries.get(name)
+        by_key = (
+            earlier.by_key if earlier and is_same_file(file, data.storage, *earlier[:3]) else {}
+        )
+        by_key |= {stored_name(*item): own[:, number] for number, item in enumerate(specs.items())}
+        entries[name] = lengths.FileLengths(
+            file.size, file.stamp, tail_of(file, data.storage), by_key
+        )
+    for path, entries in folders.items():
+        data.storage.write(path, lengths.encode(entries))
+    return list(folders)
+
+
+def _of_any_length(inferred: Spec) -> Spec:
+    values = VarLen(getattr(innermost(inferred), "dtype", None))
+    return FeatureList(values, True) if isinstance(inferred, FeatureList) else values
