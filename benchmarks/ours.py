@@ -4,7 +4,7 @@ import torch
 
 import tf2torch
 from benchmarks.measure import count_rows, median_rate, peak_memory_mb
-from benchmarks.workloads import CATEGORIES, DENSE, WINDOW, WORKLOADS, files_of
+from benchmarks.workloads import ACTIONS, CATEGORIES, DENSE, WINDOW, WORKLOADS, files_of
 from tf2torch import Fixed, Image, VarLen
 
 
@@ -16,11 +16,13 @@ def dataset(case, **options):
         features |= {key: Fixed(torch.int64, default=-1) for key in CATEGORIES}
     elif name == "jpeg":
         features = {"image": Image(224, None if case == name else "random"), "label": Fixed(int)}
-    elif name == "episodes":
+    elif name in ("episodes", "robot"):
         features = {"steps/image": VarLen(Image()), "steps/action": VarLen(Fixed(float, (7,)))}
         options = {"shuffle": True, **options}
     options = {"paths": files_of(name), "batch_size": WORKLOADS[name].batch, **options}
     records = tf2torch.TFRecordDataset(features=features, **options)
+    if name == "robot":
+        return records.windows({"steps/image": [0], "steps/action": range(ACTIONS)})
     return records.windows(WINDOW, keys=features) if name == "episodes" else records
 
 

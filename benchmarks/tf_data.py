@@ -4,7 +4,15 @@ import tensorflow as tf
 import torch
 
 from benchmarks.measure import median_rate, peak_memory_mb, rate_of, spell
-from benchmarks.workloads import CATEGORIES, DENSE, EPISODE_STEPS, WINDOW, WORKLOADS, files_of
+from benchmarks.workloads import (
+    ACTIONS,
+    CATEGORIES,
+    DENSE,
+    EPISODE_STEPS,
+    WINDOW,
+    WORKLOADS,
+    files_of,
+)
 
 AUTOTUNE = tf.data.AUTOTUNE
 Fixed, Ragged = tf.io.FixedLenFeature, tf.io.RaggedFeature
@@ -66,17 +74,20 @@ def parse_image(record, crop, antialias):
     return {"image": tf.cast(resized, tf.uint8), "label": parsed["label"]}
 
 
-def episode_windows(record):
+def episode_windows(record, frames, actions):
     features = {"steps/image": Ragged(tf.string), "steps/action": Ragged(tf.float32)}
     parsed = tf.io.parse_single_example(record, features)
-    images, actions = parsed["steps/image"], tf.reshape(parsed["steps/action"], [-1, 7])
-    rows = tf.range(tf.size(images) - WINDOW + 1)[:, None] + tf.range(WINDOW)
-    return {"steps/image": tf.gather(images, rows), "steps/action": tf.gather(actions, rows)}
+    images, moves = parsed["steps/image"], tf.reshape(parsed["steps/action"], [-1, 7])
+    starts = tf.range(tf.size(images) - actions + 1)[:, None]
+    return {
+        "steps/image": tf.gather(images, starts + tf.range(frames)),
+        "steps/action": tf.gather(moves, starts + tf.range(actions)),
+    }
 
 
-def decode_window(window):
-    frames = [tf.io.decode_jpeg(window["steps/image"][i], 3) for i in range(WINDOW)]
-    return {**window, "steps/image": tf.stack(frames)}
+def decode_window(window, frames):
+    decoded = [tf.io.decode_jpeg(window["steps/image"][i], 3) for i in range(frames)]
+    return {**window, "steps/image": tf.stack(decoded)}
 
 
 def pipeline(case, buffer, reads, calls, antialias=True, batch=None, shuffle=0):
@@ -91,14 +102,18 @@ def pipeline(case, buffer, reads, calls, antialias=True, batch=None, shuffle=0):
     def batched(records, buffer_size):
         return (records.shuffle(buffer_size) if shuffle else records).batch(batch or workload.batch)
 
-    if name in ("jpeg", "episodes"):
+    if name in ("jpeg", "episodes", "robot"):
         records = read(files, 2 if reads else None)
         if name == "jpeg":
             items = records.map(lambda r: parse_image(r, case != name, antialias), calls)
         else:
             # Frames are shuffled encoded, and as many windows as our default buffer mixes.
-            windows = records.map(episode_windows, calls).unbatch()
-            items = windows.shuffle(250 * (EPISODE_STEPS - WINDOW + 1)).map(decode_window, calls)
+            frames, actions, episodes = (
+                (1, ACTIONS, 87) if name == "robot" else (WINDOW, WINDOW, 250)
+            )
+            windows = records.map(lambda r: episode_windows(r, frames, actions), calls).unbatch()
+            windows = windows.shuffle(episodes * (EPISODE_STEPS - actions + 1))
+            items = windows.map(lambda window: decode_window(window, frames), calls)
         return items.batch(workload.batch).prefetch(AUTOTUNE)
     if reads == "batches":  # two files at once, handed over a batch rather than a record at a time
         batches = tf.data.Dataset.from_tensor_slices(files).interleave(

@@ -17,6 +17,7 @@ DENSE = [f"dense_{i}" for i in range(13)]
 CATEGORIES = [f"cat_{i}" for i in range(27)]
 EPISODE_STEPS = 40
 WINDOW = 4
+ACTIONS = 8
 WORDS = [b"w%x" % (i * 2654435761 % 16 ** (2 + i % 7)) for i in range(5000)]
 
 
@@ -79,6 +80,19 @@ def episodes(rng):
     return ({"steps/image": frames, "steps/action": rng.random((EPISODE_STEPS, 7), np.float32)},)
 
 
+def robot(rng):
+    frames = [photo(rng, 224, 224, 7) for _ in range(EPISODE_STEPS)]
+    return ({"steps/image": frames, "steps/action": rng.random((EPISODE_STEPS, 7), np.float32)},)
+
+
+def log_normal_lengths(rng, count):
+    return np.clip(rng.lognormal(np.log(500), 1, count), 1, 4096).astype(np.uint32)
+
+
+def documents(rng):
+    return ({"tokens": rng.integers(50_000, size=log_normal_lengths(rng, 1))},)
+
+
 @dataclass(frozen=True)
 class Workload:
     make: Callable
@@ -98,7 +112,10 @@ WORKLOADS = {
     "string_lists": Workload(string_lists, 50_000, 1024),
     "jpeg": Workload(jpeg, 400, 64),
     "episodes": Workload(episodes, 100, 64),
+    "robot": Workload(robot, 40, 64),
 }
+# Those that are only measured against ourselves.
+OTHERS = {"documents": Workload(documents, 12_500, 64)}
 
 
 def data_folder():
@@ -109,7 +126,7 @@ def data_folder():
 
 def files_of(name):
     """The workload's shards. Each holds the same records in another order."""
-    workload, folder = WORKLOADS[name], data_folder() / name
+    workload, folder = (WORKLOADS | OTHERS)[name], data_folder() / name
     paths = [str(folder / f"{name}-{i:05}-of-{SHARDS:05}") for i in range(SHARDS)]
     if (folder / "_SUCCESS").exists():
         return paths

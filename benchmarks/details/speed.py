@@ -14,7 +14,7 @@ from benchmarks.measure import median_rate, rate_of, ratio_of
 from benchmarks.ours import dataset, epoch_of
 from benchmarks.workloads import SHARDS, WORKLOADS, files_of
 
-RECORDS = [name for name in WORKLOADS if name not in ("jpeg", "episodes")]
+RECORDS = [name for name in WORKLOADS if name not in ("jpeg", "episodes", "robot")]
 
 
 def limit():

@@ -90,13 +90,13 @@ def _split_largest(sizes: Ids, splits: int) -> dict[int, int]:
     """Into how many parts to split some of the batches, to make up to `splits` more."""
     parts: dict[int, int] = {}
     # Each entry has the size of a batch's parts if it were split once more, negated.
-    heap = [(-(sizes.item(i) // 2), i) for i in np.flatnonzero(sizes > 1).tolist()]
+    heap = [(-sizes.item(i) / 2, i) for i in np.flatnonzero(sizes > 1).tolist()]
     heapq.heapify(heap)
     while heap and splits:
         index = heapq.heappop(heap)[1]
         parts[index], splits = parts.get(index, 1) + 1, splits - 1
-        if smaller := sizes.item(index) // (parts[index] + 1):
-            heapq.heappush(heap, (-smaller, index))
+        if parts[index] < sizes.item(index):
+            heapq.heappush(heap, (-sizes.item(index) / (parts[index] + 1), index))
     return parts
 
 

@@ -1,0 +1,111 @@
+"""Trains one policy on two robots' RLDS datasets, whose keys and image sizes differ.
+
+Episodes without an instruction are dropped, the gripper is made binary from its history, and
+actions are scaled by each dataset's own quantiles. A sample is two frames and eight actions.
+"""
+
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import torch
+from torch import nn
+
+import tf2torch
+
+SIDE = 16
+# Each robot's keys for its camera, its action and its instruction.
+ARM = "steps/observation/image_0", "steps/action", "steps/language_instruction"
+HAND = "steps/observation/rgb", "steps/command", "steps/observation/task"
+
+
+def with_binary_gripper(action):
+    """Between open and shut, the gripper counts as it last was. It starts open."""
+    gripper, steps = action[:, -1], torch.arange(len(action))
+    last_clear = torch.where((gripper < 0.05) | (gripper > 0.95), steps, -1).cummax(0).values
+    action[:, -1] = (gripper[last_clear] > 0.5) | (last_clear < 0)
+    return action
+
+
+def robot(folder, camera, action, instruction):
+    def standard(batch):
+        scaled = 2 * (batch[action] - stats.q01) / (stats.q99 - stats.q01).clamp(min=1e-8) - 1
+        real = batch[f"mask/{action}"]
+        return {"frames": batch[camera], "actions": scaled.clamp(-1, 1).float(), "real": real}
+
+    options = {"features": {camera: tf2torch.Image(SIDE)}, "batch_size": 32, "transform": standard}
+    episodes = tf2torch.from_tfds(folder, "train", select=[camera, action, instruction], **options)
+    episodes = episodes.filter(lambda b: [any(own) for own in b[instruction]], keys=[instruction])
+    episodes = episodes.derive(lambda e: {action: with_binary_gripper(e[action])}, keys=[action])
+    stats = episodes.statistics([action])[action]
+    return episodes.windows({camera: [-1, 0], action: range(8)}, pad="edge")
+
+
+def mixture(folder):
+    robots = [robot(folder / "arm", *ARM), robot(folder / "hand", *HAND)]
+    return tf2torch.mix(robots, [0.75, 0.25], steps=150)
+
+
+def make_episodes(seed, reach):
+    """Each is (shades, actions, instruction). The arm moves by how bright its camera's view is."""
+    rng = np.random.default_rng(seed)
+    for number, length in enumerate(rng.integers(4, 14, 30)):
+        shade = rng.integers(20, 220)
+        moves = reach * (shade / 120 - 1) * np.ones((length, 6))
+        gripper = rng.choice([float(shade > 120), 0.5], (length, 1), p=[0.8, 0.2])
+        actions = np.hstack([moves, gripper]).astype(np.float32)
+        yield shade + np.arange(length), actions, "reach" if number % 5 else ""
+
+
+def write_rlds(folder, keys, side, episodes):
+    """Lays the episodes out as TFDS does."""
+
+    def frame(shade):
+        PIL.Image.new("RGB", (side, side), (shade,) * 3).save(encoded := io.BytesIO(), "PNG")
+        return encoded.getvalue()
+
+    def feature(kind, field, **options):
+        return {"pythonClassName": kind, field: options}
+
+    with tf2torch.TFRecordWriter(folder / "robot-train.tfrecord-00000-of-00001") as writer:
+        for shades, actions, text in episodes:
+            values = list(map(frame, shades)), actions, [text] * len(actions)
+            writer.write(dict(zip(keys, values, strict=True)))
+    leaves = (
+        feature("Image", "image", shape={"dimensions": [side, side, 3]}, dtype="uint8"),
+        feature("Tensor", "tensor", shape={"dimensions": [7]}, dtype="float32"),
+        feature("Text", "text"),
+    )
+    names = (key.removeprefix("steps/") for key in keys)
+    step = feature("FeaturesDict", "featuresDict", features=dict(zip(names, leaves, strict=True)))
+    steps = feature("Dataset", "sequence", feature=step, length=-1)
+    features = feature("FeaturesDict", "featuresDict", features={"steps": steps})
+    info = {"name": "robot", "splits": [{"name": "train", "shardLengths": [len(episodes)]}]}
+    (folder / "features.json").write_text(json.dumps(features))
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+
+
+def main(folder):
+    torch.manual_seed(0)
+    write_rlds(folder / "arm", ARM, 32, list(make_episodes(0, reach=0.02)))
+    write_rlds(folder / "hand", HAND, 24, list(make_episodes(1, reach=5.0)))
+    loader = tf2torch.Loader(mixture(folder))
+    policy = nn.Sequential(nn.Linear(2, 32), nn.Tanh(), nn.Linear(32, 8 * 7))
+    policy.to(next(iter(loader))["frames"].device)
+    optimizer = torch.optim.Adam(policy.parameters(), 0.02)
+    for batch in loader:
+        brightness = batch["frames"].float().mean((2, 3, 4)) / 64 - 2
+        actions = batch["actions"][batch["real"]]
+        loss = nn.functional.mse_loss(policy(brightness).view(-1, 8, 7)[batch["real"]], actions)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    print(f"Variance of the actions explained: {1 - loss / actions.var():.1%}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))
