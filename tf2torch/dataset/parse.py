@@ -92,8 +92,11 @@ class Parser:
             batch = self.schema.assemble(parsing.take(index), len(rows), context)
             return self.without_dropped(Parsed(batch, first + rows, sound), context)
 
-        parts = np.cumsum(records.table[SIZE]) // _PART_BYTES
-        cuts = [0, *(np.flatnonzero(np.diff(parts)) + 1).tolist(), len(records)]
+        # Parts of one size can reuse each other's memory.
+        ends = np.cumsum(records.table[SIZE])
+        count = max(1, round(int(ends[-1]) / _PART_BYTES))
+        cuts = [0, *np.searchsorted(ends, np.arange(1, count) * ends[-1] // count).tolist()]
+        cuts = sorted({*cuts, len(records)})
         for start, stop in itertools.pairwise(cuts):
             part = records[start:stop]
             yield functools.partial(result, start, part, self.start(part, [0, len(part)], bench))

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "framing.h"
+
 namespace tf2torch {
 namespace {
 
@@ -97,7 +99,7 @@ Parser::Parser(const Schema& schema)
 void Parser::begin(std::vector<ColumnData>& batch, size_t rows, size_t bytes) {
   batch.resize(schema_.columns.size());
   batch_ = batch.data();
-  rows_ = 0, most_rows_ = rows, bytes_ = bytes;
+  rows_ = bytes_seen_ = 0, bytes_ = bytes;
   for (size_t i = 0; i < batch.size(); ++i) {
     const Column& column = schema_.columns[i];
     ColumnData& data = batch[i];
@@ -152,16 +154,19 @@ void Parser::add(Span record) {
   for (size_t i = rows_ % 8; i < columns; i += 8)
     if (scalars_[i])
       __builtin_prefetch(scalars_[i] + (rows_ + 24) * schema_.columns[i].value_size(), 1);
+  bytes_seen_ += record.size() + kFrameOverhead;
   if (++rows_ == kSampleRows) reserve_for_the_rest();
 }
 
-// Growing by doubling would copy most of a column again.
+// Growing by doubling would copy most of a column again. Where records differ in length, the share
+// of the bytes seen says much more about what is to come than the share of the rows.
 void Parser::reserve_for_the_rest() {
+  const double to_come = static_cast<double>(bytes_ - std::min(bytes_, bytes_seen_)) / bytes_seen_;
   size_t allowance = 10 * bytes_;  // one byte of input can make eight of output
   for (size_t i = 0; i < schema_.columns.size(); ++i) {
     if (schema_.columns[i].is_dense()) continue;
     for (Buffer* buffer : {&batch_[i].values, &batch_[i].ends, &batch_[i].offsets}) {
-      const size_t rest = std::min(buffer->size() / rows_ * (most_rows_ - rows_) * 5 / 4, allowance);
+      const size_t rest = std::min<double>(buffer->size() * to_come * 1.25, allowance);
       if (rest) buffer->reserve(rest);
       allowance -= rest;
     }

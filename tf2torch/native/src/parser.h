@@ -53,7 +53,7 @@ class Parser {
   const Schema& schema_;
   ColumnData* batch_ = nullptr;
   size_t rows_ = 0;
-  size_t most_rows_ = 0, bytes_ = 0;  // of the batch
+  size_t bytes_ = 0, bytes_seen_ = 0;  // of the batch
   std::vector<State> states_;       // for the current record, padded to whole words
   std::vector<Span> entries_;       // the last map entry of each kFound column
   std::vector<uint8_t*> scalars_;   // where each column of single numbers starts
