@@ -125,7 +125,6 @@ class Ragged:
         mask = self.mask(length)
         width = mask.shape[1]
         padded = values.new_full((len(self), width, *values.shape[1:]), pad)
-        mask = torch.arange(width, device=lengths.device) < lengths[:, None]
         source = indexable(values)
         (padded if source is values else padded.view(source.dtype))[mask] = source
         return padded.movedim(1, self.dim + 1).contiguous() if self.dim else padded
