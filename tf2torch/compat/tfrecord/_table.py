@@ -26,7 +26,7 @@ class _Capsule:
 
 
 def _as_array(capsule: Any) -> Any:
-    return np.from_dlpack(_Capsule(capsule)).copy()  # type: ignore[arg-type]  # or it is read-only
+    return np.from_dlpack(_Capsule(capsule)).copy()
 
 
 def parse_table(
