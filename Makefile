@@ -13,7 +13,8 @@ demo: $(VENV)/.demo
 
 # These start few processes, and need neither TensorFlow nor a trainer.
 QUICK := tests/dataset tests/files tests/loader tests/order tests/released tests/schema \
-	tests/test_layout.py tests/test_writer.py --ignore tests/dataset/test_corpus.py \
+	tests/shaping tests/test_layout.py tests/test_writer.py \
+	--ignore tests/shaping/test_examples.py --ignore tests/dataset/test_corpus.py \
 	--ignore tests/dataset/test_faults.py --ignore tests/files/test_remote.py
 
 check: lint

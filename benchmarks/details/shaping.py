@@ -61,13 +61,13 @@ def first_pack(whole, count=100_000_000):
     start = time.perf_counter()
     packs, _ = Packing(lengths, LENGTH, whole, thread_budget()), digest_of(lengths)
     plan = Plan.of_epoch(np.diff(packs.edges), Shuffle("block", 0, 1000), 0, 0)
-    packs.pieces(next(Schedule(plan, (), Batching(8, True, False), 777, 1024).lots(1000)), 0)
+    packs.segments(next(Schedule(plan, (), Batching(8, True, False), 777, 1024).lots(1000)), 0)
     added = (peak_memory_mb() - before) * 2**20
     return f"{time.perf_counter() - start:.1f} s, {added / count:.1f} bytes a record"
 
 
 def huge_packing():
-    """From 100 million lengths in memory to the pieces of a rank's first rows, of 1,024 ranks."""
+    """From 100 million lengths in memory to the segments of a rank's first rows, of 1,024 ranks."""
     return {f"{whole=}": in_process("details.shaping.first_pack", whole) for whole in (False, True)}
 
 

@@ -154,7 +154,7 @@ class RecordDataset(ParsedDataset):
     def pack(self, keys: Keys, length: int, *, whole: bool = False) -> ParsedDataset:
         """A dataset of rows of `length` values, filled from several records and padded with 0.
 
-        A batch has [B, length] of each key, of "position_ids" (from 0 in each piece) and of
+        A batch has [B, length] of each key, of "position_ids" (from 0 in each segment) and of
         "segment_ids" (from 1 in each row; 0 is padding). Records are joined end to end and cut
         where a row ends, unless they are to stay `whole`.
 

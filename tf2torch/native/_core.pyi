@@ -123,7 +123,7 @@ def count_fits(
     """For each group between `edges`, what `first_fit` returns with the longest first."""
 
 def fill_rows(
-    pieces: NDArray[np.int64],
+    segments: NDArray[np.int64],
     edges: NDArray[np.int64],
     rows: NDArray[np.int64],
     sources: list[NDArray[np.uint8]],
@@ -132,16 +132,16 @@ def fill_rows(
 ) -> None:
     """Copies `rows` into `out`, [rows, length, bytes an item], and zeros the rest.
 
-    Row r is `pieces[:, edges[r]:edges[r + 1]]`, each a source (or -1 for padding), its first item
+    Row r is `segments[:, edges[r]:edges[r + 1]]`, each a source (or -1 for padding), its first item
     there, and a count. A source is [items, bytes an item].
     """
 
 def number_rows(
-    pieces: NDArray[np.int64],
+    segments: NDArray[np.int64],
     edges: NDArray[np.int64],
     rows: NDArray[np.int64],
     positions: NDArray[np.int64],
-    segments: NDArray[np.int64],
+    segment_ids: NDArray[np.int64],
     /,
 ) -> None:
-    """Writes each item's place in its piece, and its piece's number in the row, from 1."""
+    """Writes each item's place in its segment, and its segment's number in the row, from 1."""

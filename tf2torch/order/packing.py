@@ -1,4 +1,4 @@
-"""Which pieces of which records make each row of a packed dataset."""
+"""Which segments of which records make each row of a packed dataset."""
 
 from typing import NamedTuple
 
@@ -20,8 +20,8 @@ _COUNTED_AT_ONCE = 4096
 _JITTERS = (0.5, 0.1, 0.02)
 
 
-class Pieces(NamedTuple):
-    """Row i is made of pieces `edges[i]:edges[i + 1]`."""
+class Segments(NamedTuple):
+    """Row i is made of segments `edges[i]:edges[i + 1]`."""
 
     edges: Ids
     records: Ids
@@ -47,7 +47,7 @@ class Packing:
         lengths = self.groups.lengths[edges[0] : edges[-1]]
         return np.array(_core.count_fits(lengths, edges - edges[0], self._length), np.int64)
 
-    def pieces(self, rows: Ids, key: int | None) -> Pieces:
+    def segments(self, rows: Ids, key: int | None) -> Segments:
         wanted, places = np.unique(rows, return_inverse=True)
         # Laying out a group takes memory for all of its records, so only a few are done at once.
         owners = group_of(self.edges, wanted)
@@ -56,10 +56,10 @@ class Packing:
         parts = [lay_out(part, key) for part in np.split(wanted, cuts)]
         sizes, records, starts, counts = map(np.concatenate, zip(*parts, strict=True))
         chosen = ranges(edges_of(sizes)[places], sizes[places])
-        return Pieces(edges_of(sizes[places]), records[chosen], starts[chosen], counts[chosen])
+        return Segments(edges_of(sizes[places]), records[chosen], starts[chosen], counts[chosen])
 
     def _end_to_end(self, rows: Ids, key: int | None) -> tuple[Ids, Ids, Ids, Ids]:
-        """For rising rows: how many pieces each has, and the pieces' records, starts and counts."""
+        """For rising rows: how many segments each has, and their records, starts and counts."""
         token_edges = self.groups.token_edges
         row_starts = rows * self._length
         row_stops = np.minimum(row_starts + self._length, token_edges[-1])
@@ -74,9 +74,9 @@ class Packing:
         firsts = np.searchsorted(stops, row_starts, side="right")
         sizes = np.searchsorted(starts, row_stops) - firsts
         used = ranges(firsts, sizes)
-        piece_starts = np.maximum(starts[used], row_starts.repeat(sizes))
-        piece_stops = np.minimum(stops[used], row_stops.repeat(sizes))
-        return sizes, records[used], piece_starts - starts[used], piece_stops - piece_starts
+        segment_starts = np.maximum(starts[used], row_starts.repeat(sizes))
+        segment_stops = np.minimum(stops[used], row_stops.repeat(sizes))
+        return sizes, records[used], segment_starts - starts[used], segment_stops - segment_starts
 
     def _whole_records(self, rows: Ids, key: int | None) -> tuple[Ids, Ids, Ids, Ids]:
         """As `_end_to_end`."""

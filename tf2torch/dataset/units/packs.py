@@ -86,10 +86,10 @@ class PackUnits(GroupedUnits):
         }
 
     def spans(self, ids: Ids, key: int | None) -> Spans:
-        """The table's other rows are each piece's start in its record, and its length."""
+        """The table's other rows are each segment's start in its record, and its length."""
         packing = self._packing
-        pieces = packing.pieces(ids, key)
-        records, places = np.unique(pieces.records, return_inverse=True)
+        segments = packing.segments(ids, key)
+        records, places = np.unique(segments.records, return_inverse=True)
         # A row can end in the next group. Only a compressed file has to be read through for that.
         if self.records.store.access.has_streams:
             groups = group_of(packing.groups.record_edges, records)
@@ -98,8 +98,8 @@ class PackUnits(GroupedUnits):
         return Spans(
             self.records.record_ids(records),
             self.lengths.values[records],
-            np.stack([places, pieces.starts, pieces.counts]),
-            pieces.edges,
+            np.stack([places, segments.starts, segments.counts]),
+            segments.edges,
             self.neighbours(packing.groups, groups, records),
         )
 
@@ -113,8 +113,8 @@ class _Values(NamedTuple):
 
 
 class _Contents(NamedTuple):
-    pieces: Ids  # a column for each: its part of the values or LOST, its start there, its length
-    edges: Ids  # row i has pieces edges[i]:edges[i + 1]
+    segments: Ids  # a column for each: its part of the values or LOST, its start there, its length
+    edges: Ids  # row i has segments edges[i]:edges[i + 1]
     values: dict[str, _Values]
 
 
@@ -134,14 +134,14 @@ class PackLot:
             return self._contents
 
     def cut(self, units: Ids) -> "PackLot":
-        pieces, edges, values = self.contents()
+        segments, edges, values = self.contents()
         filled = {}
         for key, own in values.items():
             rows = np.empty((len(units), self._length, own.parts[0].shape[1]), np.uint8)
-            _core.fill_rows(pieces, edges, units, own.parts, rows)
+            _core.fill_rows(segments, edges, units, own.parts, rows)
             filled[key] = own._replace(parts=[rows.reshape(-1, rows.shape[2])])
         sizes = edges[units + 1] - edges[units]
-        parts, _, counts = pieces[:, ranges(edges[units], sizes)]
+        parts, _, counts = segments[:, ranges(edges[units], sizes)]
         starts, new_edges = edges_of(counts), edges_of(sizes)
         starts = starts[:-1] + (
             np.arange(len(units)) * self._length - starts[new_edges[:-1]]
@@ -177,8 +177,10 @@ class PackAssembler:
             self._units.lengths.check(parsed, lengths)
             part_of[parsed.rows], start_of[parsed.rows] = number, edges_of(lengths)[:-1]
         places, starts, counts = spans.table
-        pieces = np.stack([part_of[places], start_of[places] + starts, counts])
-        return _Contents(pieces, spans.edges, {k: self._values(k, parts) for k in self._units.keys})
+        segments = np.stack([part_of[places], start_of[places] + starts, counts])
+        return _Contents(
+            segments, spans.edges, {k: self._values(k, parts) for k in self._units.keys}
+        )
 
     def _values(self, key: str, parts: list[Parsed]) -> _Values:
         tensors = [timesteps_of(parsed.batch[key])[0] for parsed in parts]
@@ -202,12 +204,12 @@ class PackAssembler:
                 k: _allocate((*size, *shape), dtype, bench) for k, (shape, dtype) in forms.items()
             }
             outs = {key: _bytes_of(batch[key], 2) for key in self._units.keys}
-            positions, segments, at = batch[POSITIONS].numpy(), batch[SEGMENTS].numpy(), 0
-            for (pieces, edges, values), rows in runs:
+            positions, segment_ids, at = batch[POSITIONS].numpy(), batch[SEGMENTS].numpy(), 0
+            for (segments, edges, values), rows in runs:
                 here, at = slice(at, at + len(rows)), at + len(rows)
                 for key, out in outs.items():
-                    _core.fill_rows(pieces, edges, rows, values[key].parts, out[here])
-                _core.number_rows(pieces, edges, rows, positions[here], segments[here])
+                    _core.fill_rows(segments, edges, rows, values[key].parts, out[here])
+                _core.number_rows(segments, edges, rows, positions[here], segment_ids[here])
             yield {key: value[0] for key, value in batch.items()} if task.squeeze else batch
 
 

@@ -46,55 +46,55 @@ std::vector<size_t> count_fits(Lengths lengths, Integers edges, uint32_t capacit
   return counts;
 }
 
-struct Piece {
+struct Segment {
   int64_t source, start, count;  // a negative source stands for padding
 };
 
-// Calls write(place in the output, piece) for all that makes up the rows, padding included.
+// Calls write(place in the output, segment) for all that makes up the rows, padding included.
 template <typename Write>
-void for_each_piece(const Array<const int64_t, 2>& pieces, const Integers& edges,
+void for_each_segment(const Array<const int64_t, 2>& segments, const Integers& edges,
                     const Integers& rows, int64_t length, Write write) {
-  require(pieces.shape(0) == 3);
+  require(segments.shape(0) == 3);
   nb::gil_scoped_release release;
   for (size_t i = 0; i < rows.size(); ++i) {
     require(rows(i) >= 0 && size_t(rows(i)) + 1 < edges.size());
     int64_t used = 0;
     for (int64_t at = edges(rows(i)); at < edges(rows(i) + 1); ++at) {
-      require(size_t(at) < pieces.shape(1));
-      const Piece piece = {pieces(0, at), pieces(1, at), pieces(2, at)};
-      require(piece.start >= 0 && piece.count >= 0 && piece.count <= length - used);
-      write(i * length + used, piece);
-      used += piece.count;
+      require(size_t(at) < segments.shape(1));
+      const Segment segment = {segments(0, at), segments(1, at), segments(2, at)};
+      require(segment.start >= 0 && segment.count >= 0 && segment.count <= length - used);
+      write(i * length + used, segment);
+      used += segment.count;
     }
-    write(i * length + used, Piece{-1, 0, length - used});
+    write(i * length + used, Segment{-1, 0, length - used});
   }
 }
 
-void fill_rows(Array<const int64_t, 2> pieces, Integers edges, Integers rows,
+void fill_rows(Array<const int64_t, 2> segments, Integers edges, Integers rows,
                std::vector<Array<const uint8_t, 2>> sources, Array<uint8_t, 3> out) {
   const size_t item = out.shape(2);
   require(out.shape(0) == rows.size());
-  for_each_piece(pieces, edges, rows, out.shape(1), [&](size_t place, Piece piece) {
+  for_each_segment(segments, edges, rows, out.shape(1), [&](size_t place, Segment segment) {
     uint8_t* target = out.data() + place * item;
-    if (piece.source < 0) return void(std::memset(target, 0, piece.count * item));
-    const auto& source = sources.at(piece.source);
-    require(source.shape(1) == item && size_t(piece.start) + piece.count <= source.shape(0));
-    std::memcpy(target, source.data() + piece.start * item, piece.count * item);
+    if (segment.source < 0) return void(std::memset(target, 0, segment.count * item));
+    const auto& source = sources.at(segment.source);
+    require(source.shape(1) == item && size_t(segment.start) + segment.count <= source.shape(0));
+    std::memcpy(target, source.data() + segment.start * item, segment.count * item);
   });
 }
 
-void number_rows(Array<const int64_t, 2> pieces, Integers edges, Integers rows,
-                 Array<int64_t, 2> positions, Array<int64_t, 2> segments) {
+void number_rows(Array<const int64_t, 2> segments, Integers edges, Integers rows,
+                 Array<int64_t, 2> positions, Array<int64_t, 2> segment_ids) {
   const size_t length = positions.shape(1);
-  require(length && positions.shape(0) == rows.size() && segments.size() == positions.size());
-  int64_t segment = 0;
-  for_each_piece(pieces, edges, rows, length, [&](size_t place, Piece piece) {
-    const bool is_real = piece.source >= 0;
-    segment = (place % length ? segment : 0) + is_real;
+  require(length && positions.shape(0) == rows.size() && segment_ids.size() == positions.size());
+  int64_t number = 0;
+  for_each_segment(segments, edges, rows, length, [&](size_t place, Segment segment) {
+    const bool is_real = segment.source >= 0;
+    number = (place % length ? number : 0) + is_real;
     int64_t* first = positions.data() + place;
-    if (is_real) std::iota(first, first + piece.count, int64_t{0});
-    else std::fill_n(first, piece.count, 0);
-    std::fill_n(segments.data() + place, piece.count, is_real ? segment : 0);
+    if (is_real) std::iota(first, first + segment.count, int64_t{0});
+    else std::fill_n(first, segment.count, 0);
+    std::fill_n(segment_ids.data() + place, segment.count, is_real ? number : 0);
   });
 }
 

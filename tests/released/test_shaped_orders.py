@@ -1,0 +1,48 @@
+"""A saved state stands for an order, so the arithmetic behind each kind of unit must not change."""
+
+import hashlib
+import json
+
+import pytest
+
+from tests.helpers import plain
+from tests.shaping.documents import FEATURES, write_documents
+from tf2torch import Loader, Seed, TFRecordDataset
+
+# Kind: (how to make it, a digest of a state and of the batches that follow it after a resize)
+PINNED = {
+    "split": (lambda d: d.random_split([0.3, 0.7], seed=5)[0], "b6fc54897b9e7492"),
+    "offsets": (
+        lambda d: d.subset(range(30)).windows({"tokens": [-1, 2]}, stride=9),
+        "4177ea600d4b6a14",
+    ),
+    "packs": (lambda d: d.pack("tokens", 1024), "0d0c83fae361ae17"),
+    "whole packs": (lambda d: d.pack("tokens", 1024, whole=True), "82fc725d736f7a8f"),
+    "buckets": (lambda d: d.bucket("tokens", 4096), "937385072d95ac34"),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    lengths = [n * n % 997 for n in range(700)]  # more than one group of packs or buckets
+    return write_documents(tmp_path_factory.mktemp("documents"), lengths, files=3)
+
+
+@pytest.mark.parametrize("kind", PINNED)
+def test_a_state_and_the_batches_after_it_stay_the_same(folder, kind):
+    shape, pinned = PINNED[kind]
+
+    def loader(rank, world):
+        options = {"shuffle": True, "seed": 3, "rank": rank, "world_size": world}
+        size = None if kind == "buckets" else 8
+        features = {**FEATURES, "seed": Seed()}
+        return Loader(
+            shape(TFRecordDataset(folder, features, batch_size=size, **options)), device="cpu"
+        )
+
+    before, after = loader(0, 2), loader(1, 3)
+    before.set_epoch(1)
+    next(iter(before))
+    after.load_state_dict(state := before.state_dict())
+    found = json.dumps([state, plain(list(after))], sort_keys=True)
+    assert hashlib.sha256(found.encode()).hexdigest()[:16] == pinned
