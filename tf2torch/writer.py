@@ -11,7 +11,7 @@ from isal import isal_zlib
 
 from tf2torch.files.cache import replacing
 from tf2torch.files.find import normalize
-from tf2torch.files.location import is_url, public_name
+from tf2torch.files.paths import is_url, public_name
 from tf2torch.native import _core
 from tf2torch.schema.encode import encode_feature, encode_feature_list, encode_record
 

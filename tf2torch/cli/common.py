@@ -14,7 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from tf2torch.files.find import absolute, find_files, normalize
-from tf2torch.files.location import DataFile, is_url
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import is_url
 from tf2torch.files.storage import Storage
 from tf2torch.runtime.threads import REMOTE_THREADS
 from tf2torch.runtime.workers import thread_budget

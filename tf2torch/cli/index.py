@@ -20,7 +20,8 @@ from tf2torch.cli.common import (
 from tf2torch.files import index_format
 from tf2torch.files.index import Indexer
 from tf2torch.files.index_format import BadIndexError, FileIndex
-from tf2torch.files.location import DataFile, base_name, public_name, sibling
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import base_name, public_name, sibling
 from tf2torch.files.text_index import format_text_index
 from tf2torch.runtime.ahead import map_ahead
 

@@ -21,7 +21,7 @@ from tf2torch.cli.profile import Profile, profile_features
 from tf2torch.errors import SchemaError
 from tf2torch.files.compression import detect
 from tf2torch.files.index import Indexer
-from tf2torch.files.location import public_name
+from tf2torch.files.paths import public_name
 from tf2torch.files.sample import sample_records
 from tf2torch.native import HEADER_SIZE
 from tf2torch.runtime.ahead import map_ahead

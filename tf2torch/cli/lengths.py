@@ -12,7 +12,7 @@ from tf2torch.dataset.parse import Parsed, Parser
 from tf2torch.dataset.units.records import RecordUnits
 from tf2torch.files import lengths
 from tf2torch.files.index import is_same_file
-from tf2torch.files.location import base_name, sibling
+from tf2torch.files.paths import base_name, sibling
 from tf2torch.files.sample import sample_records
 from tf2torch.files.scan import tail_of
 from tf2torch.files.store import TFRecordStore

@@ -20,7 +20,8 @@ from tf2torch.cli.common import (
     say,
 )
 from tf2torch.files.compression import detect
-from tf2torch.files.location import DataFile, base_name
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import base_name
 from tf2torch.files.stream import Gap, RecordStream
 from tf2torch.native import HEADER_SIZE
 from tf2torch.runtime.ahead import map_ahead

@@ -81,7 +81,7 @@ def measure(
             subset = (
                 None if isinstance(within, slice) or len(ids) == extent[1] else digest_of(within)
             )
-            key = file.path, file.size, file.stamp, extent, subset, parser.skip, parser.schema.given
+            key = *file.version, extent, subset, parser.skip, parser.schema.given
             own[:] = np.frombuffer(cached(cache_path("measured-1", *key, purpose), read), dtype)
         advance(unreported)
 

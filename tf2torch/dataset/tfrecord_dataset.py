@@ -61,6 +61,7 @@ class TFRecordDataset(RecordDataset):
         world_size: Likewise. `rank=0, world_size=1` reads everything.
         storage_options: For fsspec.
         cache_mb: Keep up to this much remote data in the cache folder.
+        retry_seconds: How long to wait out a remote store's outage, once reading has begun.
     """
 
     def __init__(
@@ -83,6 +84,7 @@ class TFRecordDataset(RecordDataset):
         world_size: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
         cache_mb: float | None = None,
+        retry_seconds: float = 300,
     ) -> None:
         if shuffle not in (True, False, "global", "block"):
             raise ValueError(f"shuffle must be True, False, 'global' or 'block', not {shuffle!r}")
@@ -104,9 +106,8 @@ class TFRecordDataset(RecordDataset):
         buffer = (
             None if shuffle_buffer_mb is None else megabytes("shuffle_buffer_mb", shuffle_buffer_mb)
         )
-        storage = Storage(
-            storage_options, 0 if cache_mb is None else megabytes("cache_mb", cache_mb)
-        )
+        cache_bytes = 0 if cache_mb is None else megabytes("cache_mb", cache_mb)
+        storage = Storage(storage_options, cache_bytes, retry_seconds)
 
         known = paths if isinstance(paths, KnownFiles) else KnownFiles(find_files(paths, storage))
         if features is bytes:

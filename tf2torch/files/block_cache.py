@@ -22,7 +22,7 @@ def read_through_cache(
 
 
 def _block(download: Callable[[int, int], bytes], file: DataFile, at: int, limit: int) -> bytes:
-    path = cache_path(_SECTION, file.path, file.size, file.stamp, at)
+    path = cache_path(_SECTION, *file.version, at)
     downloaded = False
 
     def build() -> bytes:

@@ -13,7 +13,8 @@ from tf2torch.errors import CorruptRecordError
 from tf2torch.files.compression import detect
 from tf2torch.files.index import Indexer
 from tf2torch.files.index_format import FileIndex
-from tf2torch.files.location import DataFile, base_name
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import base_name
 from tf2torch.files.records import Integers, Records
 from tf2torch.files.storage import Storage
 from tf2torch.native import HEADER_SIZE

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote
 
-from tf2torch.files.location import DataFile, base_name, is_url, public_name, split_query
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import base_name, is_url, public_name, split_query
 from tf2torch.files.storage import Storage
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.threads import REMOTE_THREADS

@@ -14,7 +14,8 @@ from tf2torch.errors import CorruptRecordError
 from tf2torch.files import index_format, text_index
 from tf2torch.files.cache import cache_path, locked, store
 from tf2torch.files.index_format import BadIndexError, FileIndex
-from tf2torch.files.location import DataFile, base_name, is_http, sibling
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import base_name, cache_name, is_http, sibling
 from tf2torch.files.scan import index_of_sizes, scan_file, tail_of
 from tf2torch.files.storage import Storage
 from tf2torch.runtime.ahead import map_ahead
@@ -92,7 +93,7 @@ class Indexer:
 
     @staticmethod
     def _cache_path(file: DataFile) -> Path:
-        return cache_path(f"index-{index_format.VERSION}", file.path)
+        return cache_path(f"index-{index_format.VERSION}", cache_name(file.path))
 
     def _keep(self, file: DataFile, index: FileIndex) -> FileIndex:
         """Once it is in the cache, an index's sizes need not stay in memory."""

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2torch.files.index import is_same_file
-from tf2torch.files.location import DataFile, base_name, sibling
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import base_name, sibling
 from tf2torch.files.storage import Storage
 from tf2torch.order.groups import Lengths
 from tf2torch.runtime.ahead import map_ahead

@@ -7,7 +7,8 @@ from typing import Any
 
 from tf2torch.errors import import_extra
 from tf2torch.files import http
-from tf2torch.files.location import DataFile, is_http, public_name
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import is_http, public_name
 from tf2torch.files.retry import run_on, with_retries
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.threads import REMOTE_THREADS
@@ -29,8 +30,8 @@ _locks: dict[int, threading.Lock] = {}
 
 
 class Remote:
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options = dict(options)
+    def __init__(self, options: Mapping[str, Any], retry_seconds: float) -> None:
+        self._options, self._retry_seconds = dict(options), retry_seconds
 
     def _file_system(self, url: str) -> Any:
         import fsspec

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from tf2torch.errors import Tf2TorchError
-from tf2torch.files.location import public_name, split_query
+from tf2torch.files.paths import public_name, split_query
 from tf2torch.runtime.threads import raise_if_abandoned
 
 T = TypeVar("T")

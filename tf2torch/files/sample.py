@@ -55,7 +55,7 @@ def sample_records(
         read = functools.partial(_head, file, storage, skip, budget, len(chosen))
         if not file.remote:
             return read()
-        path = cache_path("sample-1", file.path, file.size, file.stamp, budget, len(chosen), skip)
+        path = cache_path("sample-1", *file.version, budget, len(chosen), skip)
         return _unpack(file, cached(path, lambda: _pack(read())) if file.stamp else _pack(read()))
 
     pairs = zip(chosen, budgets, strict=True)

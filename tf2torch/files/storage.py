@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from tf2torch.files.block_cache import read_through_cache
 from tf2torch.files.cache import replacing
-from tf2torch.files.location import DataFile, is_url
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import is_url
 from tf2torch.runtime.ahead import keep_ahead
+from tf2torch.runtime.arguments import seconds
 from tf2torch.runtime.threads import raise_if_abandoned, thread_pool
 
 if TYPE_CHECKING:
@@ -26,17 +28,22 @@ _REQUESTS_AHEAD = 8
 class Storage:
     """Listings give a `DataFile` for a file and the path, a str, for a folder."""
 
-    def __init__(self, options: Mapping[str, Any] | None = None, cache_bytes: int = 0) -> None:
+    def __init__(
+        self,
+        options: Mapping[str, Any] | None = None,
+        cache_bytes: int = 0,
+        retry_seconds: float = 300,
+    ) -> None:
         if options is not None and not isinstance(options, Mapping):
             raise TypeError(f"storage_options must be a dict, not {type(options).__name__}")
         self._options = dict(options or {})
-        self.cache_bytes = cache_bytes
+        self.cache_bytes, self._retry_seconds = cache_bytes, seconds("retry_seconds", retry_seconds)
 
     @property
     def _remote(self) -> "Remote":
         from tf2torch.files.remote import Remote  # asyncio is slow to import
 
-        return Remote(self._options)
+        return Remote(self._options, self._retry_seconds)
 
     def stat(self, path: str) -> DataFile | str:
         if is_url(path):

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tf2torch.files.index_format import BadIndexError
-from tf2torch.files.location import DataFile, base_name
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import base_name
 from tf2torch.files.storage import Storage
 from tf2torch.files.text import read_text
 from tf2torch.native import FRAME_OVERHEAD, HEADER_SIZE, _core

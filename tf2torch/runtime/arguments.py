@@ -28,6 +28,14 @@ def megabytes(name: str, value: Any) -> int:
     return max(1, int(float(value) * 2**20))
 
 
+def seconds(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not float(value) >= 0:
+        raise ValueError(f"{name} must be at least 0, not {value}")
+    return float(value)
+
+
 def flag(name: str, value: Any) -> bool:
     if value not in (True, False):
         raise TypeError(f"{name} must be True or False, not {value!r}")

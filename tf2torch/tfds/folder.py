@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tf2torch.files.find import PathLike, absolute, normalize
-from tf2torch.files.location import DataFile, base_name, child, is_http, is_url, public_name
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import base_name, child, is_http, is_url, public_name
 from tf2torch.files.storage import Storage
 from tf2torch.files.text import read_json, read_text
 

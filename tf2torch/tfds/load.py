@@ -8,7 +8,8 @@ from typing import Any
 from tf2torch.dataset.tfrecord_dataset import KnownFiles, TFRecordDataset
 from tf2torch.files.catalog import Catalog
 from tf2torch.files.find import PathLike
-from tf2torch.files.location import DataFile, public_name
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import public_name
 from tf2torch.files.sample import sample_records
 from tf2torch.files.storage import Storage
 from tf2torch.runtime.ahead import map_ahead
