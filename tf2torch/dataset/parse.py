@@ -75,7 +75,7 @@ class Parser:
         files = bench.keep(id(self.files), listed.copy)  # they stay open until the pass ends
         targets = [(*place, writable_bytes(tensor)) for place, tensor in (pinned or {}).items()]
         job = _core.Job(
-            bench.pool, schema, files, records.buffers, records.table, bounds, self.skip, targets
+            bench.pool, schema, files, *records.for_parsing(), bounds, self.skip, targets
         )
         return Parsing(self, job, records, bounds)
 

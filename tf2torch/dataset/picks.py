@@ -23,6 +23,7 @@ class Picks(Generic[L]):
     """Runs of units, each by their numbers in one lot."""
 
     runs: tuple[tuple[L, Ids], ...]
+    sizes = None
 
     @classmethod
     def all_of(cls, lot: L, size: int) -> "Picks[L]":

@@ -14,10 +14,11 @@ from tf2torch.dataset.engine import TaskSource
 from tf2torch.dataset.neighbours import read_spans
 from tf2torch.dataset.options import Options
 from tf2torch.dataset.source import Pass, Setup
-from tf2torch.dataset.tasks import Task, U, cut_tasks, cut_turns, steps_per_task
+from tf2torch.dataset.tasks import Task, U, cut_tasks, cut_turns, split_heavy, steps_per_task
 from tf2torch.dataset.units import Assemble, Spans, Units
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.errors import CorruptRecordError, Tf2TorchError
+from tf2torch.files.records import PLACE_BYTES
 from tf2torch.files.store import Store
 from tf2torch.order.permutation import Ids, Permutation, derive_key
 from tf2torch.order.plan import Plan, Shuffle
@@ -73,7 +74,7 @@ class Pipeline(TaskSource[U]):
 
         def tasks(bench: Workbench, most: int) -> Generator[Task[U], None, None]:
             size = slot.turn if setup.joined else options.batching.size
-            most = min(most, steps_per_task(size * units.unit_bytes))
+            most = min(most, steps_per_task(size * (units.unit_bytes + PLACE_BYTES)))
             ids = schedule.lots(units.lot_size(shuffle))
             lots = self.read(((lot, key) for lot in ids), shuffle, bench)
             if setup.joined:
@@ -82,7 +83,7 @@ class Pipeline(TaskSource[U]):
                 cut = cut_tasks(lots, schedule.sizes(), schedule.first, most, slot)
             with contextlib.closing(lots):
                 for parts in cut:
-                    yield Task(*parts, epoch, squeeze, keep_steps)
+                    yield from split_heavy(Task(*parts, epoch, squeeze, keep_steps))
 
         return Pass(
             self.run(tasks, setup, epoch, schedule.first, rank),

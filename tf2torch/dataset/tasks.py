@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
 from tf2torch.order.permutation import Ids
+from tf2torch.order.sequences import edges_of
 from tf2torch.runtime.workers import Slot
 
 # Large enough to hide the Python work for each task, small enough to stay in cache.
@@ -25,6 +26,10 @@ class Sendable(Protocol):
 
 class Material(Sendable, Protocol):
     """Units that are chosen and read, but not yet decoded."""
+
+    @property
+    def sizes(self) -> Ids | None:
+        """The bytes of each unit, or None if they are all about alike."""
 
     def __len__(self) -> int: ...
     def __getitem__(self: U, index: slice | Ids) -> U: ...
@@ -45,6 +50,24 @@ class Task(Generic[M]):
 
 def steps_per_task(step_bytes: float) -> int:
     return int(min(max(_TASK_BYTES // step_bytes, 1), _MOST_STEPS))
+
+
+def split_heavy(task: Task[U]) -> Iterator[Task[U]]:
+    """Tasks are cut by the mean unit. This divides one whose units are much larger than that."""
+    sizes = task.material.sizes
+    if sizes is None or len(task.steps) == 1 or sizes.sum() <= 2 * _TASK_BYTES:
+        yield task
+        return
+    shares = edges_of(sizes)[task.bounds[:-1]] // _TASK_BYTES  # in which each step starts
+    firsts = np.flatnonzero(np.diff(shares, prepend=-1)).tolist()
+    for first, stop in itertools.pairwise([*firsts, len(task.steps)]):
+        bounds = task.bounds[first : stop + 1]
+        yield replace(
+            task,
+            material=task.material[bounds[0] : bounds[-1]],
+            steps=task.steps[first:stop],
+            bounds=[bound - bounds[0] for bound in bounds],
+        )
 
 
 class Cutter(Generic[U]):

@@ -42,34 +42,38 @@ class Catalog:
         self.files, self.storage, self.skip, self._threads = files, storage, skip, threads
         self._indexer = Indexer(storage, skip)
         self._indexes: list[FileIndex | None]
+        self.is_remote = any(file.remote for file in files)
+        # `bytes` and `has_streams` decide the shuffle. With declared counts they must not depend on
+        # any index, because one machine may have it and another not.
         if declared is None:
-            self._indexes = list(self._indexer.all(files, threads))
-            self.counts = np.array([index.count for index in self._indexes if index], np.int64)
-            marks = [index.tail for index in self._indexes if index]
-            streams = [index.compression != "none" for index in self._indexes if index]
+            self._indexes = list(indexes := self._indexer.all(files, threads))
+            self.counts = np.array([index.count for index in indexes], np.int64)
+            self.bytes = np.array([index.record_bytes for index in indexes], np.int64)
+            marks = [index.tail for index in indexes]
+            streams = [index.compression != "none" for index in indexes]
+            self.has_streams = any(streams)
         else:
             self._indexes = self._indexer.existing(files)
             self.counts = np.array(declared, np.int64)
+            self.bytes = np.array([file.size for file in files], np.int64)
             marks = [0] * len(files)
             first = max(files, key=lambda file: file.size > 0)
             packed = not first.remote and detect(storage.read(first, 0, HEADER_SIZE)) != "none"
             # Scanning a remote file for its offsets would download it twice.
             streams = [
-                index.compression != "none" if index else packed or file.remote
+                packed or (file.remote and not (index and index.compression == "none"))
                 for file, index in zip(files, self._indexes, strict=True)
             ]
+            self.has_streams = packed or self.is_remote
         self.is_stream = np.array(streams)  # whether a file can only be read from its start
         self.edges = np.concatenate([[0], np.cumsum(self.counts)])
-        self.bytes = np.array([file.size for file in files], np.int64)
         for number, index in enumerate(self._indexes):
             if index is None and not self.counts[number]:  # it would never be read, or checked
                 index = self._indexer.build(files[number])
             if index:
                 self._accept(number, index)
-                self.bytes[number] = index.record_bytes
         described = [(base_name(file.path), file.size) for file in files], marks
         self.digest = hashlib.sha256(ascii((described, self.counts.tolist())).encode()).hexdigest()
-        self.is_remote = any(file.remote for file in files)
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -98,7 +102,9 @@ class Catalog:
         file = self.files[number]
         if index.gaps and not self.skip:
             raise index.gaps[0].error(file)
-        if index.gaps:
+        if index.gaps and not index.gaps[0].is_damage:
+            warnings.warn(f"Skipped {index.gaps[0].describe(file)}", stacklevel=2)
+        elif index.gaps:
             warnings.warn(
                 f"Skipped {len(index.gaps)} damaged record(s) or stretch(es) in {file.name}. "
                 f"The first: {index.gaps[0].describe(file)}",
@@ -115,19 +121,24 @@ class Catalog:
             return np.full(len(ids), lowest)
         return np.searchsorted(self.edges, ids, side="right") - 1
 
+    def load_places(self, numbers: Integers) -> None:
+        """Finds out where the records of these files are, several files at a time."""
+        loaded = self._loaded[numbers]
+        if loaded.all():
+            return
+        missing = np.unique(numbers[~loaded]).tolist()
+        remote = self.files[missing[0]].remote
+        with meter("indexing", sum(self.files[number].size for number in missing)) as advance:
+            load = functools.partial(self._load, advance=advance)
+            if len(missing) > 1 and (remote or self._indexes[missing[0]] is None):
+                list(map_ahead(load, missing, REMOTE_THREADS if remote else self._threads))
+            else:
+                list(map(load, missing))
+
     def locate(self, ids: Integers) -> Records:
         """Where the records are. The places of those in streams are left at 0."""
         numbers = self.files_of(ids)
-        loaded = self._loaded[numbers]
-        if not loaded.all():
-            missing = np.unique(numbers[~loaded]).tolist()
-            remote = self.files[missing[0]].remote
-            with meter("indexing", sum(self.files[number].size for number in missing)) as advance:
-                load = functools.partial(self._load, advance=advance)
-                if len(missing) > 1 and (remote or self._indexes[missing[0]] is None):
-                    list(map_ahead(load, missing, REMOTE_THREADS if remote else self._threads))
-                else:
-                    list(map(load, missing))
+        self.load_places(numbers)
         places = self._places.take(ids)
         return Records.of(numbers, ids - self.edges[numbers], places["start"], places["size"])
 

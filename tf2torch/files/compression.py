@@ -1,33 +1,58 @@
-"""Recognising and inflating GZIP and ZLIB files."""
+"""Recognising and inflating GZIP, ZLIB, bzip2 and xz files."""
 
+import bz2
 import collections
 import contextlib
+import functools
 import itertools
+import lzma
+import re
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from isal import igzip_lib
 
 from tf2torch.native import HEADER_SIZE, _core
 
-Compression = Literal["none", "gzip", "zlib"]
+Compression = Literal["none", "gzip", "zlib", "bzip2", "xz"]
 Pieces = Generator[bytes, None, None]
 
+# Each inflates one member of a file, and has the interface of `bz2.BZ2Decompressor`.
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "gzip": functools.partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_GZIP),
+    "zlib": functools.partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_ZLIB),
+    "bzip2": bz2.BZ2Decompressor,
+    "xz": lzma.LZMADecompressor,
+}
+_MAGIC: dict[Compression, re.Pattern[bytes]] = {
+    "gzip": re.compile(b"\x1f\x8b"),
+    "bzip2": re.compile(b"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
+    "xz": re.compile(b"\xfd7zXZ\0"),
+}
+
 # Bounds what a small file of zeros can make us allocate.
-_PIECE = 1 << 20
+_LARGEST_PIECE = 1 << 20
+_SMALLEST_PIECE = 64 << 10  # the outputs of smaller members are joined
+_LARGEST_FEED = 256 << 10
+_SMALLEST_FEED = 1024  # ISA-L misreads some headers that arrive in parts
 
 
 class InflateError(Exception):
     """The rest of the file cannot be inflated."""
 
 
+class _DamageError(InflateError):
+    """A decompressor refused its input."""
+
+
 def detect(head: bytes) -> Compression:
-    # A plain file's first length can look like either magic number, so its CRC decides first.
+    # A plain file's first length can look like a magic number, so its CRC decides first.
     if len(head) >= HEADER_SIZE and _core.scan(head[:HEADER_SIZE], 0).damage != _core.Damage.HEADER:
         return "none"
-    if head[:2] == b"\x1f\x8b":
-        return "gzip"
+    for kind, magic in _MAGIC.items():
+        if magic.match(head):
+            return kind
     if len(head) >= 2 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0:
         return "zlib"
     return "none"
@@ -37,46 +62,77 @@ def inflate(pieces: Iterator[bytes], kind: Compression, reopen: Callable[[], Pie
     """All members of the file, inflated. What precedes any damage is delivered first."""
     delivered = 0
     try:
-        for data in _inflate_quickly(pieces, kind):
+        for data in _joined(_inflate_members(pieces, kind)):
             delivered += len(data)
             yield data
-    except igzip_lib.IsalError as error:  # type: ignore[misc]
-        # An error discards the output of its whole call, so go over that ground again in steps.
-        with contextlib.closing(reopen()) as again:
-            for data in _inflate_carefully(again, kind):
-                if len(data) > delivered:
-                    yield data[delivered:]
-                delivered = max(0, delivered - len(data))
-        raise InflateError(f"the {kind} stream is damaged ({error})") from None
+    except _DamageError:
+        if kind in ("gzip", "zlib"):
+            # An error discards the output of its whole call, so go over that ground again in steps.
+            with contextlib.closing(reopen()) as again:
+                for data in _inflate_carefully(again, kind):
+                    if len(data) > delivered:
+                        yield data[delivered:]
+                    delivered = max(0, delivered - len(data))
+        raise
 
 
 def is_sound(pieces: Iterator[bytes], kind: Compression) -> bool:
     try:
-        collections.deque(_inflate_quickly(pieces, kind), maxlen=0)
-    except (InflateError, igzip_lib.IsalError):  # type: ignore[misc]
+        collections.deque(_inflate_members(pieces, kind), maxlen=0)
+    except InflateError:
         return False
     return True
 
 
-def _inflate_quickly(pieces: Iterator[bytes], kind: Compression) -> Pieces:
-    flag = igzip_lib.DECOMP_GZIP if kind == "gzip" else igzip_lib.DECOMP_ZLIB
-    member = None
-    for data in pieces:
-        while data or (member and not member.needs_input):
-            if member is None:
-                data = data.lstrip(b"\0")  # tar and tape pad a file's end with zeros
-                if not data:
-                    break
-                if len(data) < 1024:  # ISA-L misreads some headers that arrive in parts
-                    data += next(pieces, b"")
-                member = igzip_lib.IgzipDecompressor(flag)
-            if output := member.decompress(data, _PIECE):
+def _inflate_members(pieces: Iterator[bytes], kind: Compression) -> Pieces:
+    """A member's end copies the rest of its input, so each is fed about the last one's size."""
+    data, at, feed = b"", 0, _LARGEST_FEED
+    while True:
+        if len(data) - at < _SMALLEST_FEED:
+            data, at = data[at:] + next(pieces, b""), 0
+        if not data:
+            return
+        if data[at] == 0:  # tar, tape and xz pad with zeros
+            data, at = data[at:].lstrip(b"\0"), 0
+            continue
+        member, fed = _DECOMPRESSORS[kind](), 0
+        while not member.eof:
+            given = memoryview(b"")
+            if member.needs_input:
+                if at == len(data):
+                    data, at = next(pieces, b""), 0
+                if not (given := memoryview(data)[at:][: min(max(feed, fed), _LARGEST_FEED)]):
+                    raise InflateError(f"the {kind} stream is cut short")
+                at, fed = at + len(given), fed + len(given)
+            try:
+                output = member.decompress(given, min(_LARGEST_PIECE, 64 * fed))
+            except (igzip_lib.IsalError, lzma.LZMAError, OSError) as error:  # type: ignore[misc]
+                raise _DamageError(f"the {kind} stream is damaged ({error})") from None
+            if output:
                 yield output
-            data = b""
-            if member.eof:
-                data, member = member.unused_data, None
-    if member is not None:
-        raise InflateError(f"the {kind} stream is cut short")
+        unused = member.unused_data
+        feed = max(_SMALLEST_FEED, 2 * (fed - len(unused)))
+        # ISA-L reads a few bytes ahead, so some of those left over can be from an earlier piece.
+        data, at = (data, at - len(unused)) if len(unused) <= at else (unused + data[at:], 0)
+
+
+def _joined(outputs: Pieces) -> Pieces:
+    waiting = bytearray()
+    try:
+        for output in outputs:
+            if not waiting and len(output) >= _SMALLEST_PIECE:
+                yield output
+                continue
+            waiting += output
+            if len(waiting) >= _SMALLEST_PIECE:
+                yield bytes(waiting)
+                waiting.clear()
+    except InflateError:
+        if waiting:
+            yield bytes(waiting)
+        raise
+    if waiting:
+        yield bytes(waiting)
 
 
 def _inflate_carefully(pieces: Iterator[bytes], kind: Compression) -> Pieces:

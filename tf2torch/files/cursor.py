@@ -1,5 +1,7 @@
 """Picks records out of a file that can only be read from its start."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tf2torch.files.catalog import Catalog
@@ -13,8 +15,9 @@ def records_in(chunk: Chunk, file: int, chosen: Integers | slice = slice(None)) 
     return Records.of(file, numbers, chunk.offset + starts, chunk.sizes[chosen], chunk.data, starts)
 
 
-def without_waste(records: Records) -> Records:
-    return records if 4 * records.nbytes >= 3 * len(records.buffers[0]) else records.compact()
+def without_waste(records: Records, buffer: bytes) -> Records:
+    """The records lie in `buffer`, and are copied out if they fill little of it."""
+    return records if 4 * records.nbytes >= 3 * len(buffer) else records.compact()
 
 
 class Cursor:
@@ -27,27 +30,26 @@ class Cursor:
         self._end = 0  # the number of the record after the chunk
         self._damaged = False
 
-    def take(self, numbers: Integers) -> Records:
-        """`numbers` rise, and none is below one taken before."""
-        parts, asked, last = [], len(numbers), int(numbers[-1])
-        unbroken = last - numbers[0] == asked - 1
+    def take(self, numbers: Integers) -> Iterator[Records]:
+        """The records, in parts. `numbers` rise, and none is below one taken before."""
+        asked, last = len(numbers), int(numbers[-1])
+        unbroken = last - numbers[0] < asked
         while len(numbers):
             if numbers[0] >= self._end and not self._advance():
                 if not self._damaged:
                     raise self._catalog.count_error(self._file, str(self._end))
-                parts.append(Records.of(self._file, numbers, 0, 0))
+                yield Records.of(self._file, numbers, 0, 0)
                 break
             if self._chunk and (count := int(np.searchsorted(numbers, self._end))):
                 chosen = numbers[:count] - self._chunk.first
                 records = records_in(self._chunk, self._file, chosen)
                 # The next call usually takes the rest of a chunk that this one began.
                 dense = unbroken and 2 * asked > len(self._chunk.sizes)
-                parts.append(records if dense else without_waste(records))
+                yield records if dense else without_waste(records, self._chunk.data)
                 numbers = numbers[count:]
         count = int(self._catalog.counts[self._file])
         if last == count - 1 and (self._end > count or self._advance()):
             raise self._catalog.count_error(self._file, f"more than {count}")
-        return Records.join(parts)
 
     def _advance(self) -> bool:
         self._chunk = None

@@ -1,7 +1,9 @@
 """Brings records into memory ahead of their use, for files without cheap random access."""
 
 import contextlib
+import functools
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,52 +13,71 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tf2torch.files.arrivals import Arrivals, Budget
 from tf2torch.files.catalog import Catalog
 from tf2torch.files.cursor import Cursor, without_waste
-from tf2torch.files.records import FILE, NO_RECORDS, NUMBER, OFFSET, SIZE, Integers, Records
+from tf2torch.files.records import NUMBER, OFFSET, PLACE_BYTES, SIZE, Integers, Records
 from tf2torch.runtime.ahead import keep_ahead
-from tf2torch.runtime.threads import REMOTE_THREADS, thread_pool
+from tf2torch.runtime.threads import REMOTE_THREADS, raise_if_abandoned, thread_pool
 
 _LARGEST_READ = 2 << 20
 # Unwanted bytes between two records are read through if there are this few.
 _LARGEST_GAP = 16 << 10
-_MOST_CURSORS = 32
+# A lot draws on 8 streams at most, and an idle cursor holds about 2 MiB.
+_MOST_CURSORS = 12
 _MOST_LOTS = 64
+_SLACK = 8 << 20  # by how much lots may exceed their budget before they are spilled
 
 
 class _Reading(NamedTuple):
     """A lot that has been asked for."""
 
-    parts: list[Future[Records]]  # of its ids in rising order, each once
-    order: Integers | None  # from those back to the lot's own, if they differ
-    size: float
-
-    def result(self) -> Records:
-        records = Records.join([part.result() for part in self.parts] or [NO_RECORDS])
-        return records if self.order is None else records[self.order]
+    reads: list[Future[None]]
+    arrivals: Arrivals
+    size: float  # as estimated
+    is_due: threading.Event
 
 
 def fetch(
     catalog: Catalog, lots: Iterable[Integers], threads: int, budget: int
 ) -> Generator[Records, None, None]:
     """Each lot's records, in its order. Lots being read or used take about `budget` bytes."""
-    record_size = catalog.record_size
+    record_size, memory = catalog.record_size + PLACE_BYTES, Budget(budget + _SLACK)
+    used: _Reading | None = None
 
     def start(ids: Integers) -> _Reading:
-        size, order = len(ids) * record_size, None
-        if (ids[1:] <= ids[:-1]).any():
-            ids, order = np.unique(ids, return_inverse=True)
-        return _Reading(list(reader.start(executor, ids)) if len(ids) else [], order, size)
+        is_due, room = threading.Event(), None
+        if used and used.size > _SLACK:
+            room = waiter.submit(_wait_for_room, used.arrivals, is_due)
+        places = np.argsort(ids) if (ids[1:] < ids[:-1]).any() else None
+        arrivals = Arrivals(len(ids), places, memory)
+        rising = ids if places is None else ids[places]
+        reads = list(reader.start(rising, arrivals, room)) if len(ids) else []
+        return _Reading(reads, arrivals, len(ids) * record_size, is_due)
 
     def enough(waiting: deque[_Reading]) -> bool:
         with_another = sum(lot.size for lot in waiting) + waiting[-1].size
         return len(waiting) >= (2 if with_another > budget else _MOST_LOTS)
 
-    with (
-        contextlib.closing(_Reader(catalog)) as reader,
-        thread_pool(REMOTE_THREADS if catalog.is_remote else threads) as executor,
-    ):
-        yield from map(_Reading.result, keep_ahead(map(start, lots), enough))
+    with contextlib.ExitStack() as stack:
+        stack.callback(lambda: reader.close())  # last, when no thread is in a cursor
+        pool = stack.enter_context(thread_pool(REMOTE_THREADS if catalog.is_remote else threads))
+        reader, waiter = _Reader(catalog, pool), stack.enter_context(thread_pool(1))
+        for reading in keep_ahead(map(start, lots), enough):
+            reading.is_due.set()
+            for read in reading.reads:
+                read.result()
+            yield reading.arrivals.hand_over()
+            reading.arrivals.release()
+            used = reading
+
+
+def _wait_for_room(used: Arrivals, is_due: threading.Event) -> None:
+    """The tasks cut from a lot's end hold all of it, until the training loop has got to them."""
+    pause = 0.001
+    while used.is_held and not is_due.wait(pause):
+        raise_if_abandoned()
+        pause = min(1.5 * pause, 0.05)
 
 
 @dataclass(eq=False)
@@ -65,53 +86,65 @@ class _Lane:
 
     cursor: Cursor
     file: int
-    next_record: int = 0
-    last: Future[Records] | None = None
+    latest: range = range(0)  # the records that the last of those reads spans
+    last: Future[None] | None = None
 
 
 class _Reader:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, pool: ThreadPoolExecutor) -> None:
+        self._catalog, self._pool = catalog, pool
         self._lanes: list[_Lane] = []
 
-    def start(self, executor: ThreadPoolExecutor, ids: Integers) -> Iterator[Future[Records]]:
-        """Starts reading `ids`, which rise."""
-        located = self._catalog.locate(ids)
-        for part in _split(located, np.diff(located.table[FILE]) != 0):
-            file = int(part.table[FILE, 0])
-            if self._catalog.is_stream[file]:
+    def start(
+        self, ids: Integers, arrivals: Arrivals, room: Future[None] | None
+    ) -> Iterator[Future[None]]:
+        """Reads `ids`, which never fall, as soon as there is `room`."""
+        catalog = self._catalog
+        files = catalog.files_of(ids)
+        catalog.load_places(files)
+        for part in _runs(np.diff(files) != 0):
+            file = int(files[part.start])
+            if catalog.is_stream[file]:
+                numbers = ids[part] - catalog.edges[file]
                 # Lanes far apart in one file each keep a cursor of their own.
-                for run in _split(part, np.diff(part.table[NUMBER]) > len(ids)):
-                    yield self._start_stream(executor, file, run.table[NUMBER].copy())
+                for run in _runs(np.diff(numbers) > len(ids)):
+                    lane = self._lane_for(file, numbers[run])
+                    records = lane.cursor.take(numbers[run])
+                    read = functools.partial(arrivals.add, part.start + run.start, records)
+                    lane.last = _after([room, lane.last], self._pool, read)
+                    yield lane.last
             else:
-                offsets, sizes = part.table[OFFSET], part.table[SIZE]
-                gaps = offsets[1:] - offsets[:-1] - sizes[:-1]
-                for run in _split(part, (gaps > _LARGEST_GAP) | (gaps < 0)):
-                    reads = (run.table[OFFSET] - run.table[OFFSET, 0]) // _LARGEST_READ
-                    for piece in _split(run, np.diff(reads) != 0):
-                        yield executor.submit(self._read_range, file, piece)
+                first = part.start
+                for wanted in _ranges(catalog.locate(ids[part])):
+                    records = self._read_range(file, wanted)
+                    yield _after(
+                        [room], self._pool, functools.partial(arrivals.add, first, records)
+                    )
+                    first += len(wanted)
 
-    def _read_range(self, file: int, wanted: Records) -> Records:
+    def _read_range(self, file: int, wanted: Records) -> Iterator[Records]:
         offsets, sizes = wanted.table[OFFSET], wanted.table[SIZE]
         start, stop = int(offsets[0]), int(offsets[-1] + sizes[-1])
         data = self._catalog.storage.read(self._catalog.files[file], start, stop - start)
-        numbers = wanted.table[NUMBER]
-        return without_waste(Records.of(file, numbers, offsets, sizes, data, offsets - start))
+        records = Records.of(file, wanted.table[NUMBER], offsets, sizes, data, offsets - start)
+        yield without_waste(records, data)
 
-    def _start_stream(
-        self, executor: ThreadPoolExecutor, file: int, numbers: Integers
-    ) -> Future[Records]:
-        usable = [x for x in self._lanes if x.file == file and x.next_record <= numbers[0]]
-        if usable:
-            lane = max(usable, key=lambda lane: lane.next_record)
-            self._lanes.remove(lane)
-        else:
-            lane = _Lane(Cursor(self._catalog, file), file)
-        lane.last = _after(lane.last, executor, lane.cursor.take, numbers)
-        lane.next_record = int(numbers[-1]) + 1
-        if lane.next_record < self._catalog.counts[file]:
+    def _lane_for(self, file: int, numbers: Integers) -> _Lane:
+        """The lane that has come nearest to these records, or a new one. It is booked for them."""
+        span = range(int(numbers[0]), int(numbers[-1]) + 1)
+        own = [lane for lane in self._lanes if lane.file == file]
+        behind = [lane for lane in own if lane.latest.stop <= span.start]
+        nearest = max(behind, key=lambda lane: lane.latest.stop, default=None)
+        for lane in own:
+            # Only a global shuffle or a new round covers ground twice, and continues no lane.
+            is_obsolete = span.start < lane.latest.stop and lane.latest.start < span.stop
+            if is_obsolete or lane is nearest:
+                self._lanes.remove(lane)
+        lane = nearest or _Lane(Cursor(self._catalog, file), file)
+        lane.latest = span
+        if span.stop < self._catalog.counts[file]:
             self._lanes = [*self._lanes, lane][-_MOST_CURSORS:]
-        return lane.last
+        return lane
 
     def close(self) -> None:
         for lane in self._lanes:
@@ -120,33 +153,43 @@ class _Reader:
 
 
 def _after(
-    earlier: Future[Records] | None,
-    executor: ThreadPoolExecutor,
-    take: Callable[[Integers], Records],
-    numbers: Integers,
-) -> Future[Records]:
-    """Runs `take` once `earlier` is done, without holding a thread meanwhile."""
-    future: Future[Records] = Future()
+    earlier: list[Future[None] | None], pool: ThreadPoolExecutor, read: Callable[[], None]
+) -> Future[None]:
+    """Runs `read` once all `earlier` are done, without holding a thread meanwhile."""
+    future: Future[None] = Future()
 
     def run() -> None:
         try:
-            future.set_result(take(numbers))
+            read()
+            future.set_result(None)
         except BaseException as error:
             future.set_exception(error)
 
-    def submit(_: object) -> None:
+    def proceed(_: object = None) -> None:
+        if waiting:
+            waiting.pop().add_done_callback(proceed)
+            return
         try:
-            executor.submit(run)
+            pool.submit(run)
         except RuntimeError as error:  # the pass, or Python, is ending
             future.set_exception(error)
 
-    if earlier is None:
-        submit(None)
-    else:
-        earlier.add_done_callback(submit)
+    waiting = [each for each in earlier if each]
+    proceed()
     return future
 
 
-def _split(records: Records, after: NDArray[np.bool_]) -> Iterator[Records]:
-    cuts = [0, *(np.flatnonzero(after) + 1).tolist(), len(records)]
-    return (records[start:stop] for start, stop in itertools.pairwise(cuts))
+def _ranges(located: Records) -> Iterator[Records]:
+    """Divides one file's records among requests."""
+    offsets, sizes = located.table[OFFSET], located.table[SIZE]
+    gaps = offsets[1:] - offsets[:-1] - sizes[:-1]
+    # The offsets fall where damage has swallowed a record.
+    for near in _runs((gaps > _LARGEST_GAP) | (offsets[1:] < offsets[:-1])):
+        reads = (offsets[near] - offsets[near.start]) // _LARGEST_READ
+        yield from (located[near][read] for read in _runs(np.diff(reads) != 0))
+
+
+def _runs(ends_after: NDArray[np.bool_]) -> Iterator[slice]:
+    """[False, True, False] -> 0:2, 2:4"""
+    cuts = [0, *(np.flatnonzero(ends_after) + 1).tolist(), len(ends_after) + 1]
+    return itertools.starmap(slice, itertools.pairwise(cuts))

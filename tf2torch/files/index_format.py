@@ -24,6 +24,7 @@ NAME = "tf2torch.index"
 _HEADER = struct.Struct("<8sIIQ")  # magic, version, the table's CRC32C, the table's size
 _MAGIC = b"TF2TIDX\n"
 _LARGEST_TABLE = 1 << 30
+_BEST_RATIO = {"none": 1, "gzip": 1100, "zlib": 1100, "xz": 8000, "bzip2": 2_000_000}
 
 
 class BadIndexError(ValueError):
@@ -92,14 +93,14 @@ def _entry(fields: dict[str, Any], file: DataFile, bodies: int) -> FileIndex:
     index = FileIndex(**fields)
     gaps = tuple(Gap(record, offset, str(why)) for record, offset, why in fields["gaps"])
     jumps = tuple((record, offset) for record, offset in fields["jumps"])
-    plain = {"none": True, "gzip": False, "zlib": False}[index.compression]
+    plain = index.compression == "none"
     at, crc = fields["sizes"] if plain else (0, 0)
     numbers = [index.size, index.tail, index.count, index.record_bytes, at, crc]
     numbers += [number for pair in (*jumps, *gaps) for number in pair[:2]]
     if not (
         all(type(number) is int and 0 <= number < 2**62 for number in numbers)
         and index.count * FRAME_OVERHEAD <= index.record_bytes
-        and index.record_bytes <= index.size * (1 if plain else 1100)  # deflate's best is 1032:1
+        and index.record_bytes <= index.size * _BEST_RATIO[index.compression]
         and (gaps or not plain or index.record_bytes == index.size)
         and all(record < index.count for record, _ in jumps)
     ):

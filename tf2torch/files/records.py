@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,13 @@ Integers = NDArray[np.int64]
 # The table's fields. The native code reads the first five.
 BUFFER, START, SIZE, FILE, OFFSET, NUMBER = range(6)
 ON_DISK = -1
+PLACE_BYTES = 64  # about what it takes to know where a record in memory is
+
+
+class Spilled(Protocol):
+    """A buffer that was moved to disk."""
+
+    def gather(self, starts: Integers, sizes: Integers) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -23,7 +31,8 @@ class Records:
     """
 
     table: Integers
-    buffers: tuple[bytes, ...] = ()
+    buffers: tuple[bytes | Spilled, ...] = ()
+    tokens: tuple[object, ...] = ()  # weak references to these tell when the buffers are let go
 
     @classmethod
     def of(
@@ -45,8 +54,13 @@ class Records:
 
     def __getitem__(self, index: slice | Integers) -> "Records":
         if isinstance(index, slice):
-            return Records(self.table[:, index], self.buffers)
-        return Records(self.table.take(index, axis=1), self.buffers)
+            return Records(self.table[:, index], self.buffers, self.tokens)
+        return Records(self.table.take(index, axis=1), self.buffers, self.tokens)
+
+    @property
+    def sizes(self) -> Integers:
+        sizes: Integers = self.table[SIZE]
+        return sizes
 
     @property
     def nbytes(self) -> int:
@@ -57,7 +71,7 @@ class Records:
         if len(parts) == 1:
             return parts[0]
         table = np.concatenate([part.table for part in parts], axis=1)
-        buffers: list[bytes] = []
+        buffers: list[bytes | Spilled] = []
         at = 0
         for part in parts:
             if buffers:
@@ -65,19 +79,27 @@ class Records:
                 np.add(row, len(buffers), out=row, where=row != ON_DISK)
             buffers += part.buffers
             at += len(part)
-        return Records(table, tuple(buffers))
+        return Records(table, tuple(buffers), tuple(t for part in parts for t in part.tokens))
 
     def compact(self) -> "Records":
-        """The same records, holding no bytes but their own."""
+        """The same records in memory, holding no bytes but their own."""
         table, buffers = self.table.copy(), []
         for old in np.unique(table[BUFFER]).tolist():
             if old == ON_DISK:
                 continue
-            chosen = np.flatnonzero(self.table[BUFFER] == old)
-            sizes = table[SIZE, chosen]
-            buffers.append(_core.gather(self.buffers[old], table[START, chosen], sizes))
+            chosen, buffer = np.flatnonzero(self.table[BUFFER] == old), self.buffers[old]
+            starts, sizes = table[START, chosen], table[SIZE, chosen]
+            if isinstance(buffer, bytes):
+                buffers.append(_core.gather(buffer, starts, sizes))
+            else:
+                buffers.append(buffer.gather(starts, sizes))
             table[BUFFER, chosen], table[START, chosen] = len(buffers) - 1, np.cumsum(sizes) - sizes
         return Records(table, tuple(buffers))
+
+    def for_parsing(self) -> tuple[tuple[bytes, ...], Integers]:
+        """The buffers and the table that the native code takes, with spilled records read back."""
+        own = self if {*map(type, self.buffers)} <= {bytes} else self.compact()
+        return cast("tuple[bytes, ...]", own.buffers), own.table
 
 
 NO_RECORDS = Records(np.zeros((6, 0), np.int64))

@@ -103,7 +103,7 @@ class TFRecordStore:
     def access(self) -> Access:
         catalog, remote = self._catalog, any(file.remote for file in self.files)
         total = int(catalog.bytes.sum())
-        return Access(catalog.record_size, total, remote, bool(catalog.is_stream.any()))
+        return Access(catalog.record_size, total, remote, catalog.has_streams)
 
     @lazy
     def _catalog_ids(self) -> Runs:

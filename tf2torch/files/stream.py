@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import itertools
 from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
@@ -11,26 +12,15 @@ from numpy.typing import NDArray
 
 from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, Place
 from tf2torch.files.compression import Compression, InflateError, detect, inflate, is_sound
+from tf2torch.files.foreign import OTHER_FORMATS, TOO_SHORT, UNKNOWN, diagnose
 from tf2torch.files.location import DataFile
 from tf2torch.files.storage import Storage
 from tf2torch.native import DAMAGE, HEADER_SIZE, _core
 
 _SEARCH_SPAN = 8 << 20
-
-_FOREIGN = {
-    b"version https://git-lfs": "is a Git LFS pointer, not the data. Run 'git lfs pull'",
-    b"/annex/objects/": "is a git-annex pointer, not the data. Run 'git annex get'",
-    b"PK\x03\x04": "is a ZIP archive. Unpack it first",
-    b"PAR1": "is a Parquet file",
-    b"\x28\xb5\x2f\xfd": "is compressed with Zstandard. Only GZIP and ZLIB are read",
-    b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "is an ArrayRecord or Riegeli file",
-    b"<!DOCTYPE": "is a web page. Did a download fail?",
-    b"<html": "is a web page. Did a download fail?",
-}
-_TAR = "this file is a tar archive. Unpack it first"
-_UNKNOWN = "this file is no TFRecord file, or its first header is damaged"
-_TOO_SHORT = "this file is too short to be a TFRecord file"
-_NOTHING_TO_SKIP = {_TAR, _UNKNOWN, _TOO_SHORT, *(f"this file {is_}" for is_ in _FOREIGN.values())}
+_HUGE = 4 << 20
+# The parser copies a record unless some bytes that it may read follow it.
+_PADDING = bytes(128)
 
 
 class Chunk(NamedTuple):
@@ -62,11 +52,16 @@ class Gap(NamedTuple):
     offset: int
     reason: str
 
+    @property
+    def is_damage(self) -> bool:
+        """False if the file is in a format that we know and do not read."""
+        return self.reason not in OTHER_FORMATS
+
     def describe(self, file: DataFile) -> str:
         return f"{Place(file.name, self.record, self.offset)}: {self.reason}"
 
     def error(self, file: DataFile) -> CorruptRecordError:
-        advice = "" if self.reason in _NOTHING_TO_SKIP else SKIP_ADVICE
+        advice = SKIP_ADVICE if self.is_damage and self.reason not in (UNKNOWN, TOO_SHORT) else ""
         place = Place(file.name, self.record, self.offset)
         return CorruptRecordError(f"{self.reason.rstrip('.')}.", advice, place=place)
 
@@ -83,7 +78,8 @@ class RecordStream:
         with contextlib.closing(self._storage.pieces(self._file, self._read_ahead)) as stored:
             head = next(stored, b"")
             self.compression = detect(head)
-            pieces: Iterator[bytes] = map(self._counted, itertools.chain([head], stored))
+            pieces: Iterator[bytes] = map(self._counted, itertools.chain(iter([head]), stored))
+            del head
             size: int | None = self._file.size
             if self.compression != "none":
                 pieces = inflate(pieces, self.compression, lambda: self._storage.pieces(self._file))
@@ -94,6 +90,7 @@ class RecordStream:
                 # A broken stream goes on to repeat earlier bytes, whole valid records among them.
                 if isinstance(part, Gap) and self.compression != "none" and not sound():
                     return
+                del part
 
     def _counted(self, piece: bytes) -> bytes:
         self.bytes_read += len(piece)
@@ -121,16 +118,30 @@ class _Unread:
         """Copies only a record that straddles two pieces, never the rest of the second."""
         if not self.held:
             self.data, self.start = self._next_piece()
-        if (held := self.held) >= wanted:
+        if self.held >= wanted:
             return True
-        parts = [memoryview(self.data)[self.start :]]
-        while held < wanted and (found := self._next_piece())[0]:
+        self.data, self.start = self._join(wanted).getvalue(), 0
+        return self.held >= wanted
+
+    def take_alone(self, size: int) -> bytes | None:
+        """The next `size` bytes, padded for the parser. None if there are fewer; they stay held."""
+        joined = self._join(size)
+        if joined.tell() < size:
+            self.data, self.start = joined.getvalue(), 0
+            return None
+        joined.write(_PADDING)
+        self.data, self.start, self.offset = b"", 0, self.offset + size
+        return joined.getvalue()
+
+    def _join(self, wanted: int) -> io.BytesIO:
+        """It grows in place and hands its bytes over, so a huge record is held only once."""
+        joined = io.BytesIO()
+        joined.write(memoryview(self.data)[self.start :])
+        while (missing := wanted - joined.tell()) > 0 and (found := self._next_piece())[0]:
             piece, used = found
-            parts.append(memoryview(piece)[used : used + wanted - held])
-            held, used = held + len(parts[-1]), used + len(parts[-1])
+            used += joined.write(memoryview(piece)[used : used + missing])
             self._spare = (piece, used) if used < len(piece) else None
-        self.data, self.start = b"".join(parts), 0
-        return held >= wanted
+        return joined
 
     def _next_piece(self) -> tuple[bytes, int]:
         spare, self._spare = self._spare, None
@@ -146,7 +157,14 @@ class _Unread:
 
 def _cut(unread: _Unread) -> Iterator[Chunk | Gap]:
     record, wanted = 0, HEADER_SIZE
-    while (unread.size is None or unread.offset + wanted <= unread.size) and unread.fill(wanted):
+    while unread.size is None or unread.offset + wanted <= unread.size:
+        if wanted > _HUGE and (data := unread.take_alone(wanted)):
+            yield Chunk(data, np.array([0]), np.array([wanted]), record, unread.offset - wanted)
+            record, wanted = record + 1, HEADER_SIZE
+            del data  # or it would be held while the next is read
+            continue
+        if not unread.fill(wanted):
+            break
         found = _core.scan(unread.data, unread.start)
         if found.consumed:
             sizes = np.frombuffer(found.sizes, np.int64)
@@ -156,8 +174,9 @@ def _cut(unread: _Unread) -> Iterator[Chunk | Gap]:
             unread.drop(found.consumed)
         wanted = found.next_size or HEADER_SIZE
         if found.damage != _core.Damage.NONE:
-            foreign = unread.offset == 0 and found.damage == _core.Damage.HEADER
-            reason = _diagnose(unread.data) if foreign else DAMAGE[found.damage]
+            reason = DAMAGE[found.damage]
+            if unread.offset == 0 and found.damage == _core.Damage.HEADER:
+                reason = diagnose(unread.data, is_inflated=unread.size is None)
             # Reported before searching for the next record, as most callers stop here.
             yield Gap(record, unread.offset, reason)
             _skip_damage(unread)
@@ -169,7 +188,7 @@ def _cut(unread: _Unread) -> Iterator[Chunk | Gap]:
         reason = f"the file ends after {left} of the record's {wanted} bytes"
         yield Gap(record, unread.offset, reason)
     elif left:
-        reason = "the file ends inside the record's header" if unread.offset else _TOO_SHORT
+        reason = "the file ends inside the record's header" if unread.offset else TOO_SHORT
         yield Gap(record, unread.offset, reason)
 
 
@@ -181,13 +200,6 @@ def _skip_damage(unread: _Unread) -> None:
             unread.drop(found if found >= 0 else unread.held)
             return
         unread.drop(unread.held - HEADER_SIZE)
-
-
-def _diagnose(head: bytes) -> str:
-    for magic, description in _FOREIGN.items():
-        if head.startswith(magic):
-            return f"this file {description}"
-    return _TAR if head[257:262] == b"ustar" else _UNKNOWN
 
 
 def checked_payloads(

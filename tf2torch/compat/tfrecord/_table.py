@@ -46,7 +46,7 @@ def parse_table(
     records = Records.of(0, np.arange(count), 0, sizes, frames, sizes.cumsum() - sizes)
     schema = _core.Schema([column for column in columns if column], False)
     pool, files = _core.Pool(0), _core.Files([])
-    job = _core.Job(pool, schema, files, records.buffers, records.table, [0, count], False, [])
+    job = _core.Job(pool, schema, files, *records.for_parsing(), [0, count], False, [])
     if job.failure or not (allow_others or job.unknown_name is None):
         return None
     return job.take(0, _as_array, False)

@@ -13,7 +13,7 @@ from tf2torch.dataset.tasks import Task
 from tf2torch.dataset.units import Spans, Units
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.device.transfer import WORTH_PINNING
-from tf2torch.files.records import Records
+from tf2torch.files.records import PLACE_BYTES, Records
 from tf2torch.files.store import Store
 from tf2torch.native import Kind
 from tf2torch.order.permutation import Ids, digest_of
@@ -28,7 +28,6 @@ _BLOCK_BYTES = 1 << 20
 _FEWEST_BLOCKS = 64
 _SEQUENTIAL_BYTES = 4 << 20
 _DIRECT_LOT = 1 << 14
-_PLACE_BYTES = 64  # what it takes to know where a record in memory is
 
 
 def default_buffer(record_size: float) -> int:
@@ -91,7 +90,7 @@ class RecordUnits(Units):
 
     def _largest_lot(self) -> int:
         """Half of the buffer is used while the other half is read."""
-        return max(1, int(self.buffer_bytes / 2 / (self.unit_bytes + _PLACE_BYTES)))
+        return max(1, int(self.buffer_bytes / 2 / (self.unit_bytes + PLACE_BYTES)))
 
     def groups(self, shuffle: Shuffle) -> Ids:
         return np.diff(self.piece_edges)
@@ -99,7 +98,7 @@ class RecordUnits(Units):
     def lot_size(self, shuffle: Shuffle) -> int:
         if self.store.access.is_direct:
             return _DIRECT_LOT
-        in_order = math.ceil(_SEQUENTIAL_BYTES / (self.unit_bytes + _PLACE_BYTES))
+        in_order = math.ceil(_SEQUENTIAL_BYTES / (self.unit_bytes + PLACE_BYTES))
         return min(self._largest_lot(), self.size if shuffle.mode == "global" else in_order) or 1
 
     def read_budget(self, shuffled: bool) -> int:
