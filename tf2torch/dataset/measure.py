@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tf2torch.dataset.parse import Parsed, Parser
 from tf2torch.dataset.units.records import RecordUnits
 from tf2torch.dataset.workbench import Workbench
-from tf2torch.files.cache import cache_path, cached
+from tf2torch.files.cache import cache_path, cached, wait_until_settled
 from tf2torch.order.permutation import Permutation, digest_of
 from tf2torch.runtime.ahead import keep_ahead, map_ahead
 from tf2torch.runtime.meter import Advance, is_first_rank, meter
@@ -82,6 +82,7 @@ def measure(
                 None if isinstance(within, slice) or len(ids) == extent[1] else digest_of(within)
             )
             key = *file.version, extent, subset, parser.skip, parser.schema.given
+            wait_until_settled(file)
             own[:] = np.frombuffer(cached(cache_path("measured-1", *key, purpose), read), dtype)
         advance(unreported)
 

@@ -5,11 +5,18 @@ import fcntl
 import hashlib
 import os
 import secrets
+import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from tf2torch.files.location import DataFile
 from tf2torch.native import _core
+
+# File times advance in steps: on Linux those of its coarse clock, which `time` has no name for.
+_FINE_TICK = time.clock_getres(5) if sys.platform == "linux" else 0.0
+_WHOLE_TICK = 1.0
 
 
 def cache_folder() -> Path:
@@ -20,6 +27,19 @@ def cache_folder() -> Path:
 
 def cache_path(section: str, *key: object) -> Path:
     return cache_folder() / section / hashlib.sha256(ascii(key).encode()).hexdigest()[:40]
+
+
+def wait_until_settled(file: DataFile) -> None:
+    """To be called before reading what will be cached under `file.version`.
+
+    Within one step of the file system's clock, a second change leaves the version as it is.
+    """
+    if file.remote:
+        return
+    changed = file.status[0] if file.status else int(file.stamp)
+    tick = _FINE_TICK + (0 if changed % 10**9 else _WHOLE_TICK)
+    if 0 <= (age := (time.time_ns() - changed) / 1e9) < tick:
+        time.sleep(tick - age)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from tf2torch.errors import CorruptRecordError
 from tf2torch.files import index_format, text_index
-from tf2torch.files.cache import cache_path, locked, store
+from tf2torch.files.cache import cache_path, locked, store, wait_until_settled
 from tf2torch.files.index_format import BadIndexError, FileIndex
 from tf2torch.files.location import DataFile
 from tf2torch.files.paths import base_name, cache_name, is_http, sibling
@@ -23,6 +24,9 @@ from tf2torch.runtime.meter import Advance, meter
 from tf2torch.runtime.threads import REMOTE_THREADS
 
 _SCAN_THREADS_REMOTE = 8  # each has several requests in flight
+
+# A checksum of a few of a file's bytes, which tells it from another of its size.
+MarkOf = Callable[[DataFile, Storage], int]
 
 
 class Indexer:
@@ -75,9 +79,8 @@ class Indexer:
 
         with locked(self._cache_path(file)):
             if not (index := self._from_cache(file)):
-                index = self._from_text(file, listing or self._listing)
-                index = index or scan_file(file, self._storage, self._skip, reached)
-                index = self._keep(file, index)
+                wait_until_settled(file)
+                index = self._from_text(file, listing or self._listing) or self._scan(file, reached)
         reached(file.size)
         return index
 
@@ -85,6 +88,7 @@ class Indexer:
         with contextlib.suppress(BadIndexError, CorruptRecordError, FileNotFoundError):
             return index_format.read_sizes(index, self._read)
         # The index was damaged, rewritten or removed after its table was read.
+        wait_until_settled(file)
         fresh = scan_file(file, self._storage, self._skip)
         if (fresh.count, fresh.jumps) != (index.count, index.jumps) or fresh.sizes is None:
             raise file.changed()
@@ -95,9 +99,13 @@ class Indexer:
     def _cache_path(file: DataFile) -> Path:
         return cache_path(f"index-{index_format.VERSION}", cache_name(file.path))
 
-    def _keep(self, file: DataFile, index: FileIndex) -> FileIndex:
+    def _scan(self, file: DataFile, reached: Callable[[int], None]) -> FileIndex:
+        return self._keep(file, scan_file(file, self._storage, self._skip, reached))
+
+    def _keep(self, file: DataFile, index: FileIndex, text: DataFile | None = None) -> FileIndex:
         """Once it is in the cache, an index's sizes need not stay in memory."""
-        stored = store(self._cache_path(file), index_format.encode({"": index}))
+        stamped = replace(index, stamp=_cache_stamp(file, text))
+        stored = store(self._cache_path(file), index_format.encode({"": stamped}))
         return (self._from_cache(file) if stored else None) or index
 
     def _fits(self, index: FileIndex, file: DataFile) -> bool:
@@ -109,7 +117,15 @@ class Indexer:
             index = index_format.read_table(stored, self._read).get("") if stored else None
         except (BadIndexError, CorruptRecordError, OSError):
             return None
-        return index if index and index.stamp == file.stamp and self._fits(index, file) else None
+        # Damage is never raised on the cache's word: a failing disk or mount may have recovered.
+        if index is None or (index.gaps and not self._skip):
+            return None
+        text_name = str(index.stamp).partition("\0")[2].partition("\0")[0]
+        text = self._optional(sibling(file.path, text_name)) if text_name else None
+        if index.stamp != _cache_stamp(file, text):
+            return None
+        index = replace(index, stamp=file.stamp)
+        return index if self._fits(index, file) else None
 
     def _table_beside(self, path: str) -> dict[str, FileIndex]:
         if found := self._optional(path):
@@ -141,15 +157,28 @@ class Indexer:
             if found and name != index_format.NAME:
                 with _ignoring(found):
                     sizes = text_index.read_text_index(found, file, self._storage)
-                    return index_of_sizes(file, self._storage, sizes)
+                    return self._keep(file, index_of_sizes(file, self._storage, sizes), found)
         return None
 
 
-def is_same_file(file: DataFile, storage: Storage, size: int, stamp: str, tail: int) -> bool:
+def _cache_stamp(file: DataFile, text: DataFile | None) -> str:
+    """What a cached index was made from: the file, and any text index that stood for a scan."""
+    made_from = [base_name(text.path), str(text.size), text.revision] if text else []
+    return "\0".join([file.revision, *made_from])
+
+
+def is_same_file(
+    file: DataFile,
+    storage: Storage,
+    size: int,
+    stamp: str,
+    tail: int,
+    mark_of: MarkOf = tail_of,
+) -> bool:
     """Whether `file` is the one described, or a copy of it."""
     if size != file.size:
         return False
-    return bool(file.remote and stamp and stamp == file.stamp) or tail == tail_of(file, storage)
+    return bool(file.remote and stamp and stamp == file.stamp) or tail == mark_of(file, storage)
 
 
 @contextlib.contextmanager

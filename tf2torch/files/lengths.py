@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf2torch.files.index import is_same_file
+from tf2torch.files.index import MarkOf, is_same_file
 from tf2torch.files.location import DataFile
 from tf2torch.files.paths import base_name, sibling
 from tf2torch.files.storage import Storage
@@ -83,7 +83,7 @@ def _decode(data: bytes, keys: Sequence[str] | None) -> dict[str, FileLengths]:
 
 
 def stored_lengths(
-    files: Sequence[DataFile], storage: Storage, keys: Sequence[str]
+    files: Sequence[DataFile], storage: Storage, keys: Sequence[str], mark_of: MarkOf
 ) -> list[dict[str, Lengths]]:
     """For each file, those of `keys` that were stored for it as it is now."""
     paths = dict.fromkeys(sibling(file.path, NAME) for file in files)
@@ -91,7 +91,7 @@ def stored_lengths(
 
     def of(file: DataFile) -> dict[str, Lengths]:
         entry = tables[sibling(file.path, NAME)].get(base_name(file.path))
-        fresh = entry and entry.by_key and is_same_file(file, storage, *entry[:3])
+        fresh = entry and entry.by_key and is_same_file(file, storage, *entry[:3], mark_of)
         return entry.by_key if entry and fresh else {}
 
     return list(map_ahead(of, files, REMOTE_THREADS if files[0].remote else 1))

@@ -1,16 +1,17 @@
 """One way to list and read, whether a path is local or a URL."""
 
+import errno
 import functools
-import glob
 import os
 import stat
-from collections.abc import Generator, Iterator, Mapping, Sized
+from collections.abc import Generator, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from tf2torch.files.block_cache import read_through_cache
 from tf2torch.files.cache import replacing
-from tf2torch.files.location import DataFile
+from tf2torch.files.local_glob import local_glob
+from tf2torch.files.location import DataFile, Entry, NoFile
 from tf2torch.files.paths import is_url
 from tf2torch.runtime.ahead import keep_ahead
 from tf2torch.runtime.arguments import seconds
@@ -26,8 +27,6 @@ _REQUESTS_AHEAD = 8
 
 
 class Storage:
-    """Listings give a `DataFile` for a file and the path, a str, for a folder."""
-
     def __init__(
         self,
         options: Mapping[str, Any] | None = None,
@@ -46,6 +45,7 @@ class Storage:
         return Remote(self._options, self._retry_seconds)
 
     def stat(self, path: str) -> DataFile | str:
+        """The file, or the path of the folder."""
         if is_url(path):
             return self._remote.stat(path)
         status = os.stat(path)
@@ -63,15 +63,27 @@ class Storage:
             return None
         return found if isinstance(found, DataFile) else None
 
-    def children(self, folder: str) -> list[DataFile | str]:
+    def children(self, folder: str) -> Sequence[Entry]:
         if is_url(folder):
             return self._remote.children(folder)
-        return [self.stat(os.path.join(folder, n)) for n in os.listdir(folder) if n[0] != "."]
+        return [self._entry(os.path.join(folder, n)) for n in os.listdir(folder) if n[0] != "."]
 
-    def glob(self, pattern: str) -> list[DataFile | str]:
+    def glob(self, pattern: str) -> Sequence[Entry]:
         if is_url(pattern):
             return self._remote.glob(pattern)
-        return [self.stat(os.path.abspath(path)) for path in glob.glob(pattern, recursive=True)]
+        return [self._entry(os.path.abspath(path)) for path in local_glob(pattern)]
+
+    def _entry(self, path: str) -> Entry:
+        try:
+            return self.stat(path)
+        except ValueError as error:
+            return NoFile(path, error)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ELOOP, errno.ENOTDIR):
+                raise
+            if os.path.islink(path):
+                error.strerror = f"A link leads to {os.readlink(path)}, where there is no file"
+            return NoFile(path, error)
 
     def read(self, file: DataFile, start: int, size: int, keep: bool = True) -> bytes:
         """`size` bytes, or as many as the file has. `keep` lets the block cache hold them."""

@@ -1,7 +1,8 @@
-"""Where records come from: the `Store` seam, and its implementation for TFRecord files."""
+"""Where records come from: the `Store` seam, what all stores share, and that of TFRecord files."""
 
 import hashlib
 import warnings
+from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -12,6 +13,7 @@ from tf2torch.files.fetch import fetch
 from tf2torch.files.lengths import stored_lengths
 from tf2torch.files.location import DataFile
 from tf2torch.files.records import FILE, NUMBER, Integers, Records
+from tf2torch.files.scan import tail_of
 from tf2torch.files.storage import Storage
 from tf2torch.order.groups import Lengths
 from tf2torch.order.sequences import Runs, edges_of
@@ -62,6 +64,12 @@ class Store(Protocol):
         Direct records are only located, and read when they are parsed, unless wanted `early`.
         """
 
+    def load(self, records: Records) -> Records:
+        """Records from `read`, as the parser needs them: in memory, or framed on disk."""
+
+    def mark_of(self, file: DataFile, storage: Storage) -> int:
+        """See `MarkOf`. Stored lengths are checked by it."""
+
     def ids_of(self, records: Records) -> Integers:
         """A record that is in several pieces has one id here."""
 
@@ -72,8 +80,12 @@ class Store(Protocol):
         """Warns if so many ranks would download much of the data twice."""
 
 
-class TFRecordStore:
-    """All records of the files or, given `pieces`, only those. See `Catalog` for `declared`."""
+class FileStore(Store):
+    """All records of the files or, given `pieces`, only those.
+
+    `declared` are the files' counts, if metadata gives them. Each is checked when its file is
+    read. A record's *serial* is its number in all of the files, whatever the pieces.
+    """
 
     def __init__(
         self,
@@ -87,17 +99,77 @@ class TFRecordStore:
         self.files, self._storage, self._skip, self._threads = files, storage, skip, threads
         self._declared, self._given_pieces = declared, pieces
 
+    @property
+    @abstractmethod
+    def counts(self) -> Integers:
+        """Each file's number of records."""
+
+    @abstractmethod
+    def _digest(self) -> str:
+        """Of the files' names, sizes and counts, and a little of their contents."""
+
     @lazy
-    def _catalog(self) -> Catalog:
-        threads = self._threads or thread_budget()
-        return Catalog(self.files, self._storage, self._skip, threads, self._declared)
+    def _edges(self) -> Integers:
+        return edges_of(self.counts)
 
     @lazy
     def pieces(self) -> Integers:
         if self._given_pieces is not None:
             return np.array(self._given_pieces, np.int64).reshape(-1, 3)
-        counts = self._catalog.counts
+        counts = self.counts
         return np.stack([np.arange(len(counts)), np.zeros_like(counts), counts], axis=1)
+
+    @lazy
+    def _runs(self) -> Runs:
+        files, firsts, counts = self.pieces.T
+        return Runs(self._edges[files] + firsts, counts)
+
+    def _serials(self, ids: Integers) -> Integers:
+        return ids if self._given_pieces is None else self._runs.take(ids)
+
+    def fingerprint(self) -> str:
+        described = self._digest().encode() + self.pieces.astype("<i8").tobytes()
+        return hashlib.sha256(described).hexdigest()[:16]
+
+    @lazy
+    def _by_serial(self) -> tuple[Integers, Integers]:
+        """Pieces in rising order: how far they reach so far, and each one's id less its start."""
+        files, firsts, counts = self.pieces.T
+        starts = self._edges[files] + firsts
+        order = np.argsort(starts, kind="stable")
+        reach = np.maximum.accumulate((starts + counts)[order])
+        return reach, (edges_of(counts)[:-1] - starts)[order]
+
+    def ids_of(self, records: Records) -> Integers:
+        serials = self._edges[records.table[FILE]] + records.table[NUMBER]
+        reach, shifts = self._by_serial
+        ids: Integers = serials + shifts[np.searchsorted(reach, serials, side="right")]
+        return ids
+
+    def stored_lengths(self, keys: Sequence[str]) -> list[dict[str, Lengths]]:
+        stored = stored_lengths(self.files, self._storage, keys, self.mark_of)
+        return [
+            {
+                key: lengths[first : first + count]
+                for key, lengths in stored[file].items()
+                if len(lengths) == self.counts[file]
+            }
+            for file, first, count in self.pieces.tolist()
+        ]
+
+
+class TFRecordStore(FileStore):
+    @lazy
+    def _catalog(self) -> Catalog:
+        threads = self._threads or thread_budget()
+        return Catalog(self.files, self._storage, self._skip, threads, self._declared)
+
+    @property
+    def counts(self) -> Integers:
+        return self._catalog.counts
+
+    def _digest(self) -> str:
+        return self._catalog.digest
 
     @lazy
     def access(self) -> Access:
@@ -105,50 +177,20 @@ class TFRecordStore:
         total = int(catalog.bytes.sum())
         return Access(catalog.record_size, total, remote, bool(catalog.is_stream.any()))
 
-    @lazy
-    def _catalog_ids(self) -> Runs:
-        files, firsts, counts = self.pieces.T
-        return Runs(self._catalog.edges[files] + firsts, counts)
-
-    def fingerprint(self) -> str:
-        described = self._catalog.digest.encode() + self.pieces.astype("<i8").tobytes()
-        return hashlib.sha256(described).hexdigest()[:16]
-
     def read(
         self, lots: Iterator[Integers], threads: int, budget: int, early: bool = False
     ) -> Generator[Records, None, None]:
-        if self._given_pieces is not None:
-            lots = map(self._catalog_ids.take, lots)
+        lots = map(self._serials, lots)
         if self.access.is_direct and not early:
             yield from map(self._catalog.locate, lots)
         else:
             yield from fetch(self._catalog, lots, max(1, threads), budget)
 
-    @lazy
-    def _by_catalog_id(self) -> tuple[Integers, Integers]:
-        """Pieces in rising order: how far they reach so far, and each one's id less its start."""
-        files, firsts, counts = self.pieces.T
-        starts = self._catalog.edges[files] + firsts
-        order = np.argsort(starts, kind="stable")
-        reach = np.maximum.accumulate((starts + counts)[order])
-        return reach, (edges_of(counts)[:-1] - starts)[order]
+    def load(self, records: Records) -> Records:
+        return records
 
-    def ids_of(self, records: Records) -> Integers:
-        in_catalog = self._catalog.edges[records.table[FILE]] + records.table[NUMBER]
-        reach, shifts = self._by_catalog_id
-        ids: Integers = in_catalog + shifts[np.searchsorted(reach, in_catalog, side="right")]
-        return ids
-
-    def stored_lengths(self, keys: Sequence[str]) -> list[dict[str, Lengths]]:
-        stored, counts = stored_lengths(self.files, self._storage, keys), self._catalog.counts
-        return [
-            {
-                key: lengths[first : first + count]
-                for key, lengths in stored[file].items()
-                if len(lengths) == counts[file]
-            }
-            for file, first, count in self.pieces.tolist()
-        ]
+    def mark_of(self, file: DataFile, storage: Storage) -> int:
+        return tail_of(file, storage)
 
     def warn_of_waste(self, world: int) -> None:
         if not self.access.is_remote or self._storage.cache_bytes:

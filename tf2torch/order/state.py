@@ -12,6 +12,12 @@ VERSION = 1
 # Keys that only some kinds of dataset save. Where this one saves none, the state must have none.
 _KINDS = ("fingerprint", "subset", "windows", "packs", "buckets", "sources", "source")
 
+_LIST_THE_FILES = (
+    " It counts more files. If it was saved when a folder or pattern also gave those under "
+    "_temporary/, those reached again through a link, or ones that are no TFRecord files, pass all "
+    "of them as a list, sorted by path: a list is read as it is."
+)
+
 # One (world size, batch size, steps taken) for each shape that the run has had.
 History = tuple[tuple[int, int, int], ...]
 
@@ -53,6 +59,7 @@ def load_state(identity: Mapping[str, Any], state: Mapping[str, Any]) -> Positio
         raise ValueError(
             f"This state does not fit: {'; '.join(differences)}. Resume with the same data and "
             "arguments, or start a new epoch with set_epoch()."
+            + (_LIST_THE_FILES if _has_more_files(state, identity) else "")
         )
     try:
         history = tuple((world, batch, steps) for world, batch, steps in state["history"])
@@ -68,6 +75,16 @@ def load_state(identity: Mapping[str, Any], state: Mapping[str, Any]) -> Positio
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"This state is damaged ({error!r}): {dict(state)!r}") from None
     return Position(state["epoch"], history, shuffles)
+
+
+def _has_more_files(state: Any, identity: Mapping[str, Any]) -> bool:
+    """Whether the state counts more files than there are, in a dataset or a mixture's member."""
+    if not isinstance(state, Mapping):
+        return False
+    if isinstance(members := state.get("sources"), list):
+        return any(map(_has_more_files, members, identity.get("sources", ())))
+    files = state.get("files")
+    return isinstance(files, int) and files > identity.get("files", files)
 
 
 def settle_shuffles(position: Position, own: list[tuple[Shuffle, bool]]) -> None:
