@@ -22,9 +22,10 @@ from tf2torch.cli.common import (
 )
 from tf2torch.cli.profile import profile_features
 from tf2torch.errors import SchemaError
+from tf2torch.files.formats import stream_of
 from tf2torch.files.location import DataFile
 from tf2torch.files.sample import sample_records
-from tf2torch.files.stream import Gap, RecordStream
+from tf2torch.files.stream import Gap
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.schema.survey import Survey
 
@@ -85,7 +86,8 @@ def bench(
         ("stage", "records/s", "stored MB/s"),
         [(s, f"{r:,.0f}", f"{r * record_size / 1e6:,.1f}") for s, r in rates.items()],
     )
-    say(f"\nThe index of {records:,} records took {indexing:.2f} s; it is cached for later runs.")
+    cached = "" if data.is_array_record else "; it is cached for later runs"
+    say(f"\nThe index of {records:,} records took {indexing:.2f} s{cached}.")
     say(
         f"A batch of {batch_size} takes {step * 1000:,.2f} ms. "
         "Loading is your bottleneck only if a training step is quicker than that."
@@ -116,7 +118,7 @@ def _read(data: Data, file: DataFile) -> Iterator[int]:
 
 
 def _check(data: Data, file: DataFile) -> Iterator[int]:
-    for part in RecordStream(file, data.storage):
+    for part in stream_of(file, data.storage):
         if isinstance(part, Gap):
             raise part.error(file)
         codes = part.damage()

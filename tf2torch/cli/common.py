@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,13 +14,18 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from tf2torch.files.find import absolute, find_files, normalize
+from tf2torch.files.array_record.store import ArrayRecordStore
+from tf2torch.files.find import Found, absolute, normalize, present_shards, search
+from tf2torch.files.formats import store_type
 from tf2torch.files.location import DataFile
 from tf2torch.files.paths import is_url
+from tf2torch.files.shard_sets import Missing, Mixed, missing_shards, mixed_sets
 from tf2torch.files.storage import Storage
+from tf2torch.files.store import FileStore
 from tf2torch.runtime.threads import REMOTE_THREADS
 from tf2torch.runtime.workers import thread_budget
 from tf2torch.tfds.folder import Folder, find_version
+from tf2torch.tfds.slices import spell_shards
 
 DAMAGED, MISTAKE = 1, 2
 
@@ -35,17 +41,44 @@ StorageOption = Annotated[
 
 @dataclass(frozen=True)
 class Data:
-    files: list[DataFile]
+    files: list[DataFile]  # those that are there
     storage: Storage
     options: dict[str, Any] | None
     tfds: Folder | None
+    missing: list[Missing]
+    mixed: list[Mixed]
+    store_type: type[FileStore]
 
     @property
     def threads(self) -> int:
         return REMOTE_THREADS // 4 if self.files[0].remote else thread_budget()
 
+    @property
+    def is_array_record(self) -> bool:
+        return self.store_type is ArrayRecordStore
 
-def open_data(paths: list[str], storage_options: str | None) -> Data:
+    def store(self) -> FileStore:
+        return self.store_type(self.files, self.storage, False, self.threads)
+
+    def declared_counts(self) -> dict[str, int]:
+        """By path, the numbers of records that a TFDS folder's description gives."""
+        splits = self.tfds.splits.values() if self.tfds else ()
+        return {path: n for s in splits for path, n in zip(s.paths, s.counts or (), strict=False)}
+
+    def readable_split(self) -> str | None:
+        """For `from_tfds`: what is here of "train", or else of another split."""
+        here = {file.path for file in self.files}
+        splits = self.tfds.splits if self.tfds else {}
+        for name in sorted(splits, key=lambda name: name != "train"):
+            chosen = [path in here for path in splits[name].paths]
+            # Without declared counts, `from_tfds` needs every shard to count the records.
+            if any(chosen) and (all(chosen) or splits[name].counts):
+                return spell_shards(name, chosen)
+        return None
+
+
+def open_data(paths: list[str], storage_options: str | None, warn: bool = True) -> Data:
+    """Without `warn`, missing shards and mixed sets are left for the caller to report."""
     try:
         options = None if storage_options is None else dict(json.loads(storage_options))
     except (TypeError, ValueError):
@@ -54,9 +87,34 @@ def open_data(paths: list[str], storage_options: str | None) -> Data:
     first = absolute(normalize(paths[0]))
     may_be_folder = len(paths) == 1 and not (is_url(first) and "*" in first)
     folder = Folder(first, storage) if may_be_folder and find_version(first, storage) else None
-    if folder:
-        paths = [path for split in folder.splits.values() for path in split.paths] or [folder.path]
-    return Data(find_files(paths, storage), storage, options, folder)
+    found = _in_tfds(folder) if folder else _in_paths(paths, storage)
+    found.warn_of_files_left_out()
+    for fault in [*found.missing, *found.mixed] if warn else ():
+        complain("warning", f"{fault}.")
+    kind = store_type(found.files, storage)
+    return Data(found.files, storage, options, folder, found.missing, found.mixed, kind)
+
+
+def _in_paths(paths: list[str], storage: Storage) -> Found:
+    found = search(paths, storage, partial=True)
+    if len(paths) > 1 and not any(file.remote for file in found.files):
+        # The shell has probably expanded a pattern. A shard that exists was left out on purpose.
+        listed = [file.path for file in found.files]
+        found.missing = missing_shards(listed, lambda path: not os.path.exists(path))
+        found.mixed = mixed_sets(listed)
+    return found
+
+
+def _in_tfds(folder: Folder) -> Found:
+    splits = [present_shards(split.paths, folder.storage) for split in folder.splits.values()]
+    files = [file for split in splits for file in split.files]
+    missing = [missing for split in splits for missing in split.missing]
+    if not files and missing:
+        raise FileNotFoundError(
+            f"Only the description of the dataset {folder.name} is here. {missing[0]}. Download "
+            "at least one."
+        )
+    return Found(files, missing=missing) if files else search(folder.path, folder.storage)
 
 
 def printable(text: str) -> str:

@@ -45,6 +45,7 @@ _EXTRAS = {
     "s3": ("s3fs",),
     "gcs": ("gcsfs",),
     "http": ("aiohttp",),
+    "array-record": ("array-record",),
 }
 _PATIENCE = 120
 

@@ -44,11 +44,35 @@ def index(
 ) -> None:
     """Write tf2torch.index beside the data, so that no machine has to scan it again."""
     data = open_data(paths, storage_options)
+    if not data.is_array_record:
+        records, written = _write_indexes(data, dali)
+    elif dali:
+        raise ValueError("--dali is for TFRecord files, and these are ArrayRecord files")
+    else:
+        records, written = int(data.store().counts.sum()), []
+    if lengths:
+        from tf2torch.cli.lengths import write_lengths  # which imports torch
+
+        written += write_lengths(data, lengths)
+    if as_json:
+        names = list(map(public_name, written))
+        print_json({"files": len(data.files), "records": records, "written": names})
+    else:
+        if data.is_array_record:
+            say("ArrayRecord files hold their own index, so they need no tf2torch.index.")
+        for path in written:
+            say(f"Wrote {public_name(path)}")
+        say(f"{records:,} records in {len(data.files):,} file(s).", "bold")
+
+
+def _write_indexes(data: Data, dali: bool) -> tuple[int, list[str]]:
+    """The number of records, and the paths written."""
     indexer = Indexer(data.storage, skip=False)
 
     def load(pair: tuple[DataFile, FileIndex | None]) -> FileIndex:
         file, found = pair
-        built = found or indexer.build(file)
+        # What is beside a local file may describe an earlier one of the same size and end.
+        built = found if found and file.remote else indexer.build(file)
         if built.gaps:
             raise built.gaps[0].error(file)
         sizes = None if built.sizes is None else indexer.sizes(file, built)
@@ -72,17 +96,7 @@ def index(
     for path, entries in folders.items():
         data.storage.write(path, index_format.encode({**_entries_in(path, data), **entries}))
         written.append(path)
-    if lengths:
-        from tf2torch.cli.lengths import write_lengths  # which imports torch
-
-        written += write_lengths(data, lengths)
-    if as_json:
-        names = list(map(public_name, written))
-        print_json({"files": len(data.files), "records": records, "written": names})
-    else:
-        for path in written:
-            say(f"Wrote {public_name(path)}")
-        say(f"{records:,} records in {len(data.files):,} file(s).", "bold")
+    return records, written
 
 
 def _entries_in(path: str, data: Data) -> dict[str, FileIndex]:

@@ -14,8 +14,6 @@ from tf2torch.files import lengths
 from tf2torch.files.index import is_same_file
 from tf2torch.files.paths import base_name, sibling
 from tf2torch.files.sample import sample_records
-from tf2torch.files.scan import tail_of
-from tf2torch.files.store import TFRecordStore
 from tf2torch.order.permutation import Ids
 from tf2torch.schema.infer import resolve_features
 from tf2torch.schema.rows import lengths_of
@@ -27,7 +25,7 @@ def write_lengths(data: Data, keys: Sequence[str]) -> list[str]:
     """Adds to what earlier runs stored, and returns the paths written."""
     sample = functools.partial(sample_records, data.files, data.storage, False)
     specs = {key: _of_any_length(spec) for key, spec in resolve_features(keys, sample).items()}
-    store = TFRecordStore(data.files, data.storage, False, data.threads)
+    store = data.store()
     units, parser = RecordUnits(store, None), Parser(data.files, store, Schema(specs), False, 0)
 
     def of(parsed: Parsed) -> Ids:
@@ -40,12 +38,11 @@ def write_lengths(data: Data, keys: Sequence[str]) -> list[str]:
     for file, own in zip(data.files, np.split(measured, units.piece_edges[1:-1]), strict=True):
         entries, name = folders[sibling(file.path, lengths.NAME)], base_name(file.path)
         earlier = entries.get(name)
-        by_key = (
-            earlier.by_key if earlier and is_same_file(file, data.storage, *earlier[:3]) else {}
-        )
+        is_same = earlier and is_same_file(file, data.storage, *earlier[:3], store.mark_of)
+        by_key = earlier.by_key if earlier and is_same else {}
         by_key |= {stored_name(*item): own[:, number] for number, item in enumerate(specs.items())}
         entries[name] = lengths.FileLengths(
-            file.size, file.stamp, tail_of(file, data.storage), by_key
+            file.size, file.stamp, store.mark_of(file, data.storage), by_key
         )
     for path, entries in folders.items():
         data.storage.write(path, lengths.encode(entries))

@@ -1,9 +1,11 @@
 """`tf2torch verify`."""
 
 import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import typer
@@ -19,15 +21,29 @@ from tf2torch.cli.common import (
     progress_bar,
     say,
 )
+from tf2torch.cli.undecodable import ImageCheck
 from tf2torch.files.compression import detect
+from tf2torch.files.formats import stream_of
 from tf2torch.files.location import DataFile
-from tf2torch.files.paths import base_name
-from tf2torch.files.stream import Gap, RecordStream
+from tf2torch.files.paths import base_name, public_name
+from tf2torch.files.stream import Chunk, Gap
 from tf2torch.native import HEADER_SIZE
 from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.threads import thread_pool
+from tf2torch.runtime.workers import thread_budget
 from tf2torch.writer import TFRecordWriter
 
-Result = tuple[int, list[Gap]]
+# For each of some payloads, what `ImageCheck` says.
+CheckImages = Callable[[Iterable[bytes]], Iterable[tuple[int, list[str]]]]
+
+
+@dataclass
+class Result:
+    """Of one file."""
+
+    good: int = 0
+    images: int = 0
+    gaps: list[Gap] = field(default_factory=list)
 
 
 def verify(
@@ -40,11 +56,14 @@ def verify(
             "to files of the same names in it.",
         ),
     ] = None,
+    images: Annotated[
+        bool, typer.Option("--images", help="Also decode every image, and list those that fail.")
+    ] = False,
     as_json: JsonOption = False,
     storage_options: StorageOption = None,
 ) -> None:
-    """Check every checksum, and list all damage."""
-    data = open_data(paths, storage_options)
+    """Check every checksum, and list all damage, missing shards and mixed sets."""
+    data = open_data(paths, storage_options, warn=False)
     per_file = salvage is not None and (salvage.endswith("/") or os.path.isdir(salvage))
     targets = {
         file: os.path.join(salvage, base_name(file.path))
@@ -59,73 +78,120 @@ def verify(
 
     total = sum(file.size for file in data.files)
     with progress_bar("Verifying", total) as advance, contextlib.ExitStack() as stack:
-        shared = None
+        shared = check_images = None
+        if images:  # on threads of their own, so that one large file can use every core
+            pool = stack.enter_context(thread_pool(thread_budget()))
+            check_images = functools.partial(pool.map, ImageCheck(data))
         if salvage and not per_file:
             shared = stack.enter_context(_writer(salvage, data.files[0], data))
 
         def check(file: DataFile) -> Result:
             if not per_file:
-                return _check(file, data, shared, advance)
+                return _check(file, data, shared, check_images, advance)
             with _writer(targets[file], file, data) as writer:
-                return _check(file, data, writer, advance)
+                return _check(file, data, writer, check_images, advance)
 
         results = list(map_ahead(check, data.files, 1 if shared else data.threads))
 
-    good = sum(count for count, _ in results)
-    damage = [
-        (file, gap) for file, (_, gaps) in zip(data.files, results, strict=True) for gap in gaps
-    ]
+    checked = zip(data.files, results, strict=True)
+    damage = [(file, gap) for file, result in checked for gap in result.gaps]
     damage += _miscounts(data, results)
+    report = {
+        "files": len(results),
+        "good_records": sum(result.good for result in results),
+        "images": sum(result.images for result in results) if images else None,
+        "damage": [_listed(file, gap) for file, gap in damage],
+        "missing_shards": [public_name(path) for each in data.missing for path in each.paths],
+        "mixed_sets": [each.paths for each in data.mixed],
+        "salvaged_to": salvage,
+    }
+    problems = [gap.describe(file) for file, gap in damage]
+    problems += map(str, [*data.missing, *data.mixed])
     if as_json:
-        listed: list[Any] = [{"file": file.name, **gap._asdict()} for file, gap in damage]
-        print_json(
-            {"files": len(results), "good_records": good, "damage": listed, "salvaged_to": salvage}
-        )
+        print_json(report)
     else:
-        for file, gap in damage:
-            say(gap.describe(file), "red")
-        verdict = f"damage in {len(damage)} place(s)" if damage else "no damage"
-        say(f"{good:,} good records in {len(results):,} file(s); {verdict}.", "bold")
-        if salvage:
-            say(f"The good records are in {salvage}")
-    raise typer.Exit(DAMAGED if damage else 0)
+        for problem in problems:
+            say(problem, "red")
+        _print_verdict(report, data)
+    raise typer.Exit(DAMAGED if problems else 0)
+
+
+def _listed(file: DataFile, gap: Gap) -> dict[str, Any]:
+    return {"file": file.name, **gap._asdict(), "offset": gap.offset if gap.offset >= 0 else None}
+
+
+def _print_verdict(report: dict[str, Any], data: Data) -> None:
+    damage, missing, images = report["damage"], report["missing_shards"], report["images"]
+    verdicts = [f"{report['good_records']:,} good records in {report['files']:,} file(s)"]
+    if images is not None:
+        verdicts.append(f"{images:,} image(s) tried" if images else "no images found")
+    verdicts.append(f"damage in {len(damage)} place(s)" if damage else "no damage")
+    if missing:
+        verdicts.append(f"{len(missing):,} shard(s) missing")
+    if report["mixed_sets"]:
+        verdicts.append("mixed sets of shards")
+    say(f"{'; '.join(verdicts)}.", "bold")
+    if salvage := report["salvaged_to"]:
+        say(f"The good records are in {salvage}{', as TFRecords' if data.is_array_record else ''}")
 
 
 def _writer(target: str, like: DataFile, data: Data) -> TFRecordWriter:
     compression = detect(data.storage.read(like, 0, HEADER_SIZE))
-    return TFRecordWriter(target, compression=None if compression == "none" else compression)
+    if compression == "none":
+        return TFRecordWriter(target)
+    return TFRecordWriter(target, compression="zlib" if compression == "zlib" else "gzip")
 
 
 def _check(
-    file: DataFile, data: Data, writer: TFRecordWriter | None, advance: Callable[[float], None]
+    file: DataFile,
+    data: Data,
+    writer: TFRecordWriter | None,
+    check_images: CheckImages | None,
+    advance: Callable[[float], None],
 ) -> Result:
-    good, gaps, shown = 0, [], 0
-    stream = RecordStream(file, data.storage)
+    result, shown = Result(), 0
+    stream = stream_of(file, data.storage)
     for part in stream:
         if isinstance(part, Gap):
-            gaps.append(part)
+            result.gaps.append(part)
             continue
         codes = part.damage()
-        good += codes.count(0)
+        gaps = []
         if codes.count(0) < len(codes):
-            gaps += [part.gap_at(row, code) for row, code in enumerate(codes) if code]
+            gaps = [part.gap_at(row, code) for row, code in enumerate(codes) if code]
+        if check_images:
+            count, undecodable = _check_images(part, codes, check_images)
+            result.images, gaps = result.images + count, sorted(gaps + undecodable)
+        bad = {gap.record for gap in gaps}
+        result.good += len(codes) - len(bad)
+        result.gaps += gaps
         if writer:
-            for payload in itertools.compress(part.payloads(), (not code for code in codes)):
-                writer.write(payload)
-        if stream.compression == "none":
-            advance(part.offset - shown)
-            shown = part.offset
+            for record, payload in enumerate(part.payloads(), part.first):
+                if record not in bad:
+                    writer.write(payload)
+        advance(stream.bytes_read - shown)
+        shown = stream.bytes_read
     advance(file.size - shown)
-    return good, gaps
+    return result
+
+
+def _check_images(chunk: Chunk, codes: bytes, check: CheckImages) -> tuple[int, list[Gap]]:
+    """The number of images in the sound records, and a `Gap` for each bad one."""
+    rows = [row for row, code in enumerate(codes) if not code]
+    payloads = itertools.compress(chunk.payloads(), (not code for code in codes))
+    total, gaps = 0, []
+    for row, (count, problems) in zip(rows, check(payloads), strict=True):
+        total += count
+        offset = chunk.offset + int(chunk.starts[row])
+        gaps += [Gap(chunk.first + row, offset, problem) for problem in problems]
+    return total, gaps
 
 
 def _miscounts(data: Data, results: list[Result]) -> list[tuple[DataFile, Gap]]:
     """A shard cut exactly between records is sound, and only its metadata can tell."""
-    splits = data.tfds.splits.values() if data.tfds else ()
-    declared = {path: n for s in splits for path, n in zip(s.paths, s.counts or (), strict=False)}
-    wrong = []
-    for file, (good, gaps) in zip(data.files, results, strict=True):
-        if not gaps and (count := declared.get(file.path, good)) != good:
+    declared, wrong = data.declared_counts(), []
+    for file, result in zip(data.files, results, strict=True):
+        if not result.gaps and (count := declared.get(file.path, result.good)) != result.good:
             reason = f"dataset_info.json gives this shard {count} records"
-            wrong.append((file, Gap(good, file.size, reason)))
+            wrong.append((file, Gap(result.good, file.size, reason)))
     return wrong

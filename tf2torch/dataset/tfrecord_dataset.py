@@ -12,10 +12,11 @@ from tf2torch.dataset.shaping import RecordDataset
 from tf2torch.dataset.unindexed import Unindexed
 from tf2torch.dataset.units.records import RecordAssembler, RecordUnits
 from tf2torch.files.find import Paths, find_files
+from tf2torch.files.formats import store_type
 from tf2torch.files.location import DataFile
 from tf2torch.files.sample import sample_records
 from tf2torch.files.storage import Storage
-from tf2torch.files.store import Piece, TFRecordStore
+from tf2torch.files.store import Piece
 from tf2torch.runtime.arguments import flag, integer, megabytes, optional_integer
 from tf2torch.runtime.callables import Portable
 from tf2torch.runtime.ranks import Ranks
@@ -42,7 +43,8 @@ class TFRecordDataset(RecordDataset):
     ...     batch["label"]
 
     Args:
-        paths: A file, glob, folder, URL or `name@N` shard set, or a list of them.
+        paths: A file, glob, folder, URL or `name@N` shard set, or a list of them. Local
+            ArrayRecord files are read too.
         features: None to infer all, a list of names to infer, a dict of specs, or `bytes`
             for serialized records.
         batch_size: None yields one dict a record. A size yields whole batches, much faster.
@@ -110,6 +112,7 @@ class TFRecordDataset(RecordDataset):
         storage = Storage(storage_options, cache_bytes, retry_seconds)
 
         known = paths if isinstance(paths, KnownFiles) else KnownFiles(find_files(paths, storage))
+        make_store = store_type(known.files, storage)
         if features is bytes:
             schema = Schema(None)
         else:
@@ -117,7 +120,7 @@ class TFRecordDataset(RecordDataset):
             schema = Schema(resolve_features(features, sample), not isinstance(features, Mapping))
         store = None
         if index:
-            store = TFRecordStore(
+            store = make_store(
                 known.files, storage, skip, options.threads, known.counts, known.pieces
             )
         elif known.pieces is not None:

@@ -19,9 +19,10 @@ from tf2torch.dataset.tasks import Cutter, Task, steps_per_task
 from tf2torch.dataset.units.records import LANES, RecordAssembler, default_buffer
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.files.cursor import records_in
+from tf2torch.files.formats import stream_of
 from tf2torch.files.records import Records
 from tf2torch.files.storage import Storage
-from tf2torch.files.stream import Gap, RecordStream
+from tf2torch.files.stream import Gap
 from tf2torch.order.permutation import Permutation, derive_key
 from tf2torch.order.plan import Shuffle
 from tf2torch.order.state import Position
@@ -91,7 +92,7 @@ class Unindexed(TaskSource[Records]):
     def _chunks(self, numbers: Sequence[int]) -> Generator[Records, None, None]:
         for number in numbers:
             file = self.parser.files[number]
-            with contextlib.closing(iter(RecordStream(file, self._storage))) as stream:
+            with contextlib.closing(iter(stream_of(file, self._storage))) as stream:
                 for part in stream:
                     if not isinstance(part, Gap):
                         yield records_in(part, number)

@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tf2torch.files.paths import is_url, split_query
 
@@ -36,11 +36,18 @@ def second_names(paths: Sequence[str]) -> set[str]:
         by_entry.setdefault(os.path.join(real_folders[folder], name), []).append(path)
     second: set[str] = set()
     for entry, names in by_entry.items():
-        if os.path.islink(entry) and (target := os.path.realpath(entry)) != entry:
-            second.update(names if target in by_entry else ())
-        if len(names) > 1:
+        if any(target in by_entry for target in _targets(entry)):
+            second.update(names)
+        elif len(names) > 1:
             second.update(sorted(names, key=_count_links)[1:])
     return second
+
+
+def _targets(path: str) -> Iterator[str]:
+    """Each step of a chain of links, if `path` is one."""
+    while os.path.islink(path) and os.path.exists(path):
+        folder, name = os.path.split(os.path.join(os.path.dirname(path), os.readlink(path)))
+        yield (path := os.path.join(os.path.realpath(folder), name))
 
 
 def _count_links(path: str) -> int:

@@ -20,11 +20,11 @@ class Missing(NamedTuple):
     """Shards that are not there."""
 
     paths: list[str]
-    count: int  # of the whole set
+    total: int  # in the whole set
 
     def __str__(self) -> str:
         verb = "is" if len(self.paths) == 1 else "are"
-        return f"{len(self.paths):,} of {self.count:,} shards {verb} missing: {few(self.paths)}"
+        return f"{len(self.paths):,} of {self.total:,} shards {verb} missing: {few(self.paths)}"
 
 
 class Mixed(NamedTuple):

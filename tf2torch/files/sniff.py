@@ -25,9 +25,9 @@ def sniff(file: DataFile, storage: Storage) -> Content:
         return "empty" if first is None else "TFRecord"
     if _is_riegeli(file, storage):
         return "ArrayRecord"
-    # Damage that can be read around has advice. Text can pass for a broken stream of any codec
-    # that has no real magic number.
-    is_damage = first.error(file).advice and stream.compression in ("none", "gzip")
+    # Damage that can be read around has advice. Text can pass for a broken ZLIB stream, which
+    # has no real magic number.
+    is_damage = first.error(file).advice and stream.compression != "zlib"
     return "TFRecord" if is_damage else "foreign"
 
 
@@ -44,15 +44,15 @@ def are_array_records(files: Sequence[DataFile], storage: Storage) -> bool:
     tried = {_is_named_array_record(file): file for file in largest_last}.values()
     by_answer = {is_array_record(file, storage): file for file in tried if file.size}
     if len(by_answer) > 1:
-        raise mixed_formats(by_answer[True], by_answer[False])
+        raise mixed_formats(by_answer[True].name, by_answer[False])
     return True in by_answer
 
 
-def mixed_formats(array_record: DataFile, other: DataFile) -> ValueError:
+def mixed_formats(array_records: str, other: DataFile) -> ValueError:
     return ValueError(
-        f"{array_record.name} is an ArrayRecord file and {other.name} is not, but a dataset has "
-        "one format. Name the files of one. If both hold data that you want, make a dataset of "
-        "each and mix() them."
+        f"{other.name} is no ArrayRecord file, unlike {array_records}, and a dataset has one "
+        "format. Name the files of one. If both hold data that you want, make a dataset of each "
+        "and mix() them."
     )
 
 

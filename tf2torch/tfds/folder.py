@@ -14,6 +14,7 @@ from tf2torch.files.text import read_json, read_text
 LARGEST_METADATA = 64 << 20
 _INFO = "dataset_info.json"
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_FORMATS = ("tfrecord", "array_record")  # the first is preferred
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,24 @@ class Folder:
         try:
             self.name = str(info["name"])
             stored_as = info.get("fileFormat", "tfrecord")
-            self.splits = {
-                str(split["name"]): self._split(split) for split in info.get("splits", [])
-            }
+            formats = [stored_as, *info.get("alternativeFileFormats", [])]
+            choices = [
+                self._splits(info, file_format)
+                for file_format in _FORMATS
+                if file_format in formats
+            ]
         except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
             raise ValueError(
                 f"{public_name(child(found, _INFO))} is malformed: {error!r}"
             ) from None
-        if stored_as != "tfrecord":
+        if not choices:
             raise ValueError(
                 f"{public_name(found)} is stored as {stored_as}. Prepare it again with "
                 "file_format='tfrecord'."
             )
+        # Of a dataset in both formats, often only one has been downloaded.
+        is_open = len(choices) > 1 and not is_url(found)
+        self.splits = max(choices, key=_count_present) if is_open else choices[0]
 
     def json(self, name: str) -> Any:
         file = self.storage.file_at(child(self.path, name))
@@ -65,7 +72,12 @@ class Folder:
         lines = re.split(r"\r\n?|\n", read_text(file, self.storage, LARGEST_METADATA))
         return [line.strip() for line in lines if line.strip()]
 
-    def _split(self, split: dict[str, Any]) -> Split:
+    def _splits(self, info: dict[str, Any], file_format: str) -> dict[str, Split]:
+        return {
+            str(split["name"]): self._split(split, file_format) for split in info.get("splits", [])
+        }
+
+    def _split(self, split: dict[str, Any], file_format: str) -> Split:
         counts = [int(count) for count in split.get("shardLengths", [])]
         shards = len(counts) or int(split.get("numShards", 0))
         if not 0 <= shards <= 1_000_000 or not all(0 <= count < 2**40 for count in counts):
@@ -76,7 +88,7 @@ class Folder:
         known = {
             "DATASET": self.name,
             "SPLIT": split["name"],
-            "FILEFORMAT": "tfrecord",
+            "FILEFORMAT": file_format,
             "NUM_SHARDS": f"{shards:0{digits}}",
         }
         for name, value in known.items():
@@ -85,6 +97,10 @@ class Folder:
         return Split(
             [child(self.path, name) for name in names], counts if counts or not shards else None
         )
+
+
+def _count_present(splits: dict[str, Split]) -> int:
+    return sum(os.path.exists(path) for split in splits.values() for path in split.paths)
 
 
 def find_version(path: str, storage: Storage) -> str | None:

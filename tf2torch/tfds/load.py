@@ -6,23 +6,23 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tf2torch.dataset.tfrecord_dataset import KnownFiles, TFRecordDataset
-from tf2torch.files.catalog import Catalog
-from tf2torch.files.find import PathLike
+from tf2torch.files.find import PathLike, present_shards
+from tf2torch.files.formats import store_type
 from tf2torch.files.location import DataFile
 from tf2torch.files.paths import public_name
 from tf2torch.files.sample import sample_records
+from tf2torch.files.shard_sets import Missing
 from tf2torch.files.storage import Storage
-from tf2torch.runtime.ahead import map_ahead
-from tf2torch.runtime.threads import REMOTE_THREADS
-from tf2torch.runtime.workers import thread_budget
 from tf2torch.schema.computed import Computed
 from tf2torch.schema.infer import infer
 from tf2torch.schema.specs import Simple
 from tf2torch.schema.survey import Survey, suggest
 from tf2torch.tfds.features import in_sequences, spec_of
 from tf2torch.tfds.folder import Folder
-from tf2torch.tfds.slices import pick
+from tf2torch.tfds.slices import pick, spell_shards
 from tf2torch.tfds.tree import Leaf, flatten
+
+_MOST_RUNS = 8  # of shards, in the advice of an error
 
 
 class TFDSDataset(TFRecordDataset):
@@ -71,26 +71,19 @@ def from_tfds(
 
 def _files(folder: Folder, split: str) -> KnownFiles:
     def stat_all(paths: list[str]) -> list[DataFile]:
-        files = []
-        for path, file in zip(
-            paths, map_ahead(folder.storage.file_at, paths, REMOTE_THREADS), strict=True
-        ):
-            if file is None:
-                raise FileNotFoundError(
-                    f"The shard {public_name(path)} is listed in dataset_info.json but is missing "
-                    "or unreadable. Restore it, or prepare the dataset again."
-                )
-            files.append(file)
-        return files
+        found = present_shards(paths, folder.storage)
+        if found.missing:
+            raise _missing_error(folder, found.missing[0])
+        return found.files
 
     @functools.cache
     def counts_of(name: str) -> list[int]:
         listed = folder.splits[name]
         if listed.counts is not None:
             return listed.counts
-        counted: list[int] = Catalog(
-            stat_all(listed.paths), folder.storage, False, thread_budget()
-        ).counts.tolist()
+        files = stat_all(listed.paths)
+        store = store_type(files, folder.storage)(files, folder.storage, False, None)
+        counted: list[int] = store.counts.tolist()
         return counted
 
     picked = list(pick(split, folder.splits, counts_of))
@@ -102,6 +95,17 @@ def _files(folder: Folder, split: str) -> KnownFiles:
     whole = pieces == [(number, 0, count) for number, count in enumerate(counts)]
     files = stat_all([folder.splits[name].paths[shard] for name, shard in shards])
     return KnownFiles(files, counts, None if whole else pieces)
+
+
+def _missing_error(folder: Folder, missing: Missing) -> FileNotFoundError:
+    name, split = next(item for item in folder.splits.items() if missing.paths[0] in item[1].paths)
+    here = {file.path for file in present_shards(split.paths, folder.storage).files}
+    advice = "Download or restore what dataset_info.json lists, or prepare the dataset again."
+    if here and split.counts:
+        runs = spell_shards(name, [path in here for path in split.paths]).split("+")
+        part = "what is here" if len(runs) <= _MOST_RUNS else "some of what is here"
+        advice += f" To read {part}, pass the split {'+'.join(runs[:_MOST_RUNS])!r}."
+    return FileNotFoundError(f"{missing}. {advice}")
 
 
 def _leaves(folder: Folder, survey: Any) -> list[Leaf]:

@@ -1,7 +1,8 @@
 """TFDS's split syntax, such as "train[:10%]+test"."""
 
+import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 _BOUND = r"(?:(-?[\d_.]+)(%|shard)?)?"
 _PART = re.compile(rf"([\w-]+)(?:\[{_BOUND}(:){_BOUND}\]|\[(-?\d+)shard\])?")
@@ -28,6 +29,19 @@ def pick(
                 if first < last or (not count and part in ("all", name)):
                     yield name, shard, first, last - first
                 start, stop = start - count, stop - count
+
+
+def spell_shards(split: str, chosen: Sequence[bool]) -> str:
+    """The syntax for some of a split's shards; empty for none."""
+    if all(chosen):
+        return split if chosen else ""
+    parts, start = [], 0
+    for is_chosen, run in itertools.groupby(chosen):
+        stop = start + len(list(run))
+        if is_chosen:
+            parts.append(f"{split}[{start}shard:{stop}shard]")
+        start = stop
+    return "+".join(parts)
 
 
 def _unreadable(part: str) -> str:

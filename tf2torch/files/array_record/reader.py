@@ -1,0 +1,169 @@
+"""One open ArrayRecord file. This is the only module that calls the array-record package."""
+
+import itertools
+import os
+import re
+import sys
+import threading
+from typing import Any
+
+import numpy as np
+
+from tf2torch.errors import import_extra
+from tf2torch.files.location import DataFile
+from tf2torch.files.records import Integers
+from tf2torch.files.sniff import mixed_formats, sniff
+from tf2torch.files.storage import Storage
+from tf2torch.files.stream import Gap
+from tf2torch.native import HEADER_SIZE, _core
+from tf2torch.runtime.workers import in_worker
+
+# The package does not say where a record is. Whatever is added to this stays negative: unknown.
+NO_OFFSET = -(1 << 62)
+BLOCK = 64 << 10  # a file's size is a multiple of this, and its last block locates its index
+DAMAGED_FRAME = _core.frame(b"")[:HEADER_SIZE] + bytes(4)
+
+_MODULE = "array_record.python.array_record_module"
+_NO_READ_AHEAD = "readahead_buffer_size:0,max_parallelism:0"
+_FILE_BUFFER = 32 << 10
+# Reading a list takes time for every record of the file, about a thousandth of one that is read.
+_SPARSEST_LIST = 1000
+_BLOCK_HEADER, _SIGNATURE, _CHUNK_HEADER = 24, 64, 40
+_NO_INDEX = (
+    "the ArrayRecord index at its end cannot be read, so this file is cut short or damaged, its "
+    "writer was not closed, or it is of another format"
+)
+# The package drops the errno, and only its text tells a failing disk from damage.
+_SYSTEM_CALL_FAILED = re.compile(r"\b\w+\(\) failed")
+
+# A child gets copies of the package's locks but not its threads. So a fork waits for any call to
+# return, and the child keeps off the thread pool. The lock also guards each reader's position.
+_calling = threading.RLock()
+_pool_is_dead = False
+
+
+def _in_child() -> None:
+    global _pool_is_dead
+    _pool_is_dead = _MODULE in sys.modules
+    _calling.release()
+
+
+os.register_at_fork(
+    before=_calling.acquire, after_in_parent=_calling.release, after_in_child=_in_child
+)
+
+
+class NoIndexError(Exception):
+    """None of the file's records can be found."""
+
+    gap = Gap(0, NO_OFFSET, _NO_INDEX)
+
+
+def require_readable(file: DataFile) -> None:
+    if file.remote:
+        raise ValueError(
+            f"{file.name} is an ArrayRecord file, and those are read only from a local disk. Copy "
+            "its folder to one or mount it, or prepare the dataset with file_format='tfrecord'."
+        )
+    import_extra(_MODULE, "array-record")
+
+
+def mark_of(file: DataFile, storage: Storage) -> int:
+    """Covers the first records' hashes and the data's exact size. The last bytes are padding."""
+    last_block = storage.read(file, max(0, file.size - BLOCK), 256)
+    return _core.crc32c(storage.read(file, 0, 4096) + last_block)
+
+
+class Reader:
+    """Gives records as TFRecord frames, which is what the parser takes.
+
+    The package checks each chunk's hash. A record that fails gets a frame whose checksum is
+    wrong, so that it is reported or skipped in its turn, like any other.
+    """
+
+    def __init__(self, file: DataFile, storage: Storage) -> None:
+        require_readable(file)
+        self._file, self._storage = file, storage
+        self.group_size = _group_size(file, storage)  # the records that are compressed together
+        self._has_damage = False
+        self._opened = self._open()
+        self.count: int = self._opened.num_records()
+
+    def _open(self) -> Any:
+        kind = import_extra(_MODULE, "array-record").ArrayRecordReader
+        with _calling:
+            path = os.fsencode(self._file.path)
+            opened = kind(path, _NO_READ_AHEAD, file_reader_buffer_size=_FILE_BUFFER)
+            try:
+                if not opened.ok():
+                    opened.close()  # which raises the reason
+            except (RuntimeError, UnicodeDecodeError) as error:
+                self._raise_unless_damage(error)
+                if sniff(self._file, self._storage) == "TFRecord":
+                    raise mixed_formats("the others", self._file) from None
+                raise NoIndexError from None
+        return opened
+
+    def frames(self, numbers: Integers) -> list[bytes]:
+        """`numbers` rise."""
+        with _calling:
+            payloads = None if self._has_damage else self._read_quickly(numbers)
+            if payloads is None:
+                payloads = self._read_around_damage(numbers)
+        self._require_unchanged()
+        return [DAMAGED_FRAME if payload is None else _core.frame(payload) for payload in payloads]
+
+    def _read_quickly(self, numbers: Integers) -> list[Any] | None:
+        # A list is read without the GIL, on the package's threads. One record at a time needs no
+        # threads, and keeps the group that was inflated last.
+        is_worth_listing = self.group_size == 1 and len(numbers) * _SPARSEST_LIST >= self.count
+        try:
+            if is_worth_listing and not (_pool_is_dead or in_worker()):
+                return list(self._opened.read(numbers.tolist()))
+            return [self._read_one(number) for number in numbers.tolist()]
+        except (RuntimeError, UnicodeDecodeError) as error:
+            try:
+                self._opened = self._open()  # a failure can be for good
+            except NoIndexError:
+                raise self._file.changed() from None
+            self._raise_unless_damage(error)
+            self._has_damage = True
+            return None
+
+    def _read_one(self, number: int) -> Any:
+        self._opened.seek(number)
+        return self._opened.read()
+
+    def _read_around_damage(self, numbers: Integers) -> list[Any]:
+        """A range within one group is read on this thread, and its failure spoils no other."""
+        payloads = []
+        for _, in_group in itertools.groupby(numbers.tolist(), lambda n: n // self.group_size):
+            wanted = np.fromiter(in_group, np.int64)
+            try:
+                stretch = self._opened.read(int(wanted[0]), int(wanted[-1]) + 1)
+                payloads += [stretch[at] for at in wanted - wanted[0]]
+            except (RuntimeError, UnicodeDecodeError) as error:
+                self._raise_unless_damage(error)
+                payloads += [None] * len(wanted)
+        return payloads
+
+    def _raise_unless_damage(self, error: Exception) -> None:
+        self._require_unchanged()
+        if _SYSTEM_CALL_FAILED.search(str(error)):
+            raise OSError(f"Cannot read {self._file.name}: {error}") from None
+
+    def _require_unchanged(self) -> None:
+        if self._storage.stat(self._file.path) != self._file:
+            raise self._file.changed()
+
+
+def _group_size(file: DataFile, storage: Storage) -> int:
+    """The number of records in the first chunk, which a writer can have moved to the next block."""
+    for at in (_SIGNATURE, BLOCK + _BLOCK_HEADER):
+        header = storage.read(file, at, _CHUNK_HEADER)
+        kind, records = header[24:25], int.from_bytes(header[25:32], "little")
+        if kind in (b"r", b"t"):
+            return max(1, records)
+        if kind != b"p":
+            break
+    return 1

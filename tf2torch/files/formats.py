@@ -1,0 +1,29 @@
+"""Chooses between TFRecord and ArrayRecord, so that no caller has to."""
+
+from collections.abc import Sequence
+
+from tf2torch.files.array_record.reader import require_readable
+from tf2torch.files.array_record.store import ArrayRecordStore
+from tf2torch.files.array_record.stream import ArrayRecordStream
+from tf2torch.files.location import DataFile
+from tf2torch.files.sniff import are_array_records, is_array_record
+from tf2torch.files.storage import Storage
+from tf2torch.files.store import FileStore, TFRecordStore
+from tf2torch.files.stream import RecordStream
+
+
+def store_type(files: Sequence[DataFile], storage: Storage) -> type[FileStore]:
+    """Raises if the files are of both formats, or of one that cannot be read here."""
+    if not are_array_records(files, storage):
+        return TFRecordStore
+    for file in files:
+        require_readable(file)
+    return ArrayRecordStore
+
+
+def stream_of(
+    file: DataFile, storage: Storage, read_ahead: bool = True
+) -> RecordStream | ArrayRecordStream:
+    if is_array_record(file, storage):
+        return ArrayRecordStream(file, storage)
+    return RecordStream(file, storage, read_ahead)
