@@ -102,8 +102,8 @@ SPARK = {
 
 def test_a_wildcard_does_not_lead_into_a_jobs_temporary_folder(tmp_path):
     fill(tmp_path, {**SPARK, "beam-temp-part-1f/2e.part": 1, "_temporary/part-0": 0})
-    for pattern in ["**/*", "**", "*/part-*"]:
-        ids, (warning,) = read(tmp_path / pattern)
+    for pattern in ["**/*", "**", "**//part-*", "*/part-*"]:
+        ids, (warning,) = read(f"{tmp_path}/{pattern}")
         assert ids == [0, 1] and "_temporary" in warning, pattern
     assert read(tmp_path / "*") == ([0, 1], [])
     assert read(tmp_path / "_temporary/**/day=1/*") == read(tmp_path / "_temp*/p*") == ([0], [])

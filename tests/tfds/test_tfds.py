@@ -262,7 +262,7 @@ def test_shard_lengths_spare_the_scan_and_are_checked(tmp_path, monkeypatch, rem
             ):
                 list(from_tfds(path, "train"))
         (tmp_path / "made-train.tfrecord-00001-of-00002").unlink()
-        with pytest.raises(FileNotFoundError, match="missing: .*00001-of-00002"):
+        with pytest.raises(FileNotFoundError, match=r"missing: .*00001-of-00002"):
             from_tfds(path, "train")
 
 

@@ -12,7 +12,7 @@ def local_glob(pattern: str) -> Iterator[str]:
         return
     at = parts.index("**")
     before = "".join(f"{part}/" for part in parts[:at]) or "./"
-    after = "/".join(parts[at + 1 :]) if at + 1 < len(parts) else "*"
+    after = "/".join(parts[at + 1 :]).lstrip("/") if at + 1 < len(parts) else "*"
     for top in glob.iglob(before):
         for folder in _at_and_below(top, ()):
             yield from local_glob(os.path.join(glob.escape(folder), after))

@@ -56,8 +56,8 @@ class Folder:
                 "file_format='tfrecord'."
             )
         # Of a dataset in both formats, often only one has been downloaded.
-        is_open = len(choices) > 1 and not is_url(found)
-        self.splits = max(choices, key=_count_present) if is_open else choices[0]
+        can_choose = len(choices) > 1 and not is_url(found)
+        self.splits = max(choices, key=_count_present) if can_choose else choices[0]
 
     def json(self, name: str) -> Any:
         file = self.storage.file_at(child(self.path, name))
