@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 _REPORTED = re.compile(
-    r"^tf2torch\.errors\.\w+: (?:(.+?), record (\d+) \(byte (\d+)\): )?(.*)", re.M
+    r"^tf2torch\.errors\.\w+: (?:(.+?), record (\d+)(?: \(byte (\d+)\))?: )?(.*)", re.M
 )
 _FEATURE = re.compile(r"""(?:^|: )feature ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
@@ -17,10 +17,11 @@ class Place(NamedTuple):
 
     path: str
     record: int
-    offset: int
+    offset: int  # negative where the format does not tell
 
     def __str__(self) -> str:
-        return f"{self.path}, record {self.record} (byte {self.offset})"
+        byte = f" (byte {self.offset})" if self.offset >= 0 else ""
+        return f"{self.path}, record {self.record}{byte}"
 
 
 class Tf2TorchError(Exception):
@@ -42,12 +43,12 @@ class Tf2TorchError(Exception):
         # A stock DataLoader keeps only the text of a worker's exception, and calls us with that.
         if message.startswith("Caught ") and (reports := _REPORTED.findall(message)):
             path, record, offset, message = reports[-1]
-            place = Place(path, int(record), int(offset)) if path else None
+            place = Place(path, int(record), int(offset or -1)) if path else None
             named = _FEATURE.search(message)
             feature = ast.literal_eval(named[1]) if named else None
         self.path = place.path if place else None
         self.record = place.record if place else None
-        self.offset = place.offset if place else None
+        self.offset = place.offset if place and place.offset >= 0 else None
         self.feature, self.cause, self.advice = feature, message, advice
 
 

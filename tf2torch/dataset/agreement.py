@@ -10,7 +10,7 @@ from tf2torch.schema.ragged import Ragged
 
 _ADVICE = (
     "Make them agree with their specs, such as Image(size=...), or with a transform for each that "
-    "returns the same keys, dtypes and shapes."
+    "returns the same keys, dtypes and shapes, as to_padded(length=...) does."
 )
 
 

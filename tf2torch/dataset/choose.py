@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -97,4 +98,8 @@ def at_random(units: RecordUnits, fractions: Iterable[float], seed: int) -> list
     for at in range(0, units.size, _CHUNK):
         ids: Ids = np.arange(at, min(at + _CHUNK, units.size))
         homes[ids] = np.searchsorted(stops, order.take(ids), side="right")
-    return [units.only(np.flatnonzero(homes == part)) for part in range(len(shares))]
+    parts = [units.only(np.flatnonzero(homes == part)) for part in range(len(shares))]
+    for share, part in zip(shares, parts, strict=True):
+        if share and not part.size:
+            warnings.warn(f"A fraction of {share} of {units.size} records is empty.", stacklevel=3)
+    return parts

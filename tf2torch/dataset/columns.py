@@ -92,6 +92,7 @@ def _from_table(
         ids = at + np.flatnonzero(table["sound"][at : at + _CHUNK])
         if len(ids):
             records, context = _unread(units, units.record_ids(ids), parser, bench)
+            # Computed features need only a row each here. They get their values when finished.
             batch = dict.fromkeys(parser.schema.given or (), torch.zeros(len(ids)))
             for number, (key, spec) in enumerate(specs.items()):
                 values = torch.from_numpy(table[str(number)][ids].reshape(-1))

@@ -63,9 +63,8 @@ class RecordLengths:
     ) -> None:
         self._units, self._parser, self._longest = units, parser.with_schema(schema), longest
         self._derived = [k for k in keys if isinstance((parser.schema.specs or {})[k], Derived)]
-        self._keys = sorted(
-            keys, key=self._derived.__contains__
-        )  # the others are held to the first
+        # Stored keys first, so that a disagreement is blamed on a derived one.
+        self._keys = sorted(keys, key=self._derived.__contains__)
         self.is_derived = bool(schema.derivations)
 
     @lazy
@@ -98,6 +97,7 @@ class RecordLengths:
         cause = f"feature {key!r} has {found[row]} steps, but {measured[row]} were measured."
         place = self._parser.place(parsed.records, row)
         if key in self._derived:
+            # Unless the function's own results were measured, the stored key's length was.
             advice = _SAME_EACH_TIME if self.is_derived else _KEEP_STEPS
             raise SchemaError(cause, advice, place=place, feature=key)
         raise CorruptRecordError(cause, _STALE, place=place, feature=key)
@@ -131,7 +131,8 @@ class RecordLengths:
         raise SchemaError(
             f"{subject} has {self.values[too_long[0]]} values, but {argument} is {limit}.",
             f"{len(too_long)} record(s) are too long, the longest with {self.values.max()}. Raise "
-            f"{argument}, leave them out with filter(), or shorten them with derive().",
+            f"{argument}, leave them out with filter(), or derive() a shorter copy under a new "
+            "name.",
             place=self._parser.place(record, 0),
             feature=key,
         )

@@ -71,6 +71,7 @@ class Parser:
         pinned: Mapping[tuple[int, int], torch.Tensor] | None = None,
     ) -> "Parsing":
         """Batch i is `records[bounds[i]:bounds[i + 1]]`. `pinned` is by (batch, column)."""
+        records = self._store.load(records) if self._store else records
         schema, listed = self._native
         files = bench.keep(id(self.files), listed.copy)  # they stay open until the pass ends
         targets = [(*place, writable_bytes(tensor)) for place, tensor in (pinned or {}).items()]

@@ -24,6 +24,7 @@ from tf2torch.dataset.units.windows import WindowAssembler, WindowUnits
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.runtime.arguments import flag, integer
 from tf2torch.runtime.callables import Portable
+from tf2torch.schema.computed import StepId
 from tf2torch.schema.derive import Derivation
 from tf2torch.schema.rows import join_rows
 from tf2torch.schema.schema import Schema
@@ -140,13 +141,13 @@ class RecordDataset(ParsedDataset):
             stride: Windows start, or are anchored, at its multiples.
             pad: False leaves out windows that reach outside their record. True fills them with
                 zeros and "edge" with the nearest step; both add masks that are True for real steps.
-            keys: The per-step features. TFDS and `FeatureList` specs imply them. With offsets,
-                these are added to the implied ones.
+            keys: The per-step features, or their prefixes. TFDS and `FeatureList` specs imply them.
+                With offsets, these are added to the implied ones.
             where: A per-step bool feature that says which steps may be anchors.
         """
         records = self._counted("windows")
         shape = WindowShape.of(self._schema, self._timed, size, stride, pad, keys, where)
-        self._refuse_random_derivations("windows", self._schema)
+        self._refuse_derivations_by_unit("windows", self._schema)
         units = WindowUnits(records, self._parser, shape)
         assemble = WindowAssembler(self._parser, units)
         return self._of_units(f"windows({shape.given})", units, assemble, self._source.options)
@@ -161,7 +162,7 @@ class RecordDataset(ParsedDataset):
         >>> documents.pack("tokens", 4096, whole=True)
         """
         records, names = self._counted("pack"), self._schema.named("keys", keys)
-        self._refuse_random_derivations("pack", self._schema.narrowed(names))
+        self._refuse_derivations_by_unit("pack", self._schema.narrowed(names))
         units = PackUnits(
             records, self._parser, names, _length("length", length), flag("whole", whole)
         )
@@ -198,10 +199,10 @@ class RecordDataset(ParsedDataset):
         return self._records
 
     @staticmethod
-    def _refuse_random_derivations(method: str, schema: Schema) -> None:
+    def _refuse_derivations_by_unit(method: str, schema: Schema) -> None:
         for derivation in schema.derivations:
             for key, spec in derivation.inputs.items():
-                if innermost(spec).is_random:
+                if innermost(spec).is_random or (isinstance(spec, StepId) and method == "windows"):
                     raise ValueError(
                         f"derive takes {key!r}, which is {spec!r} and so differs between units, "
                         f"but {method} derives once for a record. Do that work in a transform."

@@ -102,17 +102,17 @@ def cut_tasks(
     `sizes` has the number of units in each step from `first` on.
     """
     cutter, passed = Cutter(lots), 0
-    while group := list(itertools.islice(sizes, most * (slot.total if slot.turn <= most else 1))):
-        material = cutter.take(sum(group))
+    while counts := list(itertools.islice(sizes, most * (slot.total if slot.turn <= most else 1))):
+        material = cutter.take(sum(counts))
         assert material is not None
-        steps = np.arange(passed, passed + len(group))
-        passed += len(group)
+        steps = np.arange(passed, passed + len(counts))
+        passed += len(counts)
         if slot.total > 1:
             own = slot.owns(steps)
-            material = material[np.flatnonzero(np.repeat(own, group))]
-            steps, group = steps[own], list(itertools.compress(group, own))
-        if group:
-            yield material, (first + steps).tolist(), [0, *itertools.accumulate(group)]
+            material = material[np.flatnonzero(np.repeat(own, counts))]
+            steps, counts = steps[own], list(itertools.compress(counts, own))
+        if counts:
+            yield material, (first + steps).tolist(), [0, *itertools.accumulate(counts)]
 
 
 def cut_turns(

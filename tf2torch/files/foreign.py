@@ -19,7 +19,10 @@ _BY_MAGIC = {
     b"\x28\xb5\x2f\xfd": "this file is compressed with Zstandard. Unpack it with 'zstd -d'",
     b"\x04\x22\x4d\x18": "this file is compressed with LZ4. Unpack it with 'lz4 -d'",
     b"\xff\x06\0\0sNaPpY": "this file is compressed with Snappy. Unpack it with python-snappy",
-    b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "this file is an ArrayRecord or Riegeli file",
+    b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": (
+        "this file is an ArrayRecord file. Those are read from a local disk, apart from TFRecord "
+        "files. Copy it to one, and name only files of one format"
+    ),
     b"<!DOCTYPE": _WEB_PAGE,
     b"<html": _WEB_PAGE,
 }

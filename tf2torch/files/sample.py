@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from tf2torch.errors import Place
 from tf2torch.files.cache import cache_path, cached
+from tf2torch.files.formats import stream_of
 from tf2torch.files.location import DataFile
 from tf2torch.files.storage import Storage
-from tf2torch.files.stream import Gap, RecordStream, checked_payloads
+from tf2torch.files.stream import Gap, checked_payloads
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.threads import REMOTE_THREADS
 
@@ -69,7 +70,7 @@ def _head(
 ) -> Iterator[Sampled]:
     count = size = 0
     first_gap = None
-    with contextlib.closing(iter(RecordStream(file, storage, read_ahead=False))) as stream:
+    with contextlib.closing(iter(stream_of(file, storage, read_ahead=False))) as stream:
         for found in checked_payloads(stream):
             if isinstance(found, Gap):
                 first_gap = first_gap or found

@@ -133,7 +133,7 @@ class FileStore(Store):
 
     @lazy
     def _by_serial(self) -> tuple[Integers, Integers]:
-        """Pieces in rising order: how far they reach so far, and each one's id less its start."""
+        """Pieces in rising order: the last serial reached so far, and what makes a serial an id."""
         files, firsts, counts = self.pieces.T
         starts = self._edges[files] + firsts
         order = np.argsort(starts, kind="stable")

@@ -21,7 +21,8 @@ class Buckets:
 
     A batch is thus a range of *places* in that line, the same in every epoch; a key only shuffles
     the records of equal length. Ids below `count` are whole batches, of which
-    `edges[g]:edges[g + 1]` are in group g. A higher id spells out a part of one.
+    `edges[g]:edges[g + 1]` are in group g. A part of a batch has the id
+    `count + first place * radix + size`, where the radix is more than any batch's size.
     """
 
     def __init__(self, lengths: Lengths, max_tokens: int) -> None:

@@ -9,6 +9,8 @@ from tf2torch.order.permutation import Ids, Permutation, derive_key
 
 
 class Sequence(Protocol):
+    """One that is made of whole files or episodes also has `edges`: the position of each."""
+
     size: int
 
     def take(self, positions: Ids) -> Ids: ...

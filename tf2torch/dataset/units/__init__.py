@@ -20,7 +20,8 @@ class Spans(NamedTuple):
 
     records: Ids  # the ids to read
     measured: NDArray[Any] | None = None  # what each was found to hold, to check as it is read
-    table: Ids | None = None  # a column for each span: its record's place, and where it lies there
+    # A column for each span. Row 0 is its record's place in `records`; `spans` describes the rest.
+    table: Ids | None = None
     edges: Ids | None = None  # if a unit has several spans or records: where each unit's begin
     # Rising ids, `records` among them, that are read with these because later lots need them.
     neighbours: Ids | None = None
@@ -44,7 +45,7 @@ class Units(Protocol):
     def make_shuffle(self, choice: ShuffleChoice) -> Shuffle: ...
 
     def groups(self, shuffle: Shuffle) -> Ids:
-        """The number of units in each stretch that is best read whole."""
+        """The number of units in each file, episode or group: whatever is best read whole."""
 
     def lot_size(self, shuffle: Shuffle) -> int:
         """How many units to read together, where the shuffle does not decide it."""

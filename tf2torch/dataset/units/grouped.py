@@ -13,7 +13,7 @@ from tf2torch.order.plan import Shuffle
 from tf2torch.order.sequences import ranges
 from tf2torch.runtime.lazy import lazy
 
-_SEQUENTIAL_BYTES = 8 << 20
+_LOT_BYTES_IN_ORDER = 8 << 20
 
 
 class GroupedUnits(Units):
@@ -55,7 +55,7 @@ class GroupedUnits(Units):
         if shuffle.mode == "global":
             records = max(1, int(self.read_budget() / self.record_bytes))
             return min(records, self._units_in(self.read_budget()))
-        return self._units_in(min(self.read_budget(), _SEQUENTIAL_BYTES))
+        return self._units_in(min(self.read_budget(), _LOT_BYTES_IN_ORDER))
 
     def _units_in(self, size: float) -> int:
         """How many units the records in `size` bytes have."""

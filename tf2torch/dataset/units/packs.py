@@ -51,7 +51,10 @@ class PackUnits(GroupedUnits):
         for key in keys:
             item = innermost(specs[key])
             if item.is_costly or getattr(item, "dtype", None) in (bytes, str):
-                raise TypeError(f"pack needs numbers, but {key!r} is {specs[key]!r}")
+                raise TypeError(
+                    f"pack needs numbers that need no decoding, but {key!r} is {specs[key]!r}. "
+                    "Make them with derive()."
+                )
             if key in (POSITIONS, SEGMENTS):
                 raise ValueError(f"pack adds {key!r}. To pack yours, derive() it under a new name.")
         # One stored key settles the length of all, and its measurement can be cached.
@@ -142,10 +145,10 @@ class PackLot:
             filled[key] = own._replace(parts=[rows.reshape(-1, rows.shape[2])])
         sizes = edges[units + 1] - edges[units]
         parts, _, counts = segments[:, ranges(edges[units], sizes)]
-        starts, new_edges = edges_of(counts), edges_of(sizes)
-        starts = starts[:-1] + (
-            np.arange(len(units)) * self._length - starts[new_edges[:-1]]
-        ).repeat(sizes)
+        # The segments now lie in `filled`, where row i starts at i * length.
+        new_edges, end_to_end = edges_of(sizes), edges_of(counts)
+        within_row = end_to_end[:-1] - end_to_end[new_edges[:-1]].repeat(sizes)
+        starts = within_row + (np.arange(len(units)) * self._length).repeat(sizes)
         table = np.stack([np.where(parts == LOST, LOST, 0), starts, counts])
         return PackLot(self._length, _Contents(table, new_edges, filled))
 

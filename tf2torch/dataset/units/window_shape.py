@@ -1,6 +1,6 @@
 """The arguments of `windows`, as the timesteps that each feature takes around an anchor."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from tf2torch.order.permutation import Ids
 from tf2torch.order.steps import divide_up
 from tf2torch.runtime.arguments import integer
 from tf2torch.schema.schema import Schema
-from tf2torch.schema.specs import Spec, innermost
+from tf2torch.schema.specs import FeatureList, Spec, innermost
 from tf2torch.schema.survey import suggest
 
 MASK = "mask"
@@ -48,7 +48,7 @@ class WindowShape:
             raise TypeError(f"pad must be True or False, or 'edge', not {pad!r}")
         if isinstance(keys, str):
             raise TypeError(f"keys must be a list of names, such as [{keys!r}]")
-        listed = None if keys is None else list(keys)
+        listed = None if keys is None else _with_prefixes_expanded(keys, schema.specs)
         listed = listed and schema.named("keys", listed)
         flags = [] if where is None else _flags_key(schema, where)
         given: int | dict[str, list[int]]
@@ -57,7 +57,11 @@ class WindowShape:
             given = {name: _as_offsets(name, value) for name, value in size.items()}
             offsets = dict.fromkeys([*implied, *(listed or ()), *flags])
             offsets |= _by_key(given, schema.specs)
-            masks = {f"{MASK}/{name.rstrip('/')}": tuple(value) for name, value in given.items()}
+            masks = {_mask_name(name, given): tuple(value) for name, value in given.items()}
+        elif isinstance(size, (list, tuple, range)):
+            raise TypeError(
+                f"Offsets need the key or prefix they are for: windows({{KEY: {size}}})"
+            )
         else:
             given = integer("size", size, 1)
             masks = {MASK: tuple(range(given))}
@@ -67,9 +71,9 @@ class WindowShape:
                 "No feature is known to have steps. Name those that do with keys=[...]."
             )
         require_timesteps(schema, list(offsets), "cut into windows")
-        for name in masks.keys() & schema.specs.keys() if pad else ():
+        if pad and (taken := masks.keys() & schema.specs.keys()):
             raise ValueError(
-                f"pad={pad!r} adds {name!r}, but a feature has that name. Leave it out."
+                f"pad={pad!r} adds {min(taken)!r}, but a feature has that name. Leave it out."
             )
         pad = "edge" if pad == "edge" else bool(pad)
         return cls(given, offsets, masks, integer("stride", stride, 1), pad, where)
@@ -107,15 +111,29 @@ def _as_offsets(name: str, value: Iterable[int]) -> list[int]:
     return offsets
 
 
+def _mask_name(name: str, names: Collection[str]) -> str:
+    """A prefix keeps its slash only where a key has the same name without one."""
+    bare = name.rstrip("/")
+    return f"{MASK}/{name if bare in names else bare}"
+
+
+def _under(prefix: str, specs: Mapping[str, Spec]) -> list[str]:
+    prefix = prefix.rstrip("/") + "/"
+    return [key for key, spec in specs.items() if key.startswith(prefix) and spec.has_timesteps]
+
+
+def _with_prefixes_expanded(names: Iterable[str], specs: Mapping[str, Spec]) -> list[str]:
+    keys = []
+    for name in names:
+        keys += [name] if name in specs else _under(str(name), specs) or [name]
+    return keys
+
+
 def _by_key(given: dict[str, list[int]], specs: Mapping[str, Spec]) -> dict[str, Offsets]:
     """Where several names fit a key, the longest wins."""
     found: dict[str, Offsets] = {}
     for name in sorted(given, key=len):
-        prefix = name.rstrip("/") + "/"
-        under = [
-            key for key, spec in specs.items() if key.startswith(prefix) and spec.has_timesteps
-        ]
-        if not (matches := [name] if name in specs else under):
+        if not (matches := [name] if name in specs else _under(name, specs)):
             hint = suggest(name, specs)
             raise ValueError(f"windows names {name!r}, which fits no feature with steps. {hint}")
         found |= dict.fromkeys(matches, tuple(given[name]))
@@ -132,8 +150,9 @@ def _flags_key(schema: Schema, where: str) -> list[str]:
     item = innermost(spec)
     dims = len(item.last_sizes()) + (item is not spec)
     if getattr(item, "dtype", torch.bool) != torch.bool or dims != 1:
+        kind = "FeatureList" if isinstance(spec, FeatureList) else "VarLen"
         raise TypeError(
             f"where needs one bool for each step, but {where!r} is {spec!r}. Read it as "
-            "VarLen(torch.bool), or make such a feature with derive()."
+            f"{kind}(torch.bool), or make such a feature with derive()."
         )
     return [where]

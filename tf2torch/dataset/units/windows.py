@@ -1,6 +1,7 @@
 """Windows: the timesteps at some offsets from an anchor in a record."""
 
 import itertools
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -53,7 +54,10 @@ class WindowUnits(GroupedUnits):
         stored = {key: given[key] for key in keys if key in given and given[key].has_timesteps}
         measured = Schema(stored, schema.inferred) if stored else schema.narrowed(keys)
         self.lengths = RecordLengths(records, parser, keys, measured)
-        self._flags_parser = parser.with_schema(schema.narrowed([shape.where or ""]))
+        # A record without anchors is never read, so its flags are compared with its steps here.
+        flags = schema.narrowed([shape.where or ""])
+        with_steps = Schema({**stored, **(flags.given or {})}, schema.inferred, flags.derivations)
+        self._flags_parser = parser.with_schema(with_steps)
 
     @lazy
     def _measured(self) -> NDArray[Any]:
@@ -62,6 +66,7 @@ class WindowUnits(GroupedUnits):
             return self.lengths.values
 
         def of(parsed: Parsed) -> NDArray[Any]:
+            self.lengths.of(parsed)
             return self.flagged(*timesteps_of(parsed.batch[shape.where or ""]))[1]
 
         purpose = "anchors", shape.first_anchor, shape.last_margin, shape.stride
@@ -85,8 +90,16 @@ class WindowUnits(GroupedUnits):
     @lazy
     def _edges(self) -> Ids:
         if self.shape.where:
-            return edges_of(self._measured["anchors"])
-        return edges_of(self.shape.count_anchors(self._measured.astype(np.int64)))
+            edges = edges_of(self._measured["anchors"])
+        else:
+            edges = edges_of(self.shape.count_anchors(self._measured.astype(np.int64)))
+        if self.records.size and not edges[-1]:
+            warnings.warn(
+                f"None of the {self.records.size} records has a window. They are too short, which "
+                "pad=True allows, or have no step that `where` allows.",
+                stacklevel=1,
+            )
+        return edges
 
     def edges(self) -> Ids:
         return self._edges
@@ -200,8 +213,9 @@ class WindowAssembler:
                     continue
                 offsets = self._shape.offsets[key]
                 taken = real(offsets or (0,)) | (self._shape.pad == "edge")
-                # If nothing is real, the nearest timesteps still show what the padding is like.
-                timesteps = _finish_timesteps(spec, runs, taken | ~taken.any(), whole.of(key))
+                # A batch of nothing but padding decodes its nearest timesteps, to learn their shape.
+                decoded = taken if taken.any() else ~taken
+                timesteps = _finish_timesteps(spec, runs, decoded, whole.of(key))
                 batch[key] = timesteps if offsets is None else arrange(timesteps, taken)
             if self._shape.pad:
                 batch |= {name: real(offsets) for name, offsets in self._shape.masks.items()}
