@@ -7,7 +7,18 @@ import torch
 from tests.dataset.test_windows import decoded  # noqa: F401
 from tests.helpers import flat, plain, write
 from tests.schema.test_image import encoded, picture
-from tf2torch import FeatureList, Fixed, Image, Loader, Raw, StepId, TFRecordDataset, VarLen, mix
+from tf2torch import (
+    FeatureList,
+    Fixed,
+    Image,
+    Loader,
+    Raw,
+    SchemaError,
+    StepId,
+    TFRecordDataset,
+    VarLen,
+    mix,
+)
 
 LENGTHS = [5, 0, 1, 9, 3]
 OFFSETS = {"obs/": [-2, 0], "obs/word": [1], "action": range(3)}
@@ -166,3 +177,33 @@ def test_sources_need_only_agree_on_what_they_yield(unlike):
 def test_sources_whose_outputs_differ_are_refused(unlike, second, message, transform):
     with pytest.raises(ValueError, match=message):
         list(mix(unlike({"x": Fixed(float, (2,))}, second, transform=transform), [1, 1], steps=1))
+
+
+def test_flags_that_are_missing_or_too_few_are_an_error(tmp_path):
+    path = write(tmp_path / "a", [{"x": range(4), "ok": ok} for ok in ([1] * 4, [1])])
+    dataset = TFRecordDataset(path, {"x": VarLen(int), "ok": VarLen(bool)})
+    with pytest.raises(SchemaError, match=r"record 1 .* 'ok' has 1 steps, but 'x' has 4"):
+        len(dataset.windows(2, keys=["x"], where="ok"))
+
+
+def test_the_advice_on_flags_of_another_type_works(path):
+    with pytest.raises(TypeError, match=r"Read it as FeatureList\(torch.bool\)"):
+        TFRecordDataset(path, FEATURES | {"keep": FeatureList(int)}).windows(1, where="keep")
+    assert len(TFRecordDataset(path, FEATURES).windows(1, where="keep")) == 11
+
+
+def test_a_key_and_a_prefix_of_one_name_keep_their_own_offsets(tmp_path):
+    path = write(tmp_path / "a", [({}, {"a": [1, 2, 3], "a/x": [4, 5, 6]})])
+    dataset, offsets = TFRecordDataset(path), {"a": [-2, 0], "a/": [0]}
+    assert plain(list(dataset.windows(offsets))) == [{"a": [1, 3], "a/x": [6]}]
+    first = plain(next(iter(dataset.windows(offsets, pad=True))))
+    assert (first["mask/a"], first["mask/a/"]) == ([False, True], [True])
+    assert plain(next(iter(dataset.windows(2, keys=["a/"])))) == {"a": [1, 2, 3], "a/x": [4, 5]}
+
+
+def test_windows_that_cannot_be_what_was_meant_are_mentioned(path):
+    dataset = TFRecordDataset(path, FEATURES)
+    with pytest.warns(UserWarning, match="None of the 5 records has a window"):
+        assert len(dataset.windows(20)) == 0
+    with pytest.raises(ValueError, match="'step', which is StepId"):
+        dataset.derive(lambda record: {"late": record["step"] > 3}, keys="step").windows(2)

@@ -305,3 +305,14 @@ def test_reprs_say_what_is_held(dataset):
         (tf2torch.TFDataset(write, steps=3), "TFDataset(write, steps=3)"),
     ]:
         assert text in repr(thing)
+
+
+def test_a_result_that_varies_with_a_sequence_is_ragged_even_if_all_are_alike(tmp_path):
+    path = write(tmp_path / "a", [({}, {"x": np.ones((10, 3))})] * 4)
+
+    def derived(record):
+        return {"steps": record["x"].diff(dim=0), "head": record["x"][:8], "last": record["x"][-1]}
+
+    found = TFRecordDataset(path).derive(derived, keys="x").statistics(["steps", "head", "last"])
+    counts = {key: (each.count, *each.mean.shape) for key, each in found.items()}
+    assert counts == {"steps": (36, 3), "head": (32, 3), "last": (4, 3)}

@@ -112,7 +112,7 @@ def verify(
     else:
         for problem in problems:
             say(problem, "red")
-        _print_verdict(report, data)
+        _print_verdict(report, data, sum(not gap.is_damage for _, gap in damage))
     raise typer.Exit(DAMAGED if problems else 0)
 
 
@@ -120,12 +120,15 @@ def _listed(file: DataFile, gap: Gap) -> dict[str, Any]:
     return {"file": file.name, **gap._asdict(), "offset": gap.offset if gap.offset >= 0 else None}
 
 
-def _print_verdict(report: dict[str, Any], data: Data) -> None:
-    damage, missing, images = report["damage"], report["missing_shards"], report["images"]
+def _print_verdict(report: dict[str, Any], data: Data, other_formats: int) -> None:
+    damage = len(report["damage"]) - other_formats
+    missing, images = report["missing_shards"], report["images"]
     verdicts = [f"{report['good_records']:,} good records in {report['files']:,} file(s)"]
     if images is not None:
         verdicts.append(f"{images:,} image(s) tried" if images else "no images found")
-    verdicts.append(f"damage in {len(damage)} place(s)" if damage else "no damage")
+    verdicts.append(f"damage in {damage} place(s)" if damage else "no damage")
+    if other_formats:
+        verdicts.append(f"{other_formats:,} file(s) in another format")
     if missing:
         verdicts.append(f"{len(missing):,} shard(s) missing")
     if report["mixed_sets"]:

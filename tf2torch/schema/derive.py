@@ -1,5 +1,7 @@
 """Features that a user's function makes from one whole record."""
 
+import contextlib
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -78,16 +80,19 @@ class Derivation:
         forms = {key: Derived(value.dtype, tuple(value.shape)) for key, value in first.items()}
         for row, _, result in tried:
             _check(result, forms, context, row)
-        # A result that is as long as a sequence varies with it, even if the sample does not.
         sequences = [
-            [len(record[key]) for _, record, _ in tried]
+            key
             for key, spec in inputs.items()
             if isinstance(spec, Repeated) or spec.last_sizes()[:1] == [None]
         ]
+        records, results = [each[1] for each in tried], [each[2] for each in tried]
+        shortened = _tried_shorter(function, records, sequences, forms, context)
         for key, form in forms.items():
-            by_dim = list(zip(*(result[key].shape for _, _, result in tried), strict=True))
+            by_dim = zip(*(result[key].shape for result in results + shortened), strict=True)
             shape = [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in by_dim]
-            if shape and list(by_dim[0]) in sequences:
+            # A result that is as long as a sequence varies with it, even if no trial does.
+            lengths = [len(result[key]) for result in results] if shape else None
+            if any(lengths == [len(record[name]) for record in records] for name in sequences):
                 shape[0] = -1
             forms[key] = Derived(form.dtype, tuple(shape))
         return cls(function, inputs, forms, timed & forms.keys())
@@ -110,6 +115,25 @@ class Derivation:
                     )
                 results[key][row] = value
         batch.update({key: form.batch_of(results[key]) for key, form in self.outputs.items()})
+
+
+def _tried_shorter(
+    function: Portable,
+    records: list[dict[str, Any]],
+    sequences: list[str],
+    forms: Mapping[str, Derived],
+    context: Context,
+) -> list[dict[str, Tensor]]:
+    """Results for a record whose sequences are cut short, as the sample's may all be alike."""
+    results = []
+    for kept in (slice(-1), slice(2)) if sequences else ():
+        # The function need not cope with a record that we made up.
+        with contextlib.suppress(Exception), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            cut = {key: records[0][key][kept] for key in sequences}
+            _check(result := _call(function, records[0] | cut, context, 0), forms, context, 0)
+            results.append(result)
+    return results
 
 
 def _records(
