@@ -1,5 +1,6 @@
 """Timing, and running a measurement in a process of its own."""
 
+import itertools
 import json
 import os
 import resource
@@ -73,7 +74,7 @@ def in_process(function, *arguments):
 
 
 def print_table(headings, rows):
-    for cells in [headings, ["---"] * len(headings), *rows]:
+    for cells in itertools.chain([headings, ["---"] * len(headings)], rows):
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 

@@ -14,7 +14,9 @@ os.environ.update(
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # its gRPC client ignores endpoint_url
     GLOO_SOCKET_IFNAME="lo" if os.path.exists("/sys/class/net/lo") else "lo0",
     TF_CPP_MIN_LOG_LEVEL="3",
-    PYTHONPATH=str(Path(__file__).parents[1]),
+    PYTHONPATH=os.pathsep.join(
+        filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")])
+    ),
 )
 
 # The CUDA tests also run where nothing but pytest is installed.

@@ -275,7 +275,7 @@ def test_a_cuda_graph_can_be_captured_inside_the_loop(tmp_path, mode):
                 step = torch.cuda.CUDAGraph()
                 with torch.cuda.graph(step, capture_error_mode=sys.argv[1]):
                     capturing.set()
-                    copied.wait()
+                    copied.wait(5)  # in the control, the thread fails before it is done
                     total = static.sum()
             step.replay()
             sums.append(int(total))
