@@ -1,5 +1,6 @@
 """Single records in a stock DataLoader. `make torch-versions` runs this on other releases."""
 
+import gc
 import itertools
 import json
 import warnings
@@ -299,3 +300,19 @@ def test_with_a_fetcher_that_hides_the_batch_size_the_records_are_still_right(da
     with warnings.catch_warnings(), pytest.raises(UserWarning, match="ends on a short batch"):
         warnings.filterwarnings("error", "Each of this")
         drain(DataLoader(TFRecordDataset(data / "plain"), 8, num_workers=2))
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_an_abandoned_pass_ends_at_once_and_is_no_part_of_a_later_state(data, batch_size):
+    def loader():
+        return StatefulDataLoader(make(data, "plain"), batch_size)
+
+    running = loader()
+    gc.disable()
+    try:
+        abandoned = steps_of(itertools.islice(running, 3))
+        first = steps_of(itertools.islice(running, 1))
+        state = running.state_dict()
+    finally:
+        gc.enable()
+    assert first + steps_of(itertools.islice(resumed(loader, state), 2)) == abandoned

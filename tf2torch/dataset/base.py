@@ -98,23 +98,27 @@ class DatasetProgress(Progress):
         return self._loaded or _Start(self.source.epoch_start(epoch, self._inherited))
 
     def iterate(self, fetcher: Any) -> Iterator[Any]:
-        """`fetcher` is that of a DataLoader which reads this dataset directly, or None."""
+        """`fetcher` is that of a DataLoader which reads this dataset directly, or None.
+
+        It will hold the iterator, which must not hold it in turn. An abandoned pass would stay
+        open until the cycle was collected, with its threads, and could stand for the state.
+        """
         start = self._next_start(self.chosen.begin_pass())
         self._loaded, self._follower = None, None
         if fetcher is None or not fetcher.auto_collation:
             self._saves_turn = start.turn is not None
             current = self.begin(Setup(start.slot(None)), start.position)
-            return self._in_steps(current, start, fetcher)
+            return self._in_steps(current, start, fetcher and fetcher.collate_fn)
         # The batch size shows only once a batch is being fetched.
         if self.source.ranks:
             self.source.ranks.refuse_second_sharding()
         self._passes, self._awaiting = [one for one in self._passes if one.is_open], start
         return itertools.chain.from_iterable(self._in_batches(start, fetcher.collate_fn))
 
-    def _in_steps(self, current: Pass, start: _Start, fetcher: Any) -> Iterator[Any]:
-        if fetcher is None and (batch_being_fetched() or 0) > 1:
+    def _in_steps(self, current: Pass, start: _Start, collate_fn: Any) -> Iterator[Any]:
+        if collate_fn is None and (batch_being_fetched() or 0) > 1:
             self._warn_of_short_batches(current)
-        is_private = fetcher is not None and fetcher.collate_fn is default_convert
+        is_private = collate_fn is default_convert
         # The user's own code gets records as plain dicts. Whole batches cross in one piece.
         packs = in_worker() and (is_private or not self.source.yields_records)
         with contextlib.closing(self._items(current, start)) as items:
