@@ -128,6 +128,12 @@ def drain(loader):
         batches._shutdown_workers()  # noqa: SLF001
 
 
+def stop_workers(loader):
+    """Likewise for a loader that keeps its iterator."""
+    if (batches := loader._iterator) is not None:  # noqa: SLF001
+        batches._shutdown_workers()  # noqa: SLF001
+
+
 def flat(lists):
     return [item for inner in lists for item in inner]
 

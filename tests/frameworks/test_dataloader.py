@@ -43,6 +43,7 @@ def make(data, kind):
         "gzip, one rank of two": lambda: read("gzip", rank=1, world_size=2),
         "transform": lambda: read("plain", transform=dict),
         "windows": lambda: read("episodes").windows(2),
+        "packs": lambda: read("episodes").pack("id", 3),
         "mix": lambda: mix([read("plain"), read("gzip")], [3, 1], steps=45),
     }[kind]()
 
@@ -58,7 +59,9 @@ def own_collate(records):
 
 
 @pytest.mark.filterwarnings("ignore:Epoch 0 was run twice")
-@pytest.mark.parametrize("kind", ["plain", "gzip, one rank of two", "transform", "windows", "mix"])
+@pytest.mark.parametrize(
+    "kind", ["plain", "gzip, one rank of two", "transform", "windows", "packs", "mix"]
+)
 def test_there_are_len_batches_and_the_same_ones_for_any_number_of_workers(data, kind):
     dataset = make(data, kind)
     wanted = chunks(dataset, 7)
@@ -77,6 +80,7 @@ def test_drop_last_and_persistent_workers_keep_that_in_every_epoch(data):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="PyG 2.8 cannot be imported without")
 def test_pygs_loader_is_as_exact(data):
     from torch_geometric.data import Data
     from torch_geometric.loader import DataLoader as GraphLoader
@@ -220,6 +224,46 @@ def test_finished_batches_are_those_that_collating_the_records_makes(
         assert len({tensor.untyped_storage().data_ptr() for tensor in tensors}) == len(tensors)
     assert len(joins) == 12
     assert described(DataLoader(dataset, 4, collate_fn=collate_fn, num_workers=2)) == wanted
+
+
+def with_derived(dataset):
+    def derived(record):
+        return {"twice": record["some"].repeat(2), "sum": record["some"].sum()}
+
+    return dataset.filter(lambda batch: batch["id"] != 3, keys="id").derive(derived, keys="some")
+
+
+SHAPED = {
+    "derived": with_derived,
+    "packs": lambda dataset: with_derived(dataset).pack("twice", 2),
+    "windows": lambda dataset: dataset.windows({"some": [0, 1]}, pad=True),
+}
+
+
+@pytest.mark.parametrize("kind", SHAPED)
+def test_shaped_units_are_handed_over_as_the_batches_that_the_dataset_would_make(
+    varied, joins, kind
+):
+    def shaped(**options):
+        features = {"id": Fixed(int), "even": VarLen(int, pad=-1), "some": VarLen(torch.int64)}
+        return SHAPED[kind](TFRecordDataset(varied, features, **options))
+
+    batched = shaped(batch_size=4)
+    wanted = described(batched)
+    for source in (shaped(), shaped().records, batched.records):
+        assert described(DataLoader(source, 4, collate_fn=collate)) == wanted
+        assert described(DataLoader(source, 4, collate_fn=lambda rows: collate(rows))) == wanted
+    assert len(joins) == 3 * len(wanted) > 3
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 4, "collate_fn": collate}])
+def test_buckets_are_not_batched_again_and_the_advice_works(data, options):
+    buckets = TFRecordDataset(data / "episodes", {"id": FeatureList(Fixed(int))}).bucket("id", 24)
+    with pytest.raises(ValueError, match="Give it batch_size=None"):
+        list(DataLoader(buckets, **options))
+    loader, wanted = DataLoader(buckets, None, num_workers=2), plain(list(buckets))
+    assert (plain(list(loader)), len(loader)) == (wanted, len(wanted))
+    assert plain(flat(DataLoader(buckets, 2, collate_fn=list))) == wanted
 
 
 def test_the_default_collate_still_refuses_rows_of_unequal_lengths(varied):

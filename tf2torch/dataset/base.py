@@ -109,9 +109,9 @@ class DatasetProgress(Progress):
             self._saves_turn = start.turn is not None
             current = self.begin(Setup(start.slot(None)), start.position)
             return self._in_steps(current, start, fetcher and fetcher.collate_fn)
-        # The batch size shows only once a batch is being fetched.
         if self.source.ranks:
             self.source.ranks.refuse_second_sharding()
+        # The batch size shows only once a batch is being fetched.
         self._passes, self._awaiting = [one for one in self._passes if one.is_open], start
         return itertools.chain.from_iterable(self._in_batches(start, fetcher.collate_fn))
 
@@ -131,6 +131,11 @@ class DatasetProgress(Progress):
         slot = start.slot(size)
         is_exact = (slot.turn, slot.done) == (size, 0)
         is_private = is_library_collate(collate_fn)
+        if is_private and source.yields_buckets:
+            raise ValueError(
+                "bucket() makes whole batches, which this DataLoader would batch again. Give it "
+                "batch_size=None, or use tf2torch.Loader(dataset)."
+            )
         joined = is_exact and is_private and source.can_join
         self._awaiting, self._saves_turn = None, bool(start.turn or (size and start.workers == 1))
         current = self.begin(Setup(slot, joined=joined), start.position)

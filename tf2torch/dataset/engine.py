@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, Generic
 
 from tf2torch.dataset.options import Options
+from tf2torch.dataset.parse import Parser
 from tf2torch.dataset.source import Items, Setup, Source, Workers
 from tf2torch.dataset.tasks import M, Task
 from tf2torch.dataset.workbench import Workbench
@@ -59,9 +60,9 @@ class TaskSource(Source, Generic[M]):
         functions = {"transform": transform, "tf_transform": traced and traced.portable}
         return {name: function for name, function in functions.items() if function}
 
-    def yields_plain_records(self) -> bool:
-        """Whether each item is one unit's dict, which no function of the user's has to see."""
-        return self.yields_records and bool(self.schema.specs) and not self.given()
+    def has_plain_rows(self, parser: Parser) -> bool:
+        """Whether each unit becomes one dict, which no function of the user's has to see."""
+        return bool(parser.schema.specs) and not (parser.skip or self.transforms())
 
     def transform(self, item: Any) -> Any:
         options = self.options

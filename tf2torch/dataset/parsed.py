@@ -23,12 +23,8 @@ class ParsedDataset(BaseDataset):
         self._source, self._name, self._schema = source, name, schema
 
     @property
-    def _yields_buckets(self) -> bool:
-        return isinstance(self._source, Pipeline) and self._source.units.is_batch
-
-    @property
     def batch_size(self) -> int | None:
-        return None if self._yields_buckets else self._source.options.batch_size
+        return None if self._source.yields_buckets else self._source.options.batch_size
 
     @property
     def features(self) -> dict[str, Spec] | type[bytes]:
@@ -38,7 +34,7 @@ class ParsedDataset(BaseDataset):
     @lazy
     def records(self) -> RecordView:
         """A map-style `Dataset` of the same data, for samplers."""
-        if not isinstance(self._source, Pipeline) or self._yields_buckets:
+        if not isinstance(self._source, Pipeline) or self._source.yields_buckets:
             raise TypeError(
                 "records needs units that can be looked up one by one. Take it from a dataset with "
                 "index=True, before any bucket() or mix()."

@@ -38,13 +38,14 @@ class Pipeline(TaskSource[U]):
     def __init__(self, store: Store, units: Units, assemble: Assemble[U], options: Options) -> None:
         super().__init__(assemble.schema, options)
         self.store, self.units, self.assemble = store, units, assemble
-        self.can_join = self.yields_plain_records() and not assemble.parser.skip
+        self.can_join = self.yields_records and self.has_plain_rows(assemble.parser)
+        self.yields_buckets = units.is_batch
 
     def __len__(self) -> int:
         return self.options.batching.steps(self.units.size, *self.options.ranks.resolve()).count
 
     def count_units(self) -> int:
-        return self.units.size
+        return self.units.rows
 
     def given(self) -> dict[str, Any]:
         derivations = enumerate(self.assemble.parser.schema.derivations, 1)
@@ -160,7 +161,7 @@ class Pipeline(TaskSource[U]):
                 "ResidentLoader loads once, so every epoch has the same crops and seeds.",
                 stacklevel=3,
             )
-        by_record = self.options.batch_size is None and bool(self.given())
+        by_record = self.options.batch_size is None and bool(self.transforms())
         size = None if by_record else self.options.batch_size or _WHOLE_BATCH
         options = replace(
             self.options, batch_size=size, shuffle=False, drop_last=False, ranks=Ranks(0, 1)

@@ -70,6 +70,7 @@ class Source(ABC):
     is_resumable = True  # within an epoch
     is_shuffled = False
     yields_records = False  # rather than batches
+    yields_buckets = False  # batches whose sizes it chooses itself
     can_join = False  # whether it heeds `Setup.joined`
     is_in_step = False  # it must not be read ahead of the user, nor from another thread
     ranks: Ranks | None = None  # if it divides the data among them
@@ -87,7 +88,7 @@ class Source(ABC):
     def load(self, state: Mapping[str, Any]) -> Position: ...
 
     def count_units(self) -> int | None:
-        """In an epoch, over all ranks. None if that is not known."""
+        """The rows of an epoch's batches, over all ranks. None if that is not known."""
         return None
 
     def epoch_start(self, epoch: int, earlier: Position) -> Position:

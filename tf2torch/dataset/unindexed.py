@@ -46,7 +46,7 @@ class Unindexed(TaskSource[Records]):
         super().__init__(parser.schema, options)
         self.parser, self._storage = parser, storage
         self._buffer_bytes = buffer_bytes or default_buffer(0)
-        self.can_join = self.yields_plain_records() and not parser.skip
+        self.can_join = self.yields_records and self.has_plain_rows(parser)
 
     def __len__(self) -> int:
         raise TypeError("A dataset with index=False has no len(). Use index=True to count it.")

@@ -52,7 +52,7 @@ class RecordView(Dataset[Any]):
         if fetcher is None or not is_library_collate(fetcher.collate_fn):
             return self._look_up(indices, joined=False)
         pipeline = self._pipeline
-        if pipeline.schema.specs and not (pipeline.given() or pipeline.assemble.parser.skip):
+        if pipeline.has_plain_rows(pipeline.assemble.parser):
             return as_rows(*self._look_up(indices, joined=True)) if len(indices) else []
         return list(map(as_record, self._look_up(indices, joined=False)))
 
@@ -66,7 +66,7 @@ class RecordView(Dataset[Any]):
         if not len(ids):
             return []
         bench, epoch = Workbench(0), self.__tf2torch__.chosen.latest()
-        as_batch = pipeline.options.batch_size is not None and bool(pipeline.given())
+        as_batch = pipeline.options.batch_size is not None and bool(pipeline.transforms())
         material = self._material(ids % size, bench)
         bounds = [0, len(ids)] if joined else list(range(len(ids) + 1))
         squeeze = not (as_batch or joined)

@@ -66,6 +66,9 @@ class PreparedLoader:
     def __len__(self) -> int:
         return len(self.loader)
 
+    def __repr__(self) -> str:
+        return f"A prepared {self.loader!r}"
+
     def as_dataloader(self) -> DataLoader[Any]:
         return as_dataloader(self)
 

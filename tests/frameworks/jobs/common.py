@@ -12,6 +12,7 @@ from tf2torch import Loader, TFRecordDataset
 
 RANK, WORLD = int(os.environ.get("RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 ALL = list(range(101))
+PACKED = [*(i for i in ALL for _ in range(1 + i % 3)), 0, 0]  # "some", and a last row's padding
 
 
 def dataset(batch_size=25, **options):
@@ -19,9 +20,20 @@ def dataset(batch_size=25, **options):
     return TFRecordDataset("records", batch_size=batch_size, **options)
 
 
-def epochs(count, batch_size=25):
+def buckets(**options):
+    """Batches of 16, 16, 16, 24 and 29 records. For two ranks the last is split."""
+    return dataset(None, **options).bucket("some", 48)
+
+
+def packs(batch_size=4, **options):
+    """29 rows of 7 of "some", as "id". With a `batch_size` of 1, one of two ranks repeats a row."""
+    records = dataset(batch_size, **options).derive(lambda r: {"id": r["some"]}, keys="some")
+    return records.pack("id", 7)
+
+
+def epochs(count, make=dataset):
     """This rank's batches of ids, as a bare loop gets them."""
-    loader = Loader(dataset(batch_size, shuffle=True, rank=RANK, world_size=WORLD))
+    loader = Loader(make(shuffle=True, rank=RANK, world_size=WORLD))
     return flat(steps_of(loader) for _ in range(count))
 
 

@@ -9,15 +9,18 @@ from torch.utils.data import DataLoader, IterableDataset
 import tf2torch
 from tests.frameworks.jobs.common import (
     ALL,
+    PACKED,
     RANK,
     WORLD,
     barrier,
+    buckets,
     dataset,
     epochs,
     of_all_ranks,
+    packs,
     warnings_with,
 )
-from tests.helpers import flat, ids_of, plain, steps_of
+from tests.helpers import flat, ids_of, plain, steps_of, stop_workers
 from tf2torch import Loader, ResidentLoader
 
 prepare = tf2torch.integrations.accelerate.prepare
@@ -41,6 +44,8 @@ def case_each_record_is_gathered_once_whatever_the_batch_sizes():
         Loader(dataset(1)),  # one rank repeats a record
         ResidentLoader(dataset(), 1),
         Loader(ResidentLoader(dataset(), 1)),
+        Loader(buckets(shuffle=True)),
+        Loader(dataset(None).bucket("input_ids", 4)),  # single records, which cannot be split
     ]:
         batches = [accelerator.gather_for_metrics(b["id"]) for b in prepare(accelerator, loader)]
         assert sorted(torch.cat(batches).tolist()) == ALL
@@ -55,6 +60,13 @@ def case_each_record_is_gathered_once_whatever_the_batch_sizes():
     assert accelerator.gather_for_metrics(after_the_loop).tolist() == ALL
     theirs = accelerator.prepare(DataLoader(ALL, 8))
     assert flat(accelerator.gather_for_metrics(ids).tolist() for ids in theirs) == ALL
+
+
+def case_each_packed_token_is_gathered_once():
+    accelerator = new_accelerator()
+    for loader in [Loader(packs(shuffle=True)), Loader(packs(1)), ResidentLoader(packs(), 1)]:
+        rows = [accelerator.gather_for_metrics(b["id"]) for b in prepare(accelerator, loader)]
+        assert sorted(torch.cat(rows).flatten().tolist()) == sorted(PACKED)
 
 
 def case_what_cannot_be_gathered_raises_on_every_rank_and_the_advice_works():
@@ -95,16 +107,18 @@ def train(accelerator, loader, count, save_at=None):
 
 
 def case_gradients_sync_at_each_epochs_end_and_a_checkpoint_resumes_within_one():
-    def job(save_at):
+    def job(make, save_at):
         accelerator = new_accelerator(gradient_accumulation_steps=2)
-        loader = prepare(accelerator, Loader(dataset(shuffle=True)))
+        loader = prepare(accelerator, Loader(make(shuffle=True)))
         assert (len(loader), loader.stats.batches) == (steps, 0)
+        assert repr(loader).startswith("A prepared Loader(epoch=0")
         return train(accelerator, loader, 3, save_at)
 
     steps = len(epochs(1))
-    seen, synced, weights = job(steps + 2)
-    assert (seen, synced) == (epochs(3), ([False, True] * (steps // 2) + [True]) * 3)
-    assert job("load") == (seen[steps + 2 :], synced[steps + 2 :], weights)
+    for make in (dataset, buckets):
+        seen, synced, weights = job(make, steps + 2)
+        assert (seen, synced) == (epochs(3, make), ([False, True] * (steps // 2) + [True]) * 3)
+        assert job(make, "load") == (seen[steps + 2 :], synced[steps + 2 :], weights)
 
 
 def case_the_last_batch_is_found_without_a_length_and_state_counts_what_was_consumed():
@@ -154,19 +168,21 @@ def case_sharding_twice_is_refused_through_wrappers_and_workers_and_the_advice_w
     if WORLD == 1:
         return
     accelerator, single = new_accelerator(), {"batch_size": None, "features": ["id"]}
+    worker = {"num_workers": 1, "persistent_workers": True}  # so that it can be stopped
     for dispatch, source, options in [
         (True, dataset(**single), {}),
         (False, dataset(**single), {}),
         (False, Wrapper(dataset(**single)), {}),
         (False, Wrapper(Loader(dataset(**single))), {}),
-        (False, Wrapper(dataset(**single)), {"num_workers": 1, "multiprocessing_context": "fork"}),
-        (True, Wrapper(dataset(**single)), {"num_workers": 1, "multiprocessing_context": "spawn"}),
+        (False, Wrapper(dataset(**single)), {**worker, "multiprocessing_context": "fork"}),
+        (True, Wrapper(dataset(**single)), {**worker, "multiprocessing_context": "spawn"}),
     ]:
         accelerator.dataloader_config.dispatch_batches = dispatch
         loader = accelerator.prepare(DataLoader(source, 8, **options))
         with pytest.raises(ValueError, match="a second time"):
             list(loader)
         loader.end()
+        stop_workers(loader.base_dataloader)
     accelerator.dataloader_config.dispatch_batches = True
     if RANK == 0:  # which alone reads when it dispatches
         loader = accelerator.prepare(DataLoader(Wrapper(dataset(**single)), 8))

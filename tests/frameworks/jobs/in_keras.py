@@ -1,7 +1,7 @@
 import keras
 import pytest
 
-from tests.frameworks.jobs.common import ALL, dataset, epochs, of_all_ranks
+from tests.frameworks.jobs.common import ALL, buckets, dataset, epochs, of_all_ranks
 from tests.helpers import flat
 from tf2torch import Loader, ResidentLoader
 
@@ -65,6 +65,13 @@ def case_each_record_counts_once_and_predictions_are_in_order():
     model, batches = Echo([]), Loader(dataset(), transform=pair).as_dataloader()
     assert model.evaluate(batches, verbose=0) == pytest.approx(50)
     assert of_all_ranks(model.predict(batches, verbose=0)[:, 0].tolist()) == ALL
+
+
+def case_buckets_train_and_each_of_their_records_counts_once():
+    assert fit(Loader(buckets(shuffle=True), transform=pair)) == epochs(3, buckets)
+    model, batches = Echo([]), Loader(buckets(), transform=pair).as_dataloader()
+    assert model.evaluate(batches, verbose=0) == pytest.approx(50)
+    assert sorted(of_all_ranks(model.predict(batches, verbose=0)[:, 0].tolist())) == ALL
 
 
 def case_a_loader_without_a_length_runs_to_its_end():

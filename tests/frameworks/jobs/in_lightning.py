@@ -10,11 +10,14 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from tests.frameworks.jobs.common import (
     ALL,
+    PACKED,
     WORLD,
     barrier,
+    buckets,
     dataset,
     epochs,
     of_all_ranks,
+    packs,
     warnings_with,
 )
 from tests.helpers import flat, steps_of
@@ -38,7 +41,7 @@ class Model(lightning.LightningModule):
         self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), collections.defaultdict(list)
 
     def training_step(self, batch):
-        self.seen["fit"].append(batch["id"].tolist())
+        self.seen["fit"].append(batch["id"].flatten().tolist())
         return self.weight.sum()
 
     def validation_step(self, batch):
@@ -101,6 +104,20 @@ def case_training_resumes_from_any_checkpoint_beside_a_validation_loader():
                 path, model = f"{name}/step={step}.ckpt", Model(asks)
                 trainer(**limit).fit(model, make(shuffle=True), make(), ckpt_path=path)
                 assert model.seen["fit"] == whole[step:], (name, step, asks, limit)
+
+
+def case_buckets_and_packs_train_resume_validate_and_predict():
+    for make, values in [(buckets, ALL), (packs, PACKED)]:
+        whole, model = epochs(2, make), Model()
+        saver = ModelCheckpoint(make.__name__, "{step}", every_n_train_steps=2, save_top_k=-1)
+        (job := trainer(callbacks=[saver])).fit(model, Loader(make(shuffle=True)))
+        assert (model.seen["fit"], model.planned) == (whole, len(whole))
+        path, model = f"{make.__name__}/step=2.ckpt", Model()
+        trainer().fit(model, Loader(make(shuffle=True)), ckpt_path=path)
+        assert model.seen["fit"] == whole[2:]
+        predicted = torch.cat(job.predict(model, Loader(make()))).flatten().tolist()
+        assert sorted(of_all_ranks(predicted)) == sorted(values)
+    assert job.validate(model, Loader(buckets()), verbose=False) == LOGGED
 
 
 def case_single_records_in_a_stock_dataloaders_workers_all_count():

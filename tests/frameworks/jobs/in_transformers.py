@@ -5,7 +5,18 @@ import pytest
 import torch
 import transformers
 
-from tests.frameworks.jobs.common import ALL, RANK, WORLD, barrier, dataset, epochs, warnings_with
+from tests.frameworks.jobs.common import (
+    ALL,
+    PACKED,
+    RANK,
+    WORLD,
+    barrier,
+    buckets,
+    dataset,
+    epochs,
+    packs,
+    warnings_with,
+)
 from tests.helpers import flat
 from tf2torch import ResidentLoader
 from tf2torch.integrations.transformers import Trainer
@@ -28,7 +39,7 @@ class Echo(torch.nn.Module):
         self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
 
     def forward(self, id, labels=None):
-        self.seen += [id.tolist()] if self.training else []
+        self.seen += [id.flatten().tolist()] if self.training else []
         return {"loss": id.float().mean() * self.weight[0], "logits": id[:, None] * 1.0}
 
 
@@ -100,6 +111,35 @@ def case_each_record_counts_once_and_predictions_are_in_the_records_order():
         assert found.predictions[:, 0].tolist() == (-found.label_ids).tolist() == ALL
         assert (found.metrics["test_loss"], found.metrics["test_count"]) == (pytest.approx(50), 101)
     assert job.evaluate(dataset(transform=labelled))["eval_count"] == 101
+
+
+def case_buckets_and_packs_are_counted_by_their_rows_and_resume():
+    for make, rows in [(buckets, 101), (packs, 29)]:
+        whole, options = epochs(2, make), {"output_dir": f"trained-{make.__name__}"}
+        first = trainer(Echo(), make(shuffle=True), save_strategy="steps", save_steps=2, **options)
+        first.train()
+        barrier()
+        assert (first.model.seen, first.num_examples(first.get_train_dataloader())) == (whole, rows)
+        resumed = trainer(Echo(), make(shuffle=True), **options)
+        resumed.train(f"trained-{make.__name__}/checkpoint-2")
+        assert resumed.model.seen == whole[2:]
+    found = trainer(Echo()).predict(packs(1, transform=labelled))
+    assert found.predictions.flatten().tolist() == PACKED
+
+
+def case_predictions_for_buckets_of_any_width_can_be_lined_up_by_an_id():
+    class Wide(torch.nn.Linear):
+        def forward(self, some, id, labels):
+            return {"loss": id.float().mean(), "logits": some}
+
+    def padded(batch):
+        return {**labelled(batch), "some": batch["some"].to_padded(-100)}
+
+    job = trainer(Wide(1, 1), label_names=["labels", "id"])
+    found = job.predict(buckets(shuffle=True, transform=padded))
+    in_order = found.predictions[found.label_ids[1].argsort()]
+    assert in_order.tolist() == [[i] * (1 + i % 3) + [-100] * (2 - i % 3) for i in ALL]
+    assert found.metrics["test_loss"] == pytest.approx(50)
 
 
 def case_a_language_model_gets_its_arguments_and_an_exact_loss():

@@ -14,6 +14,7 @@ MODULES = ["in_accelerate", "in_transformers", "in_keras", "in_lightning", "in_t
 def run_cases():
     for name in MODULES:
         module = importlib.import_module(f"tests.frameworks.jobs.{name}")
+        gc.freeze()  # the Trainer collects often, and would walk all that is imported
         for case in [case for case in vars(module) if case.startswith("case_")]:
             if all(part in f"{name}.{case}" for part in sys.argv[1:]):
                 print(f"{name}.{case}", flush=True)
@@ -32,5 +33,6 @@ if __name__ == "__main__":
         under_its_own_launcher()
     Path(f"done-{torch.distributed.get_rank()}").touch()
     torch.distributed.barrier()
+    gc.unfreeze()
     gc.collect()
     torch.distributed.destroy_process_group()

@@ -36,6 +36,11 @@ class Units(Protocol):
     def size(self) -> int: ...
 
     @property
+    def rows(self) -> int:
+        """How many an epoch's batches have in all."""
+        return self.size
+
+    @property
     def unit_bytes(self) -> float: ...
 
     def identity(self) -> dict[str, Any]:

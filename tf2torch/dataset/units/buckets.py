@@ -57,6 +57,10 @@ class BucketUnits(GroupedUnits):
         return np.searchsorted(self._buckets.groups.record_edges, records)
 
     @property
+    def rows(self) -> int:
+        return self.records.size
+
+    @property
     def unit_bytes(self) -> float:
         return self.records.unit_bytes * max(1, self.records.size) / max(1, self.size)
 
