@@ -1,12 +1,16 @@
 """A stock DataLoader that makes batches of 256 from single tabular records."""
 
+import importlib
 import itertools
 import statistics
+import tempfile
 
 from torch.utils.data import DataLoader, default_collate
 
 from benchmarks.measure import count_rows, in_process, median_rate, rate_of, spell
 from benchmarks.ours import dataset
+from benchmarks.peers import TABLE, text_index
+from benchmarks.workloads import files_of
 
 HERE = "details.dataloader"
 BATCH = 256
@@ -29,7 +33,21 @@ def ours(case, workers=0):
     loader = loader_of(case, workers)
     if case in ("in order", "shuffled"):
         return median_rate(lambda: count_rows(loader))
+    return rate_in_spells(loader)
+
+
+def rate_in_spells(loader):
+    """For a loader whose epoch would take too long."""
     return median_rate(spell(itertools.chain.from_iterable(itertools.repeat(loader))))
+
+
+def tfrecord_program(package, case, workers):
+    datasets, path = importlib.import_module(f"{package}.torch.dataset"), files_of("tabular")[0]
+    with tempfile.TemporaryDirectory() as folder:
+        transform = dict if case == "transform" else None
+        records = datasets.TFRecordDataset(path, text_index(path, folder), TABLE, None, transform)
+        options = {"num_workers": workers, "persistent_workers": workers > 0}
+        return rate_in_spells(DataLoader(records, BATCH, **options))
 
 
 def theirs(shuffled, tuning=None):
@@ -81,4 +99,21 @@ def single_records_as_dicts():
     }
 
 
-MEASUREMENTS = [single_records, single_records_shuffled, single_records_as_dicts]
+def single_records_in_the_drop_in():
+    """The same DataLoader over one indexed file, in the drop-in and then the tfrecord package."""
+    found = {}
+    for case, workers in itertools.product(("default collate", "transform"), (0, 2)):
+        rate, other = (
+            in_process(f"{HERE}.tfrecord_program", package, case, workers)
+            for package in ("tf2torch.compat.tfrecord", "tfrecord")
+        )
+        found[f"{case}, {workers} workers"] = f"{rate:,.0f}/s against {other:,.0f}/s"
+    return found
+
+
+MEASUREMENTS = [
+    single_records,
+    single_records_shuffled,
+    single_records_as_dicts,
+    single_records_in_the_drop_in,
+]

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import json
+import os
 import warnings
 
 import pytest
@@ -13,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, default_collat
 from torch.utils.data._utils.collate import default_collate_fn_map
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from tests.helpers import drain, flat, flip, ids_of, numbered, plain, steps_of, write
+from tests.helpers import drain, flat, flip, ids_of, numbered, plain, steps_of, stop_workers, write
 from tests.schema.test_image import encoded, picture
 from tf2torch import FeatureList, Fixed, Image, TFRecordDataset, VarLen, collate, mix
 from tf2torch.dataset import base, view
@@ -132,6 +133,7 @@ def test_a_workers_state_is_refused_for_another_batch_size(data):
     other = resumed(
         lambda: StatefulDataLoader(make(data, "plain"), 5, num_workers=2), loader.state_dict()
     )
+    stop_workers(loader)
     with pytest.raises(ValueError, match="batch_size=7, not 5"):
         drain(other)
 
@@ -269,6 +271,19 @@ def test_buckets_are_not_batched_again_and_the_advice_works(data, options):
 def test_the_default_collate_still_refuses_rows_of_unequal_lengths(varied):
     with pytest.raises(RuntimeError, match="stack expects each tensor to be equal size"):
         list(DataLoader(TFRecordDataset(varied, UNEQUAL["ragged"]), 4))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/fd"), reason="open files cannot be listed")
+def test_a_views_files_stay_open_for_one_pass_of_a_dataloader(tmp_path):
+    def count_open():
+        paths = (os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
+        return sum(path.startswith(str(tmp_path.resolve())) for path in paths)
+
+    records = TFRecordDataset(numbered(tmp_path, [3, 3])).records
+    loader = DataLoader(records, 2, sampler=[0, -1, 4, -5])
+    assert [(batch["id"].tolist(), count_open()) for batch in loader] == [([0, 5], 2), ([4, 1], 2)]
+    next(iter(loader)), records[0]
+    assert count_open() == 0
 
 
 def checked(record):

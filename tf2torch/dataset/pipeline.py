@@ -110,8 +110,10 @@ class Pipeline(TaskSource[U]):
             )
 
     def material_of(self, ids: Ids, bench: Workbench) -> U:
-        (material,) = self.read(iter([(ids, None)]), Shuffle("global"), bench)
-        return material
+        spans, budget = self.units.spans(ids, None), self.units.read_budget(self.is_shuffled)
+        early = self.options.shuffle == "block"
+        (records,) = self.store.read(iter([spans.records]), bench.threads, budget, early)
+        return self.assemble.prepare(spans, records, bench)
 
     def start(self, task: Task[U], bench: Workbench) -> Iterator[Any]:
         items = self.assemble.start(task, bench)

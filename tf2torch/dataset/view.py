@@ -1,7 +1,9 @@
 """A map-style view of a dataset, for samplers and `random_split`."""
 
-import operator
+import array
+import os
 import warnings
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +21,16 @@ from tf2torch.runtime.caller import direct_fetcher
 from tf2torch.schema.collate import only_row
 from tf2torch.schema.nest import walk
 from tf2torch.schema.rows import count_rows
+
+# By a DataLoader's fetcher, which lasts for one pass: so long do the files stay open.
+_benches: "weakref.WeakKeyDictionary[Any, Workbench]" = weakref.WeakKeyDictionary()
+os.register_at_fork(after_in_child=_benches.clear)
+
+
+def _bench_of(fetcher: Any) -> Workbench:
+    if fetcher is None:
+        return Workbench(0)
+    return _benches.get(fetcher) or _benches.setdefault(fetcher, Workbench(0))
 
 
 class RecordView(Dataset[Any]):
@@ -45,32 +57,38 @@ class RecordView(Dataset[Any]):
         self.__tf2torch__.set_epoch(epoch)
 
     def __getitem__(self, index: int) -> Any:
-        return self._look_up([index], joined=False)[0]
+        return self._look_up([index], Workbench(0))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        fetcher = direct_fetcher(self)
-        if fetcher is None or not is_library_collate(fetcher.collate_fn):
-            return self._look_up(indices, joined=False)
-        pipeline = self._pipeline
-        if pipeline.has_plain_rows(pipeline.assemble.parser):
-            return as_rows(*self._look_up(indices, joined=True)) if len(indices) else []
-        return list(map(as_record, self._look_up(indices, joined=False)))
-
-    def _look_up(self, indices: Sequence[int], joined: bool) -> list[Any]:
-        """Each record, or if `joined` one batch of them all."""
-        pipeline, size = self._pipeline, len(self)
-        pipeline.confine()
-        ids = np.fromiter(map(operator.index, indices), np.int64, len(indices))
-        if len(ids) and not -size <= ids.min() <= ids.max() < size:
-            raise IndexError(f"an index is out of range for {size} records: {ids.tolist()!r:.100}")
-        if not len(ids):
+        if not len(indices):
             return []
-        bench, epoch = Workbench(0), self.__tf2torch__.chosen.latest()
+        pipeline, fetcher = self._pipeline, direct_fetcher(self)
+        bench = _bench_of(fetcher)
+        if fetcher is None or not is_library_collate(fetcher.collate_fn):
+            return self._look_up(indices, bench)
+        if not pipeline.has_plain_rows(pipeline.assemble.parser):
+            return list(map(as_record, self._look_up(indices, bench)))
+        task = self._task(indices, bench, [0, len(indices)], squeeze=False)
+        (batch,) = pipeline.start(task, bench)
+        return as_rows(batch)
+
+    def _task(
+        self, indices: Sequence[int], bench: Workbench, bounds: list[int], squeeze: bool
+    ) -> Task[Any]:
+        self._pipeline.confine()
+        size, ids = len(self), np.frombuffer(array.array("q", list(indices)), np.int64)
+        if ids.view(np.uint64).max() >= size:  # where negative ones are large too
+            if not -size <= ids.min() <= ids.max() < size:
+                shown = f"{ids.tolist()!r:.100}"
+                raise IndexError(f"an index is out of range for {size} records: {shown}")
+            ids = ids % size
+        steps, epoch = range(len(bounds) - 1), self.__tf2torch__.chosen.latest()
+        return Task(self._material(ids, bench), steps, bounds, epoch, squeeze, keep_steps=True)
+
+    def _look_up(self, indices: Sequence[int], bench: Workbench) -> list[Any]:
+        pipeline = self._pipeline
         as_batch = pipeline.options.batch_size is not None and bool(pipeline.transforms())
-        material = self._material(ids % size, bench)
-        bounds = [0, len(ids)] if joined else list(range(len(ids) + 1))
-        squeeze = not (as_batch or joined)
-        task = Task(material, range(len(bounds) - 1), bounds, epoch, squeeze, keep_steps=True)
+        task = self._task(indices, bench, list(range(len(indices) + 1)), squeeze=not as_batch)
         items = [item for _, item in pipeline.execute([task], bench)]
         if not as_batch:
             return items
