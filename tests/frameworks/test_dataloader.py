@@ -1,7 +1,9 @@
 """Single records in a stock DataLoader. `make torch-versions` runs this on other releases."""
 
+import gc
 import itertools
 import json
+import os
 import warnings
 
 import pytest
@@ -12,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, default_collat
 from torch.utils.data._utils.collate import default_collate_fn_map
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from tests.helpers import drain, flat, flip, ids_of, numbered, plain, steps_of, write
+from tests.helpers import drain, flat, flip, ids_of, numbered, plain, steps_of, stop_workers, write
 from tests.schema.test_image import encoded, picture
 from tf2torch import FeatureList, Fixed, Image, TFRecordDataset, VarLen, collate, mix
 from tf2torch.dataset import base, view
@@ -42,6 +44,7 @@ def make(data, kind):
         "gzip, one rank of two": lambda: read("gzip", rank=1, world_size=2),
         "transform": lambda: read("plain", transform=dict),
         "windows": lambda: read("episodes").windows(2),
+        "packs": lambda: read("episodes").pack("id", 3),
         "mix": lambda: mix([read("plain"), read("gzip")], [3, 1], steps=45),
     }[kind]()
 
@@ -57,7 +60,9 @@ def own_collate(records):
 
 
 @pytest.mark.filterwarnings("ignore:Epoch 0 was run twice")
-@pytest.mark.parametrize("kind", ["plain", "gzip, one rank of two", "transform", "windows", "mix"])
+@pytest.mark.parametrize(
+    "kind", ["plain", "gzip, one rank of two", "transform", "windows", "packs", "mix"]
+)
 def test_there_are_len_batches_and_the_same_ones_for_any_number_of_workers(data, kind):
     dataset = make(data, kind)
     wanted = chunks(dataset, 7)
@@ -76,6 +81,7 @@ def test_drop_last_and_persistent_workers_keep_that_in_every_epoch(data):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="PyG 2.8 cannot be imported without")
 def test_pygs_loader_is_as_exact(data):
     from torch_geometric.data import Data
     from torch_geometric.loader import DataLoader as GraphLoader
@@ -127,6 +133,7 @@ def test_a_workers_state_is_refused_for_another_batch_size(data):
     other = resumed(
         lambda: StatefulDataLoader(make(data, "plain"), 5, num_workers=2), loader.state_dict()
     )
+    stop_workers(loader)
     with pytest.raises(ValueError, match="batch_size=7, not 5"):
         drain(other)
 
@@ -221,9 +228,62 @@ def test_finished_batches_are_those_that_collating_the_records_makes(
     assert described(DataLoader(dataset, 4, collate_fn=collate_fn, num_workers=2)) == wanted
 
 
+def with_derived(dataset):
+    def derived(record):
+        return {"twice": record["some"].repeat(2), "sum": record["some"].sum()}
+
+    return dataset.filter(lambda batch: batch["id"] != 3, keys="id").derive(derived, keys="some")
+
+
+SHAPED = {
+    "derived": with_derived,
+    "packs": lambda dataset: with_derived(dataset).pack("twice", 2),
+    "windows": lambda dataset: dataset.windows({"some": [0, 1]}, pad=True),
+}
+
+
+@pytest.mark.parametrize("kind", SHAPED)
+def test_shaped_units_are_handed_over_as_the_batches_that_the_dataset_would_make(
+    varied, joins, kind
+):
+    def shaped(**options):
+        features = {"id": Fixed(int), "even": VarLen(int, pad=-1), "some": VarLen(torch.int64)}
+        return SHAPED[kind](TFRecordDataset(varied, features, **options))
+
+    batched = shaped(batch_size=4)
+    wanted = described(batched)
+    for source in (shaped(), shaped().records, batched.records):
+        assert described(DataLoader(source, 4, collate_fn=collate)) == wanted
+        assert described(DataLoader(source, 4, collate_fn=lambda rows: collate(rows))) == wanted
+    assert len(joins) == 3 * len(wanted) > 3
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 4, "collate_fn": collate}])
+def test_buckets_are_not_batched_again_and_the_advice_works(data, options):
+    buckets = TFRecordDataset(data / "episodes", {"id": FeatureList(Fixed(int))}).bucket("id", 24)
+    with pytest.raises(ValueError, match="Give it batch_size=None"):
+        list(DataLoader(buckets, **options))
+    loader, wanted = DataLoader(buckets, None, num_workers=2), plain(list(buckets))
+    assert (plain(list(loader)), len(loader)) == (wanted, len(wanted))
+    assert plain(flat(DataLoader(buckets, 2, collate_fn=list))) == wanted
+
+
 def test_the_default_collate_still_refuses_rows_of_unequal_lengths(varied):
     with pytest.raises(RuntimeError, match="stack expects each tensor to be equal size"):
         list(DataLoader(TFRecordDataset(varied, UNEQUAL["ragged"]), 4))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/fd"), reason="open files cannot be listed")
+def test_a_views_files_stay_open_for_one_pass_of_a_dataloader(tmp_path):
+    def count_open():
+        paths = (os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
+        return sum(path.startswith(str(tmp_path.resolve())) for path in paths)
+
+    records = TFRecordDataset(numbered(tmp_path, [3, 3])).records
+    loader = DataLoader(records, 2, sampler=[0, -1, 4, -5])
+    assert [(batch["id"].tolist(), count_open()) for batch in loader] == [([0, 5], 2), ([4, 1], 2)]
+    next(iter(loader)), records[0]
+    assert count_open() == 0
 
 
 def checked(record):
@@ -299,3 +359,19 @@ def test_with_a_fetcher_that_hides_the_batch_size_the_records_are_still_right(da
     with warnings.catch_warnings(), pytest.raises(UserWarning, match="ends on a short batch"):
         warnings.filterwarnings("error", "Each of this")
         drain(DataLoader(TFRecordDataset(data / "plain"), 8, num_workers=2))
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_an_abandoned_pass_ends_at_once_and_is_no_part_of_a_later_state(data, batch_size):
+    def loader():
+        return StatefulDataLoader(make(data, "plain"), batch_size)
+
+    running = loader()
+    gc.disable()
+    try:
+        abandoned = steps_of(itertools.islice(running, 3))
+        first = steps_of(itertools.islice(running, 1))
+        state = running.state_dict()
+    finally:
+        gc.enable()
+    assert first + steps_of(itertools.islice(resumed(loader, state), 2)) == abandoned
