@@ -62,13 +62,4 @@ def plain_resize():
     return found
 
 
-def compat():
-    """A program for the tfrecord package, on tabular records, after changing its import."""
-    theirs, ours = (
-        in_process("peers.tfrecord", "tabular", p)["rate"]
-        for p in ("tfrecord", "tf2torch.compat.tfrecord")
-    )
-    return f"{ours:,.0f}/s, {ours / theirs:.1f}x"
-
-
-MEASUREMENTS = [stock_dataloader, resident, tf_dataset, plain_resize, compat]
+MEASUREMENTS = [stock_dataloader, resident, tf_dataset, plain_resize]
