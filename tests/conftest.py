@@ -11,7 +11,7 @@ os.environ.update(
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
     NO_GCE_CHECK="true",
-    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # its gRPC client ignores endpoint_url
+    HF_HUB_DISABLE_TELEMETRY="1",
     GLOO_SOCKET_IFNAME="lo" if os.path.exists("/sys/class/net/lo") else "lo0",
     TF_CPP_MIN_LOG_LEVEL="3",
     PYTHONPATH=str(Path(__file__).parents[1]),

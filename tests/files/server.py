@@ -3,12 +3,11 @@
 import collections
 import contextlib
 import http.server
-import json
 import re
 import threading
 import time
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -37,13 +36,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         time.sleep(fault if isinstance(fault, float) else server.delay)
         if isinstance(fault, int):
             return self.reply(fault)
-        url = urlsplit(self.path)
-        name = unquote(url.path)
-        if match := re.fullmatch(r"(/download)?/storage/v1/b/[^/]+/o/?(.*)", name):
-            if not match[1]:
-                return self.describe(match[2], parse_qs(url.query))
-            name = match[2]
-        path = Path(server.folder, name.lstrip("/"))
+        path = Path(server.folder, unquote(urlsplit(self.path).path).lstrip("/"))
         if not path.is_file():
             return self.reply(404)
         size, tag = path.stat().st_size, ("ETag", f'"{path.stat().st_mtime_ns}"')
@@ -64,37 +57,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
         ranged = [("Content-Range", f"bytes {start}-{stop - 1}/{size}")] if span else []
         return self.reply(206 if span else 200, body, [tag, *ranged, *server.headers], cut)
 
-    def describe(self, name, query):
-        """As much of Google Cloud Storage's JSON API as gcsfs needs to list and read."""
-        root = Path(self.server.folder)
-        items = {
-            str(path.relative_to(root)): {
-                "size": str(path.stat().st_size),
-                "etag": str(path.stat().st_mtime_ns),
-            }
-            for path in sorted(root.rglob("*"))
-            if path.is_file()
-        }
-        items = {
-            key: {"kind": "storage#object", "name": key, "bucket": "bucket", **item}
-            for key, item in items.items()
-        }
-        if name and name not in items:
-            return self.reply(404)
-        listed = [
-            item for key, item in items.items() if key.startswith(query.get("prefix", [""])[0])
-        ]
-        body = items[name] if name else {"kind": "storage#objects", "items": listed}
-        return self.reply(200, json.dumps(body).encode(), [("Content-Type", "application/json")])
-
 
 class Server(http.server.ThreadingHTTPServer):
     """`fault(n)` gives a read's nth attempt a status, a pause, "drop" or "ignore range"."""
 
     request_queue_size = 256
+    handler = Handler
 
     def __init__(self, folder, delay=0.0):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(("127.0.0.1", 0), self.handler)
         self.folder, self.delay, self.headers = folder, delay, []
         self.lock, self.requests, self.sent = threading.Lock(), 0, 0
         self.attempts = collections.Counter()

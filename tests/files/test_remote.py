@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from tests.files.server import Server
 from tests.helpers import free_port, ids_of, numbered, run
 from tf2torch import CorruptRecordError, Fixed, Loader, TFRecordDataset
-from tf2torch.files import retry
+from tf2torch.files.remote import retry
 
 ID = {"id": Fixed(int)}
 
@@ -76,7 +76,7 @@ def test_a_far_read_from_a_server_that_ignores_range_is_a_clear_error(
     tmp_path, server, monkeypatch
 ):
     numbered(tmp_path, [300], padding=3000)
-    monkeypatch.setattr("tf2torch.files.http._MOST_DISCARDED", 1000)
+    monkeypatch.setattr("tf2torch.files.remote.download._MOST_DISCARDED", 1000)
     server.fault = lambda number: "ignore range"
     with pytest.raises(OSError, match="ignores Range"):
         list(TFRecordDataset(urls(server, 1)))
@@ -156,17 +156,6 @@ def test_index_false_streams_without_scanning(tmp_path, server):
     assert server.sent <= size + 1
 
 
-@pytest.mark.parametrize(
-    "path", ["gs://bucket/data", "gs://bucket/data/part-*", "gs://bucket/data/part-00000"]
-)
-def test_google_cloud_storage_is_listed_and_read(tmp_path, server, path):
-    numbered(tmp_path / "data", [20], padding=50_000)
-    options = {"token": "anon", "endpoint_url": server.url, "project": "test"}
-    assert sorted(ids_of(TFRecordDataset(path, shuffle=True, storage_options=options))) == list(
-        range(20)
-    )
-
-
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     import s3fs
@@ -232,6 +221,18 @@ def test_a_bucket_indexed_once_is_never_scanned_again(s3, cache, monkeypatch):
 def test_what_s3_does_not_have_is_not_found(s3, path):
     with pytest.raises(FileNotFoundError, match=path.rstrip("*")):
         TFRecordDataset(path, storage_options=s3)
+
+
+@pytest.mark.parametrize("marker", ["", "/"])
+def test_an_empty_marker_on_s3_does_not_hide_its_folder(s3, marker):
+    import boto3
+
+    client, folder = boto3.client("s3", **s3), f"marked{len(marker)}"
+    client.put_object(Bucket="bucket", Key=folder + marker, Body=b"")
+    client.copy_object(Bucket="bucket", Key=f"{folder}/a", CopySource="bucket/plain/part-00000")
+    for ending in ["", "/", "/*", "*", "/**"]:
+        dataset = TFRecordDataset(f"s3://bucket/{folder}{ending}", ID, storage_options=s3)
+        assert ids_of(dataset) == list(range(50)), ending
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):

@@ -31,6 +31,7 @@ from tf2torch.errors import WorkerSafetyError
 from tf2torch.loader.check import explain_worker_failure
 from tf2torch.order.permutation import derive_key
 from tf2torch.runtime.ahead import in_rotation, keep_ahead
+from tf2torch.runtime.lifeline import die_with_parent, follow_parent
 from tf2torch.tf.confine import confine_if_worker
 
 _REQUESTS_AHEAD = 2
@@ -137,6 +138,8 @@ def _serve(connection: socket.socket, dataset: Any, number: int, count: int, see
     torch_worker._worker_info = torch_worker.WorkerInfo(  # noqa: SLF001
         id=number, num_workers=count, seed=seed, dataset=dataset
     )
+    die_with_parent()
+    follow_parent()
     requests: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
     warned: list[tuple[str, type[Warning]]] = []

@@ -5,15 +5,34 @@ import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Protocol
 
 REMOTE_THREADS = 32
 
 _local = threading.local()
 
+# Python joins a pool's threads before it runs `atexit`, or closes the generator that owns the pool.
+# This hook, which concurrent.futures uses to do that, runs the latest registered first.
+_exiting = threading.Event()
+with contextlib.suppress(RuntimeError):  # it is exiting already
+    threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]  # noqa: SLF001
+
+
+class Stop(Protocol):
+    def is_set(self) -> bool: ...
+
+
+_process_stops: list[Stop] = []
+
+
+def abandon_all_when(stop: Stop) -> None:
+    """Once `stop` is set, no thread's reads are wanted."""
+    _process_stops.append(stop)
+
 
 def raise_if_abandoned() -> None:
     """Long reads call this, so that leaving a loop does not wait for them."""
-    if any(stop.is_set() for stop in getattr(_local, "stops", ())):
+    if any(stop.is_set() for stop in (*getattr(_local, "stops", ()), *_process_stops)):
         raise CancelledError
 
 
@@ -29,7 +48,7 @@ def abandoned_by(*stops: threading.Event) -> Iterator[None]:
 @contextlib.contextmanager
 def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     stop, owner = threading.Event(), os.getpid()
-    stops = (*getattr(_local, "stops", ()), stop)
+    stops = (*getattr(_local, "stops", ()), stop, _exiting)
     members: set[int] = set()
 
     def join() -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Callable
 
 from tf2torch.files.cache import cache_folder, cache_path, cached, locked
@@ -14,6 +15,14 @@ _SECTION = "blocks-1"
 def read_through_cache(
     download: Callable[[int, int], bytes], file: DataFile, start: int, size: int, limit: int
 ) -> bytes:
+    if not file.stamp:
+        store = "/".join(file.name.split("/")[:3])
+        warnings.warn(
+            f"cache_mb keeps nothing from {store}, which gives no ETag or modification time by "
+            "which to tell a replaced file. Have it send one, or copy the files to a local disk.",
+            stacklevel=1,
+        )
+        return download(start, size)
     parts = []
     for at in range(start - start % _BLOCK, start + size, _BLOCK):
         block = _block(download, file, at, limit)

@@ -1,0 +1,39 @@
+"""Azure's blob storage, over adlfs's client."""
+
+from typing import Any
+
+from tf2torch.files.location import DataFile
+from tf2torch.files.remote import retry
+from tf2torch.files.remote.backend import Backend
+from tf2torch.files.remote.download import same_tag
+from tf2torch.files.remote.failures import reply_behind
+from tf2torch.files.remote.waiting import on_loop, wait
+
+
+class Azure(Backend):
+    anonymous = '{"anon": True}'
+
+    def connect(self, **settings: Any) -> Any:
+        fs = super().connect()
+        # Without the SDK's retries, which spend a minute on a wrong address.
+        fs.service_client._config.retry_policy.total_retries = 0  # noqa: SLF001
+        return fs
+
+    def read_range(self, file: DataFile, start: int, size: int) -> bytes:
+        fs = self.fs
+        return wait(on_loop(fs.loop, _read(fs, file, start, size)), retry.TIMEOUT)
+
+
+async def _read(fs: Any, file: DataFile, start: int, size: int) -> bytes:
+    container, blob, version = fs.split_path(file.path)
+    async with fs.service_client.get_blob_client(container, blob) as client:
+        try:
+            stream = await client.download_blob(start, size, version_id=version, decompress=False)
+        except Exception as error:
+            if (reply := reply_behind(error)) and reply.status == 416:
+                raise file.changed() from None
+            raise
+        if not same_tag(stream.properties.etag, file.stamp):
+            raise file.changed()
+        data: bytes = await stream.readall()
+        return data

@@ -1,0 +1,103 @@
+"""Lists and reads URLs, whatever the store."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from tf2torch.files.location import DataFile
+from tf2torch.files.paths import is_http, public_name
+from tf2torch.files.remote.backend import Backend
+from tf2torch.files.remote.block_cache import read_through_cache
+from tf2torch.files.remote.choose import backend_for
+from tf2torch.files.remote.download import Download
+from tf2torch.files.remote.retry import with_retries
+from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.threads import REMOTE_THREADS
+
+T = TypeVar("T")
+
+# A file, or the URL of a folder.
+Entry = DataFile | str
+
+
+class Remote:
+    """Only `read` waits out an outage.
+
+    It takes a listed file, whose address and credentials have therefore worked, in this process
+    or in the one that sent it. Everything else may be asking about a mistake, and fails soon.
+    """
+
+    def __init__(self, options: Mapping[str, Any], retry_seconds: float) -> None:
+        self._options, self._retry_seconds = dict(options), retry_seconds
+
+    def _ask(self, url: str, request: Callable[[Backend, str], T]) -> T:
+        backend = backend_for(url, self._options)
+        return with_retries(lambda: request(backend, url), url, backend)
+
+    def stat(self, url: str) -> Entry:
+        return self._unmarked(self._ask(url, lambda backend, url: backend.stat(url)))
+
+    def children(self, url: str) -> list[Entry]:
+        entries = self._ask(url, lambda backend, url: backend.children(url))
+        folders = {entry.rstrip("/") for entry in entries if isinstance(entry, str)}
+
+        def is_marker(entry: Entry) -> bool:
+            if isinstance(entry, str):
+                return entry.rstrip("/") == url.rstrip("/")
+            return not entry.size and entry.path in folders
+
+        return self._completed(url, [entry for entry in entries if not is_marker(entry)])
+
+    def glob(self, url: str) -> list[Entry]:
+        entries = self._completed(url, self._ask(url, lambda backend, url: backend.glob(url)))
+        empty = [entry for entry in entries if isinstance(entry, DataFile) and not entry.size]
+        meant = dict(zip(empty, map_ahead(self._unmarked, empty, REMOTE_THREADS), strict=True))
+        return [
+            meant.get(entry, entry) if isinstance(entry, DataFile) else entry for entry in entries
+        ]
+
+    def _completed(self, url: str, entries: list[Entry]) -> list[Entry]:
+        """A listing page gives links, but not their sizes."""
+        if not is_http(url):
+            return entries
+        return list(map_ahead(self.stat, map(str, entries), REMOTE_THREADS))
+
+    def _unmarked(self, entry: Entry) -> Entry:
+        """Some tools mark a folder with an empty object of the same name."""
+        if isinstance(entry, str) or entry.size:
+            return entry
+        is_folder = self._ask(entry.path, lambda backend, url: backend.has_children(url))
+        return entry.path if is_folder else entry
+
+    def read(self, file: DataFile, start: int, size: int, cache_bytes: int) -> bytes:
+        download = functools.partial(self._download, file)
+        if cache_bytes:
+            return read_through_cache(download, file, start, size, cache_bytes)
+        return download(start, size)
+
+    def _download(self, file: DataFile, start: int, size: int) -> bytes:
+        backend = backend_for(file.path, self._options)
+        parts: list[bytes] = []
+
+        def received() -> int:
+            return sum(map(len, parts))
+
+        def request() -> None:
+            if received() == size:  # the last attempt failed after its last byte
+                return
+            with backend.connection():
+                download = Download(file, start + received(), start + size)
+                try:
+                    backend.read(download)
+                finally:
+                    parts.extend(download.close())
+            if received() < size:
+                raise ConnectionError("the data ended early; was the file cut short?")
+
+        with_retries(request, file.path, backend, self._retry_seconds, received)
+        return b"".join(parts)
+
+    def write(self, url: str, data: bytes) -> None:
+        if is_http(url):
+            raise ValueError(f"Cannot write to {public_name(url)}: HTTP is read-only")
+        self._ask(url, lambda backend, url: backend.write(url, data))

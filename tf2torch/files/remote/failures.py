@@ -1,0 +1,98 @@
+"""What a failed request's exception means, in words that hold no secret."""
+
+import contextlib
+import datetime
+import email.utils
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from tf2torch.files.paths import credentials_in, split_query
+
+_SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|cred|header|cookie|sas|connection", re.I)
+# Waiting cures none of these.
+_MISTAKES = (ValueError, NotImplementedError, AttributeError, IsADirectoryError)
+# S3 gives this with status 400.
+_TRANSIENT_CODES = ("RequestTimeout",)
+
+
+class RefusedError(OSError):
+    """The server's answer would be the same however often it was asked."""
+
+
+class StatusError(OSError):
+    def __init__(self, status: int, headers: Mapping[str, str]) -> None:
+        super().__init__(f"HTTP {status}")
+        self.status, self.headers = status, headers
+
+
+class Reply(NamedTuple):
+    """The response behind an exception."""
+
+    status: int
+    headers: Mapping[str, str]
+    code: str | None = None
+
+
+def reply_behind(error: BaseException | None) -> Reply | None:
+    """Each client library keeps it in a place of its own."""
+    if error is None:
+        return None
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # botocore
+        described = response.get("ResponseMetadata", {})
+        status, headers = described.get("HTTPStatusCode"), described.get("HTTPHeaders", {})
+        return Reply(status, headers, response.get("Error", {}).get("Code")) if status else None
+    for holder, name in (response, "status_code"), (error, "status"), (error, "code"):
+        status = getattr(holder, name, None)
+        if isinstance(status, int) and 300 <= status < 600:
+            return Reply(status, getattr(holder, "headers", None) or {})
+    return reply_behind(error.__cause__)
+
+
+def final_type(error: Exception) -> type[Exception] | None:
+    """What to raise at once, or None if asking again may help."""
+    for kind in (FileNotFoundError, NotADirectoryError, PermissionError, RefusedError, TypeError):
+        if isinstance(error, kind):
+            return kind
+    if reply := reply_behind(error):
+        if reply.status in (408, 429) or reply.status >= 500 or reply.code in _TRANSIENT_CODES:
+            return None
+        if reply.status in (401, 403):
+            return PermissionError
+        return FileNotFoundError if reply.status in (404, 410) else RefusedError
+    # botocore's lack of credentials, and gcsfs's 403.
+    if "Credentials" in type(error).__name__ or str(error).startswith("Forbidden"):
+        return PermissionError
+    return RefusedError if isinstance(error, _MISTAKES) else None
+
+
+def retry_after(error: Exception) -> float:
+    """The seconds that the server asked us to wait; 0 if it did not."""
+    reply = reply_behind(error)
+    asked = reply.headers.get("retry-after", "").strip() if reply else ""
+    if re.fullmatch(r"[0-9]+(\.[0-9]*)?", asked):
+        return float(asked)
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        due = email.utils.parsedate_to_datetime(asked)
+        return max(0, (due - datetime.datetime.now(datetime.timezone.utc)).total_seconds())
+    return 0
+
+
+def describe(error: Exception, url: str, options: Mapping[str, Any]) -> str:
+    text = str(error) if isinstance(error, StatusError) else f"{type(error).__name__}: {error}"
+    secrets = [split_query(url)[1], *_secrets_in(options, False)]
+    if credentials_in(url):
+        secrets += [urlsplit(url).password or "", urlsplit(url).username or ""]
+    for secret in filter(None, secrets):
+        text = text.replace(secret, "***").replace(unquote(secret), "***")
+    return re.sub(r"\?[^\s'\"]*=[^\s'\"]*", "?***", text)
+
+
+def _secrets_in(value: Any, secret: bool) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            yield from _secrets_in(inner, secret or bool(_SECRET_OPTION.search(str(name))))
+    elif secret and isinstance(value, str) and len(value) > 3 and value != "anon":
+        yield value

@@ -1,0 +1,105 @@
+"""When to ask again, and when to give up."""
+
+import concurrent.futures
+import random
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+from urllib.parse import urlsplit
+
+from tf2torch.errors import Tf2TorchError
+from tf2torch.files.paths import is_signed, public_name
+from tf2torch.files.remote.failures import RefusedError, describe, final_type, retry_after
+from tf2torch.files.remote.waiting import pause
+
+T = TypeVar("T")
+
+TIMEOUT = 60.0  # without a byte
+# Any request is tried this often, unless that takes this many seconds.
+ATTEMPTS = 6
+BRIEF = 10.0
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 10.0
+FIRST_WARNING = 2.0
+_BETWEEN_WARNINGS = 60.0
+
+# Not the global generator, which is the user's to seed, and then alike in every rank.
+_jitter = random.SystemRandom()
+_warned_at: dict[str, float] = {}  # by host, as all of its requests fail together
+
+
+class Client(Protocol):
+    """What a message needs to know of whoever made the request."""
+
+    options: dict[str, Any]
+    anonymous: str
+
+
+def with_retries(
+    request: Callable[[], T],
+    url: str,
+    client: Client,
+    patience: float | None = None,
+    progress: Callable[[], int] = lambda: 0,
+) -> T:
+    """Given `patience`, goes on until that many seconds have passed with no progress."""
+    failures, since, least = 0, time.monotonic(), patience or 0.0
+    while True:
+        before = progress()
+        try:
+            return request()
+        except (Tf2TorchError, concurrent.futures.CancelledError, ImportError, MemoryError):
+            raise
+        except Exception as error:
+            # Nothing is raised in here: the backend's own exception, which can quote a signed
+            # URL, would be chained to it.
+            final, asked = final_type(error), retry_after(error)
+            reason = describe(error, url, client.options)
+        if final:
+            raise final(
+                f"Could not read {public_name(url)} ({reason}){_advice(final, url, client)}"
+            )
+        failures, since = (0, time.monotonic()) if progress() > before else (failures + 1, since)
+        waited = time.monotonic() - since
+        left = (least if failures >= ATTEMPTS else max(least, BRIEF)) - waited
+        if failures > 1 and left <= 0:
+            advice = "" if patience is None else ". To wait longer, raise retry_seconds."
+            raise OSError(
+                f"Could not read {public_name(url)} after {failures} attempts in {waited:.0f} s "
+                f"({reason}){advice}"
+            )
+        delay = min(_backoff(failures) + asked, left)
+        if patience and waited + delay >= FIRST_WARNING:
+            _warn(url, reason, waited, left)
+        pause(delay)
+
+
+def _backoff(failures: int) -> float:
+    if not failures:
+        return 0
+    return min(FIRST_PAUSE * 2.0 ** min(failures - 1, 30), LONGEST_PAUSE) * _jitter.uniform(0.5, 1)
+
+
+def _warn(url: str, reason: str, waited: float, left: float) -> None:
+    host, now = urlsplit(public_name(url)).netloc, time.monotonic()
+    if host in _warned_at and now - _warned_at[host] < _BETWEEN_WARNINGS:
+        return
+    _warned_at[host] = now
+    # The time also keeps Python from hiding a later outage's warning as a repeat.
+    began = time.strftime("%H:%M:%S", time.localtime(time.time() - waited))
+    warnings.warn(
+        f"Reading {public_name(url)} has failed since {began} ({reason}). Trying for another "
+        f"{max(left, 0):.0f} s; retry_seconds sets how long.",
+        stacklevel=1,
+    )
+
+
+def _advice(final: type[Exception], url: str, client: Client) -> str:
+    if final in (PermissionError, RefusedError) and is_signed(url):
+        return ". If its signature has expired, sign it again."
+    if final is PermissionError and client.anonymous:
+        return (
+            f". Check the credentials, or for public data pass storage_options={client.anonymous}."
+        )
+    return ""

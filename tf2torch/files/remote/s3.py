@@ -1,0 +1,57 @@
+"""S3 and its likes, over s3fs's client."""
+
+from typing import Any
+
+from tf2torch.files.remote import retry
+from tf2torch.files.remote.backend import CONNECTIONS, Backend
+from tf2torch.files.remote.download import Download
+from tf2torch.files.remote.failures import reply_behind
+from tf2torch.files.remote.waiting import on_loop, wait
+
+_PIECE = 1 << 20
+
+
+class S3(Backend):
+    stamps = ("ETag", "LastModified")
+    anonymous = '{"anon": True}'
+
+    def connect(self, **settings: Any) -> Any:
+        # The retries of botocore, s3fs and ourselves would multiply to minutes on a wrong address.
+        ours = {"max_pool_connections": CONNECTIONS, "retries": {"total_max_attempts": 1}}
+        fs = super().connect(config_kwargs={**ours, **(self.options.get("config_kwargs") or {})})
+        fs.retries = 1
+        return fs
+
+    def has_children(self, url: str) -> bool:
+        bucket, key, _ = self.fs.split_path(url)
+        try:
+            found = self.call(
+                "call_s3", "list_objects_v2", Bucket=bucket, Prefix=f"{key}/", MaxKeys=1
+            )
+        except PermissionError:  # objects can be readable in a bucket that cannot be listed
+            return False
+        return bool(found.get("Contents"))
+
+    def read(self, download: Download) -> None:
+        fs = self.fs
+        wait(on_loop(fs.loop, _read(fs, download)), retry.TIMEOUT, download.last_heard)
+
+
+async def _read(fs: Any, download: Download) -> None:
+    bucket, key, version = fs.split_path(download.file.path)
+    request = {"Bucket": bucket, "Key": key, "Range": download.range}
+    try:
+        response = await fs._call_s3(  # noqa: SLF001
+            "get_object", **request, **({"VersionId": version} if version else {})
+        )
+    except OSError as error:
+        if (reply := reply_behind(error)) and reply.status == 416:
+            raise download.file.changed() from None
+        raise
+    body, described = response["Body"], response["ResponseMetadata"]
+    try:
+        download.begin(described["HTTPStatusCode"], described["HTTPHeaders"], response.get("ETag"))
+        while download.wanted and (data := await body.read(_PIECE)):
+            download.add(data)
+    finally:
+        body.close()
