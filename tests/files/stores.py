@@ -13,7 +13,6 @@ import re
 import socket
 import tempfile
 import threading
-import time
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -209,11 +208,16 @@ class Store(server.Server):
     def __init__(self, scheme):
         self.handler = HANDLERS[scheme]
         super().__init__(None)
-        self.scheme, self.objects, self.asked = scheme, {}, []
+        self.scheme, self._versions, self._over = scheme, itertools.count(1), threading.Event()
+        self.reset()
+
+    def reset(self):
+        """Tests share a store, as each new address costs its client library a new client."""
+        self._over.set()
+        self._over = threading.Event()
+        self.objects, self.asked, self.sent, self.fault = {}, [], 0, lambda request: None
         self.stamps = ["ETag", "Last-Modified"]
         self.piece, self.before_piece = 1 << 20, lambda request, at: None
-        self.over = threading.Event()
-        self._versions = itertools.count(1)
         azure = f"BlobEndpoint={self.url}/account;AccountName=account;AccountKey=dGVzdA=="
         self.root, self.options = {
             "http": (f"{self.url}/bucket", {}),
@@ -221,7 +225,7 @@ class Store(server.Server):
             "gs": ("gs://bucket", {"endpoint_url": self.url, "token": "anon"}),
             "abfs": ("abfs://bucket@account.dfs.core.windows.net", {"connection_string": azure}),
             "hf": ("hf://datasets/owner/bucket", {"endpoint": self.url, "token": False}),
-        }[scheme]
+        }[self.scheme]
 
     def put(self, name, data, gzipped=False):
         data = gzip.compress(data) if gzipped else data
@@ -232,13 +236,11 @@ class Store(server.Server):
         return TFRecordDataset(f"{self.root}/{name}", {"id": Fixed(int)}, **options)
 
     def stall(self, *_):
-        self.over.wait()
-
-    def throttle(self, piece, seconds):
-        self.piece, self.before_piece = piece, lambda request, at: time.sleep(seconds)
+        self._over.wait()
+        raise ConnectionError
 
     def __exit__(self, *_):
-        self.over.set()
+        self._over.set()
         super().__exit__()
 
 

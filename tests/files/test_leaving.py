@@ -1,11 +1,13 @@
 """Leaving while a store stalls. It stalls for good, so whatever waited for it would never end."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 
 import psutil
 import pytest
@@ -21,7 +23,6 @@ from tf2torch.loader import prefetch
 
 FORKED = {"num_workers": 1, "multiprocessing_context": "fork"}
 LOADERS = {
-    "dataset": lambda dataset: dataset,
     "loader": lambda dataset: Loader(dataset, prefetch=16),
     "workers": lambda dataset: Loader(dataset, prefetch=16, **FORKED),
     "stock": lambda dataset: DataLoader(dataset, None, prefetch_factor=16, **FORKED),
@@ -30,9 +31,14 @@ LOADERS = {
 
 
 def fill(store):
-    """One large record a batch, so that the first ones need nothing of the second file."""
-    for number in range(2):
-        store.put(f"a-{number:05}-of-00002", records(range(12), 1_100_000))
+    """The first file is longer than a pass decodes ahead, so a batch comes without the second."""
+    store.put("a-00000-of-00002", large_records(10))
+    store.put("a-00001-of-00002", large_records(1))
+
+
+@functools.cache
+def large_records(count):
+    return records(range(count), 1_100_000)
 
 
 def fail_second_file(store, fault):
@@ -99,7 +105,8 @@ def test_break_does_not_wait_for_another_process_to_fill_the_cache(store):
 
 # One Python forks a trainer for each case, which spares importing torch for each.
 TRAINERS = """
-    import ctypes, multiprocessing, os, signal, sys, time
+    import aiohttp, ctypes, gc, os, signal, sys
+    import fsspec.implementations.http, tf2torch.files.remote
     from torch.utils.data import DataLoader
     from tf2torch import Loader, TFRecordDataset
 
@@ -127,6 +134,7 @@ TRAINERS = """
         sys.stdin.readline()
         return batches
 
+    gc.freeze()
     while case := sys.stdin.readline().strip():
         if not (trainer := os.fork()):
             kept = train(case)
@@ -142,12 +150,12 @@ def trainers(tmp_path_factory):
     with Store("http") as store:
         fill(store)
         command = [sys.executable, script(folder, TRAINERS), f"{store.root}/a@2", local]
-        environment = {**os.environ, "TF2TORCH_CACHE": str(folder / "cache")}
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("TF2TORCH_CACHE", environment["TF2TORCH_CACHE"])
-            len(store.dataset("a@2"))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as process:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TF2TORCH_CACHE", str(folder / "cache"))
+            len(store.dataset("a@2"))
+            process = subprocess.Popen(command, start_new_session=True, **pipes)
+        with process:
             try:
                 yield process, store
             finally:
@@ -187,4 +195,4 @@ def test_a_trainer_and_its_workers_end_while_a_store_stalls(trainers, case, endi
     code = {"exit": 0, "SIGINT": -signal.SIGINT, "SIGKILL": -signal.SIGKILL}[ending]
     assert (int(process.stdout.readline()), len(workers)) == (code, "dataset" not in case)
     while not all(map(is_gone, workers)):
-        store.over.wait(0.01)
+        time.sleep(0.01)

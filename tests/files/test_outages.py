@@ -59,7 +59,7 @@ def test_a_longer_outage_ends_at_retry_seconds_after_pauses_with_jitter(
 ):
     dataset, state = counted(store, **options), random.getstate()
     store.fault = lambda request: (503,)
-    with pytest.warns(UserWarning), pytest.raises(OSError, match="HTTP 503.*raise retry_seconds"):
+    with pytest.warns(UserWarning), pytest.raises(OSError, match=r"HTTP 503.*raise retry_seconds"):
         list(dataset)
     assert (clock.now, random.getstate()) == (pytest.approx(seconds), state)
     assert len(set(clock.pauses)) == len(clock.pauses) and max(clock.pauses) <= 10
@@ -119,8 +119,7 @@ def test_a_refusal_in_a_run_is_not_waited_out(store, clock):
 def test_a_request_may_outlast_the_time_out_while_bytes_arrive(store, monkeypatch):
     dataset = counted(store, 1000, retry_seconds=0)
     monkeypatch.setattr(retry, "TIMEOUT", 0.3)
-    store.throttle(1000, 0.03)
-    store.sent = 0
+    store.piece, store.sent, store.before_piece = 1000, 0, lambda request, at: time.sleep(0.03)
     assert ids_of(dataset) == IDS
     assert store.sent < 1.5 * len(store.objects["a"].data)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from tf2torch.files.location import DataFile
 from tf2torch.files.remote import retry
-from tf2torch.files.remote.backend import Backend
+from tf2torch.files.remote.backend import Backend, Info
 from tf2torch.files.remote.download import same_tag
 from tf2torch.files.remote.failures import reply_behind
 from tf2torch.files.remote.waiting import on_loop, wait
@@ -17,11 +17,30 @@ class Azure(Backend):
         fs = super().connect()
         # Without the SDK's retries, which spend a minute on a wrong address.
         fs.service_client._config.retry_policy.total_retries = 0  # noqa: SLF001
+        # Before a search, adlfs takes an empty marker for a file, and looks no further.
+        fs._isfile = _never  # noqa: SLF001
         return fs
+
+    def children(self, url: str) -> list[DataFile | str]:
+        """adlfs's `ls` also stops at a marker."""
+        fs = self.fs
+        return self._entries(url, wait(on_loop(fs.loop, _list(fs, url))))
 
     def read_range(self, file: DataFile, start: int, size: int) -> bytes:
         fs = self.fs
         return wait(on_loop(fs.loop, _read(fs, file, start, size)), retry.TIMEOUT)
+
+
+async def _never(path: str) -> bool:
+    return False
+
+
+async def _list(fs: Any, url: str) -> list[Info]:
+    container, folder, _ = fs.split_path(url.rstrip("/"))
+    async with fs.service_client.get_container_client(container) as client:
+        blobs = client.walk_blobs(name_starts_with=folder and f"{folder}/", include=["metadata"])
+        infos: list[Info] = await fs._details([blob async for blob in blobs])  # noqa: SLF001
+        return infos
 
 
 async def _read(fs: Any, file: DataFile, start: int, size: int) -> bytes:

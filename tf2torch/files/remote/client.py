@@ -39,11 +39,12 @@ class Remote:
 
     def children(self, url: str) -> list[Entry]:
         entries = self._ask(url, lambda backend, url: backend.children(url))
-        folders = {entry.rstrip("/") for entry in entries if isinstance(entry, str)}
+        itself = url.rstrip("/")
+        folders = {itself, *(entry.rstrip("/") for entry in entries if isinstance(entry, str))}
 
         def is_marker(entry: Entry) -> bool:
             if isinstance(entry, str):
-                return entry.rstrip("/") == url.rstrip("/")
+                return entry.rstrip("/") == itself
             return not entry.size and entry.path in folders
 
         return self._completed(url, [entry for entry in entries if not is_marker(entry)])

@@ -11,14 +11,22 @@ from urllib.parse import unquote, urlsplit
 from tf2torch.files.paths import credentials_in, split_query
 
 _SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|cred|header|cookie|sas|connection", re.I)
-# Waiting cures none of these.
-_MISTAKES = (ValueError, NotImplementedError, AttributeError, IsADirectoryError)
 # S3 gives this with status 400.
 _TRANSIENT_CODES = ("RequestTimeout",)
 
 
 class RefusedError(OSError):
     """The server's answer would be the same however often it was asked."""
+
+
+_FINAL = (
+    FileNotFoundError,
+    NotADirectoryError,
+    IsADirectoryError,
+    PermissionError,
+    RefusedError,
+    TypeError,
+)
 
 
 class StatusError(OSError):
@@ -35,25 +43,26 @@ class Reply(NamedTuple):
     code: str | None = None
 
 
-def reply_behind(error: BaseException | None) -> Reply | None:
+def reply_behind(error: BaseException) -> Reply | None:
     """Each client library keeps it in a place of its own."""
-    if error is None:
-        return None
-    response = getattr(error, "response", None)
-    if isinstance(response, dict):  # botocore
+    response = getattr(error.__cause__ or error, "response", None)
+    if isinstance(response, dict):  # botocore's, which s3fs wraps
         described = response.get("ResponseMetadata", {})
         status, headers = described.get("HTTPStatusCode"), described.get("HTTPHeaders", {})
         return Reply(status, headers, response.get("Error", {}).get("Code")) if status else None
+    if error.__cause__ and type(error).__module__.startswith("aiohttp"):
+        return None  # a response that broke off, to which aiohttp gives a status of 400
+    response = getattr(error, "response", None)
     for holder, name in (response, "status_code"), (error, "status"), (error, "code"):
         status = getattr(holder, name, None)
         if isinstance(status, int) and 300 <= status < 600:
             return Reply(status, getattr(holder, "headers", None) or {})
-    return reply_behind(error.__cause__)
+    return None
 
 
 def final_type(error: Exception) -> type[Exception] | None:
     """What to raise at once, or None if asking again may help."""
-    for kind in (FileNotFoundError, NotADirectoryError, PermissionError, RefusedError, TypeError):
+    for kind in _FINAL:
         if isinstance(error, kind):
             return kind
     if reply := reply_behind(error):
@@ -65,7 +74,11 @@ def final_type(error: Exception) -> type[Exception] | None:
     # botocore's lack of credentials, and gcsfs's 403.
     if "Credentials" in type(error).__name__ or str(error).startswith("Forbidden"):
         return PermissionError
-    return RefusedError if isinstance(error, _MISTAKES) else None
+    return None
+
+
+def may_be_outage(error: Exception) -> bool:
+    return not isinstance(error, (ValueError, NotImplementedError, AttributeError))
 
 
 def retry_after(error: Exception) -> float:

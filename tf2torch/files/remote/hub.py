@@ -48,8 +48,8 @@ class Hub(Backend):
 
 
 def _read(fs: Any, place: Any, download: Download) -> None:
-    from huggingface_hub import hf_hub_url
-    from huggingface_hub.utils import build_hf_headers, get_session
+    from huggingface_hub import get_session, hf_hub_url
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
     url = hf_hub_url(
         place.repo_id,

@@ -10,7 +10,13 @@ from urllib.parse import urlsplit
 
 from tf2torch.errors import Tf2TorchError
 from tf2torch.files.paths import is_signed, public_name
-from tf2torch.files.remote.failures import RefusedError, describe, final_type, retry_after
+from tf2torch.files.remote.failures import (
+    RefusedError,
+    describe,
+    final_type,
+    may_be_outage,
+    retry_after,
+)
 from tf2torch.files.remote.waiting import pause
 
 T = TypeVar("T")
@@ -44,7 +50,7 @@ def with_retries(
     progress: Callable[[], int] = lambda: 0,
 ) -> T:
     """Given `patience`, goes on until that many seconds have passed with no progress."""
-    failures, since, least = 0, time.monotonic(), patience or 0.0
+    failures, since = 0, time.monotonic()
     while True:
         before = progress()
         try:
@@ -56,21 +62,22 @@ def with_retries(
             # URL, would be chained to it.
             final, asked = final_type(error), retry_after(error)
             reason = describe(error, url, client.options)
+            is_patient = patience is not None and may_be_outage(error)
         if final:
             raise final(
                 f"Could not read {public_name(url)} ({reason}){_advice(final, url, client)}"
             )
         failures, since = (0, time.monotonic()) if progress() > before else (failures + 1, since)
-        waited = time.monotonic() - since
+        waited, least = time.monotonic() - since, patience if patience and is_patient else 0.0
         left = (least if failures >= ATTEMPTS else max(least, BRIEF)) - waited
         if failures > 1 and left <= 0:
-            advice = "" if patience is None else ". To wait longer, raise retry_seconds."
+            advice = ". To wait longer, raise retry_seconds." if is_patient else ""
             raise OSError(
                 f"Could not read {public_name(url)} after {failures} attempts in {waited:.0f} s "
                 f"({reason}){advice}"
             )
         delay = min(_backoff(failures) + asked, left)
-        if patience and waited + delay >= FIRST_WARNING:
+        if least and waited + delay >= FIRST_WARNING:
             _warn(url, reason, waited, left)
         pause(delay)
 
