@@ -119,7 +119,7 @@ class Handler(server.Handler):
 
 class S3(Handler):
     def route(self, path):
-        if "list-type" not in self.query:
+        if path not in ("/", "/bucket"):
             return self.send(path.removeprefix("/bucket/"), inflates=False)
         objects, folders = self.listed(self.query.get("prefix", ""), self.query.get("delimiter"))
         rows = [

@@ -1,4 +1,4 @@
-"""Outages and slow links. Pauses pass on a clock of the test's own."""
+"""Outages and slow links. Time passes on a clock of the test's own."""
 
 import email.utils
 import itertools
@@ -13,9 +13,10 @@ import pytest
 from tests.files.stores import hang_up, only, records
 from tests.helpers import ids_of
 from tf2torch import from_tfds
-from tf2torch.files.remote import retry
+from tf2torch.files.remote import download, retry, waiting
 
 IDS = list(range(20))
+PIECE = 64 << 10
 
 
 @pytest.fixture
@@ -27,7 +28,8 @@ def clock(store, monkeypatch):
         clock.pauses.append(seconds)
 
     members = {**vars(time), "monotonic": lambda: clock.now}
-    monkeypatch.setattr(retry, "time", types.SimpleNamespace(**members))
+    for module in (retry, waiting, download):
+        monkeypatch.setattr(module, "time", types.SimpleNamespace(**members))
     monkeypatch.setattr(retry, "pause", pause)
     monkeypatch.setattr(retry, "FIRST_PAUSE", 0.1)
     return clock
@@ -115,27 +117,45 @@ def test_a_refusal_in_a_run_is_not_waited_out(store, clock):
     assert not clock.pauses
 
 
-@only("http", "s3", "gs", "hf")
-def test_a_request_may_outlast_the_time_out_while_bytes_arrive(store, monkeypatch):
-    dataset = counted(store, 1000, retry_seconds=0)
-    monkeypatch.setattr(retry, "TIMEOUT", 0.3)
-    store.piece, store.sent, store.before_piece = 1000, 0, lambda request, at: time.sleep(0.03)
+def test_a_token_that_expires_on_its_way_is_retried_but_not_waited_for(store, clock):
+    dataset = counted(store)
+    store.fault = lambda request: None if clock.pauses else (401,)
     assert ids_of(dataset) == IDS
-    assert store.sent < 1.5 * len(store.objects["a"].data)
+    store.fault = lambda request: (401,)
+    with pytest.raises(PermissionError):
+        list(dataset)
+    assert clock.now < 10
 
 
 @only("http", "s3", "gs", "hf")
-def test_a_download_that_stalls_continues_from_the_byte_reached(store, monkeypatch):
-    dataset, stalls = counted(store, 20_000, retry_seconds=0), [store.stall]
-    monkeypatch.setattr(retry, "TIMEOUT", 0.3)
-    store.piece, store.sent = 1 << 18, 0
-    store.before_piece = lambda request, at: at and stalls and stalls.pop()()
-    assert (ids_of(dataset), stalls, store.sent) == (IDS, [], len(store.objects["a"].data))
+@pytest.mark.parametrize(("silence", "starts"), [(50, [0]), (61, [0, PIECE, 2 * PIECE])])
+def test_only_silence_times_a_request_out_and_it_continues_from_the_byte_reached(
+    store, clock, monkeypatch, silence, starts
+):
+    dataset, asked, arrived = counted(store, 8000, retry_seconds=0), [], []
+    add = download.Download.add
+    monkeypatch.setattr(download.Download, "add", lambda *x: (add(*x), arrived.append(len(x[1]))))
+
+    def before_piece(request, at):
+        start = int(request.headers["Range"].removeprefix("bytes=").partition("-")[0])
+        if not at:
+            return asked.append(start)
+        while sum(arrived) < start + at:
+            time.sleep(0.001)
+        clock.now += silence
+        return store.stall() if silence > 60 else time.sleep(0.15)  # for the client to look
+
+    store.piece, store.before_piece = PIECE, before_piece
+    assert (ids_of(dataset), asked) == (IDS, starts)
 
 
 @only("abfs")
-def test_where_progress_cannot_be_seen_a_slow_link_gets_smaller_ranges(store, monkeypatch):
-    dataset = counted(store, 10_000, retry_seconds=0)
-    monkeypatch.setattr(retry, "TIMEOUT", 0.3)
-    store.piece, store.before_piece = 100_000, lambda request, at: at and store.stall()
+def test_where_progress_cannot_be_seen_a_slow_link_gets_smaller_ranges(store, clock):
+    def before_piece(request, at):
+        if at:
+            clock.now += 61
+            store.stall()
+
+    dataset = counted(store, 8000, retry_seconds=0)
+    store.piece, store.before_piece = PIECE, before_piece
     assert ids_of(dataset) == IDS

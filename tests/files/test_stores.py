@@ -34,6 +34,14 @@ def test_files_folders_and_patterns_are_listed_and_read(store):
         store.dataset("absent")
 
 
+@only("http")
+def test_the_links_of_a_listing_page_are_read(store):
+    store.put("data/a b", records(OLD))
+    page = b'<a href="a%20b">a b</a> <a href="sub/">sub</a>', [("Content-Type", "text/html")]
+    store.fault = lambda request: (200, *page) if request.path.endswith("/") else None
+    assert ids_of(store.dataset("data/")) == OLD
+
+
 def test_a_store_is_read_here_and_then_in_forked_workers(store):
     store.put("a", records(OLD))
     dataset = store.dataset("a")
@@ -75,7 +83,7 @@ def test_a_file_without_a_stamp_is_never_served_from_the_cache(store):
 
 
 def test_a_file_replaced_in_memory_is_an_error(tmp_path):
-    url = f"memory://{tmp_path.name}/a"
+    url = f"memory://{tmp_path.name}"
     fsspec.filesystem("memory").pipe(url, records(OLD))
     datasets = [TFRecordDataset(path, ID) for path in (url, f"{url}*")]
     assert list(map(ids_of, datasets)) == [OLD, OLD]

@@ -35,8 +35,10 @@ def follow_parent() -> None:
     frame: FrameType | None = sys._getframe()  # noqa: SLF001
     while frame and frame.f_code.co_name != "_worker_loop":
         frame = frame.f_back
-    if frame and (done := frame.f_locals.get("done_event")):
-        abandon_all_when(done)
+    # Not `is_set()`, which takes a lock: a worker killed while it held that would hang the parent.
+    flag = getattr(frame and frame.f_locals.get("done_event"), "_flag", None)
+    if is_zero := getattr(getattr(flag, "_semlock", None), "_is_zero", None):
+        abandon_all_when(lambda: not is_zero())
 
 
 def _exit_after(parent: BaseProcess, first_parent: int) -> None:

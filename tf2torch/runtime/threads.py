@@ -3,9 +3,8 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Protocol
 
 REMOTE_THREADS = 32
 
@@ -17,22 +16,18 @@ _exiting = threading.Event()
 with contextlib.suppress(RuntimeError):  # it is exiting already
     threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]  # noqa: SLF001
 
-
-class Stop(Protocol):
-    def is_set(self) -> bool: ...
+_process_stops: list[Callable[[], bool]] = []
 
 
-_process_stops: list[Stop] = []
-
-
-def abandon_all_when(stop: Stop) -> None:
-    """Once `stop` is set, no thread's reads are wanted."""
-    _process_stops.append(stop)
+def abandon_all_when(is_over: Callable[[], bool]) -> None:
+    """Once `is_over()`, no thread's reads are wanted."""
+    _process_stops.append(is_over)
 
 
 def raise_if_abandoned() -> None:
     """Long reads call this, so that leaving a loop does not wait for them."""
-    if any(stop.is_set() for stop in (*getattr(_local, "stops", ()), *_process_stops)):
+    stops = getattr(_local, "stops", ())
+    if any(stop.is_set() for stop in stops) or any(is_over() for is_over in _process_stops):
         raise CancelledError
 
 

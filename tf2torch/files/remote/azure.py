@@ -1,10 +1,11 @@
 """Azure's blob storage, over adlfs's client."""
 
+import contextlib
 from typing import Any
 
 from tf2torch.files.location import DataFile
 from tf2torch.files.remote import retry
-from tf2torch.files.remote.backend import Backend, Info
+from tf2torch.files.remote.backend import CONNECT_TIMEOUT, Backend, Info
 from tf2torch.files.remote.download import same_tag
 from tf2torch.files.remote.failures import reply_behind
 from tf2torch.files.remote.waiting import on_loop, wait
@@ -15,8 +16,11 @@ class Azure(Backend):
 
     def connect(self, **settings: Any) -> Any:
         fs = super().connect()
-        # Without the SDK's retries, which spend a minute on a wrong address.
-        fs.service_client._config.retry_policy.total_retries = 0  # noqa: SLF001
+        # The SDK's retries and time to connect would spend minutes on a wrong address.
+        with contextlib.suppress(AttributeError):
+            fs.service_client._config.retry_policy.total_retries = 0  # noqa: SLF001
+            transport = fs.service_client._pipeline._transport  # noqa: SLF001
+            transport.connection_config.timeout = CONNECT_TIMEOUT
         # Before a search, adlfs takes an empty marker for a file, and looks no further.
         fs._isfile = _never  # noqa: SLF001
         return fs

@@ -78,7 +78,7 @@ class Backend:
         except (FileNotFoundError, PermissionError):
             raise
         except Exception:
-            if self._fs is fs:
+            if self._fs is fs and not fs.async_impl:
                 self._fs = None
             raise
 
@@ -86,7 +86,8 @@ class Backend:
         """With no time-out of ours: a listing of a million objects rightly takes minutes."""
         fs = self.fs
         fs.invalidate_cache()
-        return wait(in_thread(lambda: request(fs)))
+        with self._reconnecting(fs):
+            return wait(in_thread(lambda: request(fs)))
 
     def info(self, url: str) -> Info:
         self.fs.invalidate_cache()
@@ -121,9 +122,10 @@ class Backend:
         entries: list[DataFile | str] = []
         for info in infos:
             name = info["name"].lstrip("/")
-            path = (
-                root + name[len(kept) :] if f"{name}/".startswith(kept) else f"{protocol}://{name}"
-            )
+            if name.startswith(kept):
+                path = root + name.removeprefix(kept)
+            else:  # the host itself, or one that a pattern matched
+                path = root[:-1] if f"{name}/" == kept else f"{protocol}://{name}"
             is_folder = info["type"] == "directory" or path.endswith("/")
             entries.append(path if is_folder else DataFile(path, info["size"], self.stamp(info)))
         return entries
@@ -178,7 +180,8 @@ class Backend:
             return
         # A store can spell one version differently in a listing, which is where ours came from.
         if (file.path, stamp) not in self._listed_as:
-            siblings = self.children(file.path.rpartition("/")[0])
+            infos = self._at_length(lambda fs: fs.ls(fs._parent(file.path), detail=True))  # noqa: SLF001
+            siblings = self._entries(file.path, infos)
             listed = (x.stamp for x in siblings if isinstance(x, DataFile) and x.path == file.path)
             self._listed_as[file.path, stamp] = next(listed, "")
         if self._listed_as[file.path, stamp] != file.stamp:

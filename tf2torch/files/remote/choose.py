@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import fsspec
+import fsspec.asyn
 import fsspec.config
 
 from tf2torch.errors import import_extra
@@ -35,6 +36,14 @@ _BACKENDS: dict[str, type[Backend]] = {
 # A file system's event loop does not survive a fork, so each process makes its own. Inherited
 # ones stay referenced: their finalizers would wait on that dead loop.
 _made: dict[tuple[int, str, str], Backend] = {}
+
+
+def _forget_event_loop() -> None:
+    fsspec.asyn.loop[0] = fsspec.asyn.iothread[0] = fsspec.asyn.lock = None
+
+
+if not hasattr(fsspec.asyn, "reset_after_fork"):  # older releases hand a child the dead loop
+    os.register_at_fork(after_in_child=_forget_event_loop)
 
 
 def backend_for(url: str, options: Mapping[str, Any]) -> Backend:

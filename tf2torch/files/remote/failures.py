@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 from tf2torch.files.paths import credentials_in, split_query
 
 _SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|cred|header|cookie|sas|connection", re.I)
+_MISTAKES = (ValueError, NotImplementedError, AttributeError)
 # S3 gives this with status 400.
 _TRANSIENT_CODES = ("RequestTimeout",)
 
@@ -43,6 +44,25 @@ class Reply(NamedTuple):
     code: str | None = None
 
 
+class Failure(NamedTuple):
+    reason: str
+    final: type[Exception] | None  # what to raise, unless asking again may help
+    retry_after: float
+    may_be_outage: bool
+    may_be_stale_token: bool  # one can expire on its way; the client library then sends a new one
+
+    @classmethod
+    def of(cls, error: Exception, url: str, options: Mapping[str, Any]) -> "Failure":
+        final, reply = _final_type(error), reply_behind(error)
+        return cls(
+            _describe(error, url, options),
+            final,
+            _retry_after(error),
+            may_be_outage=not (final or isinstance(error, _MISTAKES)),
+            may_be_stale_token=reply is not None and reply.status == 401,
+        )
+
+
 def reply_behind(error: BaseException) -> Reply | None:
     """Each client library keeps it in a place of its own."""
     response = getattr(error.__cause__ or error, "response", None)
@@ -60,11 +80,12 @@ def reply_behind(error: BaseException) -> Reply | None:
     return None
 
 
-def final_type(error: Exception) -> type[Exception] | None:
-    """What to raise at once, or None if asking again may help."""
+def _final_type(error: Exception) -> type[Exception] | None:
     for kind in _FINAL:
         if isinstance(error, kind):
             return kind
+    if getattr(error.__cause__, "retryable", False):  # Google's service for tokens is down
+        return None
     if reply := reply_behind(error):
         if reply.status in (408, 429) or reply.status >= 500 or reply.code in _TRANSIENT_CODES:
             return None
@@ -77,11 +98,7 @@ def final_type(error: Exception) -> type[Exception] | None:
     return None
 
 
-def may_be_outage(error: Exception) -> bool:
-    return not isinstance(error, (ValueError, NotImplementedError, AttributeError))
-
-
-def retry_after(error: Exception) -> float:
+def _retry_after(error: Exception) -> float:
     """The seconds that the server asked us to wait; 0 if it did not."""
     reply = reply_behind(error)
     asked = reply.headers.get("retry-after", "").strip() if reply else ""
@@ -93,7 +110,7 @@ def retry_after(error: Exception) -> float:
     return 0
 
 
-def describe(error: Exception, url: str, options: Mapping[str, Any]) -> str:
+def _describe(error: Exception, url: str, options: Mapping[str, Any]) -> str:
     text = str(error) if isinstance(error, StatusError) else f"{type(error).__name__}: {error}"
     secrets = [split_query(url)[1], *_secrets_in(options, False)]
     if credentials_in(url):

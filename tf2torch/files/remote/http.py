@@ -133,4 +133,6 @@ def _as_written(url: str) -> Any:
     origin = str(URL(f"{parts.scheme}://{parts.netloc}")).rstrip("/")
     target = parts.path + (f"?{parts.query}" if parts.query else "")
     target = re.sub("%(?![0-9A-Fa-f]{2})", "%25", target)
-    return URL(origin + quote(target, safe="%/?:@!$&'()*+,;=[]"), encoded=True)
+    return URL(
+        origin + quote(target, safe="%/?:@!$&'()*+,;=[]", errors="surrogateescape"), encoded=True
+    )

@@ -29,6 +29,7 @@ class Hub(Backend):
 
     def info(self, url: str) -> Info:
         self._resolve(url)
+        self.fs.dircache.clear()  # which older releases consult in spite of `refresh`
         info: Info = self.call("info", url, refresh=True, expand_info=True)
         return info
 

@@ -10,13 +10,7 @@ from urllib.parse import urlsplit
 
 from tf2torch.errors import Tf2TorchError
 from tf2torch.files.paths import is_signed, public_name
-from tf2torch.files.remote.failures import (
-    RefusedError,
-    describe,
-    final_type,
-    may_be_outage,
-    retry_after,
-)
+from tf2torch.files.remote.failures import Failure, RefusedError
 from tf2torch.files.remote.waiting import pause
 
 T = TypeVar("T")
@@ -60,25 +54,27 @@ def with_retries(
         except Exception as error:
             # Nothing is raised in here: the backend's own exception, which can quote a signed
             # URL, would be chained to it.
-            final, asked = final_type(error), retry_after(error)
-            reason = describe(error, url, client.options)
-            is_patient = patience is not None and may_be_outage(error)
-        if final:
-            raise final(
-                f"Could not read {public_name(url)} ({reason}){_advice(final, url, client)}"
-            )
+            failure = Failure.of(error, url, client.options)
         failures, since = (0, time.monotonic()) if progress() > before else (failures + 1, since)
-        waited, least = time.monotonic() - since, patience if patience and is_patient else 0.0
+        had_worked = patience is not None
+        if failure.final and not (
+            had_worked and failure.may_be_stale_token and failures < ATTEMPTS
+        ):
+            advice = _advice(failure.final, url, client)
+            raise failure.final(f"Could not read {public_name(url)} ({failure.reason}){advice}")
+        is_outage = had_worked and failure.may_be_outage
+        least = patience if patience and is_outage else 0.0
+        waited = time.monotonic() - since
         left = (least if failures >= ATTEMPTS else max(least, BRIEF)) - waited
         if failures > 1 and left <= 0:
-            advice = ". To wait longer, raise retry_seconds." if is_patient else ""
+            advice = ". To wait longer, raise retry_seconds." if is_outage else ""
             raise OSError(
                 f"Could not read {public_name(url)} after {failures} attempts in {waited:.0f} s "
-                f"({reason}){advice}"
+                f"({failure.reason}){advice}"
             )
-        delay = min(_backoff(failures) + asked, left)
+        delay = min(_backoff(failures) + failure.retry_after, left)
         if least and waited + delay >= FIRST_WARNING:
-            _warn(url, reason, waited, left)
+            _warn(url, failure.reason, waited, left)
         pause(delay)
 
 
