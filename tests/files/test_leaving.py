@@ -11,7 +11,7 @@ import time
 
 import psutil
 import pytest
-from torch.utils.data import DataLoader
+from torch.utils.data import ChainDataset, DataLoader
 
 from tests.files.stores import Store, only, records
 from tests.helpers import numbered, script
@@ -22,12 +22,6 @@ from tf2torch.files.storage import Storage
 from tf2torch.loader import prefetch
 
 FORKED = {"num_workers": 1, "multiprocessing_context": "fork"}
-LOADERS = {
-    "loader": lambda dataset: Loader(dataset, prefetch=16),
-    "workers": lambda dataset: Loader(dataset, prefetch=16, **FORKED),
-    "stock": lambda dataset: DataLoader(dataset, None, prefetch_factor=16, **FORKED),
-    "stock in loader": lambda dataset: Loader(DataLoader(dataset, None, **FORKED), prefetch=16),
-}
 
 
 def fill(store):
@@ -55,12 +49,10 @@ def fail_second_file(store, fault):
 
 
 def leave(batches, failing):
-    """Takes a batch, and drops the iterator as `break` does. Returns its workers' exit codes."""
+    """Takes a batch, and drops the iterator as `break` does."""
     next(batches)
     assert failing.wait(60)
-    workers = list(getattr(batches, "_workers", ()))
     getattr(batches, "close", lambda: batches._shutdown_workers())()  # noqa: SLF001
-    return [worker.exitcode for worker in workers]
 
 
 def our_threads():
@@ -79,17 +71,28 @@ def test_break_does_not_wait_for_a_stalled_or_resting_store(store):
 
 
 @only("http")
-@pytest.mark.parametrize("kind", LOADERS)
-def test_break_ends_any_loader_that_waits_for_a_store(store, kind, monkeypatch):
+@pytest.mark.parametrize("workers", [{}, FORKED], ids=["thread", "workers"])
+def test_break_ends_a_loader_that_waits_for_a_store(store, workers, monkeypatch):
     monkeypatch.setattr(prefetch, "_PATIENCE", None)
     fill(store)
-    dataset = store.dataset("a@2", batch_size=1, threads=1, transform=dict)
+    dataset, before = store.dataset("a@2", batch_size=1, threads=1, transform=dict), our_threads()
     len(dataset)
-    before = our_threads()
-    failing = fail_second_file(store, store.stall)
-    batches = iter(LOADERS[kind](dataset))
-    assert set(leave(batches, failing)) <= {0}  # torch terminates one that it had to wait for
+    leave(iter(Loader(dataset, prefetch=16, **workers)), fail_second_file(store, store.stall))
     assert our_threads() <= before
+
+
+@only("http")
+@pytest.mark.parametrize("wrap", [lambda stock: stock, Loader], ids=["alone", "in a Loader"])
+def test_break_ends_a_stock_dataloader_that_waits_for_a_store(store, wrap, monkeypatch):
+    monkeypatch.setattr(prefetch, "_PATIENCE", None)
+    monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 1000)
+    for name in ("a-00000", "a-00001"):
+        store.put(name, records([0]))
+    chained, before = ChainDataset([store.dataset(name) for name in store.objects]), our_threads()
+    len(chained)
+    children = set(psutil.Process().children())
+    leave(iter(wrap(DataLoader(chained, None, **FORKED))), fail_second_file(store, store.stall))
+    assert our_threads() <= before and set(psutil.Process().children()) <= children
 
 
 @only("http")

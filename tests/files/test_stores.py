@@ -1,6 +1,7 @@
 """Each store's habits, through its real client library."""
 
 import datetime
+import gzip
 import json
 import threading
 import types
@@ -180,6 +181,15 @@ def test_objects_stored_with_content_encoding_gzip_are_read(store):
     store.put(shard := "x/x-train.tfrecord-00000-of-00001", records(OLD), gzipped=True)
     assert ids_of(from_tfds(f"{store.root}/x", "train", storage_options=store.options)) == OLD
     assert ids_of(store.dataset(shard)) == OLD
+
+
+@only("http")
+def test_gzipped_metadata_that_is_damaged_or_inflates_too_far_is_refused(store, monkeypatch):
+    monkeypatch.setattr("tf2torch.tfds.folder.LARGEST_METADATA", 100)
+    for data in [gzip.compress(b" " * 101), gzip.compress(b"{}")[:-1], b"\x1f\x8bnonsense"]:
+        store.put("x/dataset_info.json", data)
+        with pytest.raises(ValueError, match=r"dataset_info\.json is damaged, or inflates to more"):
+            from_tfds(f"{store.root}/x", "train")
 
 
 @only("s3", "gs", "abfs")
