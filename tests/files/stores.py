@@ -119,7 +119,9 @@ class Handler(server.Handler):
 
 class S3(Handler):
     def route(self, path):
-        if path not in ("/", "/bucket"):
+        if path == "/":
+            return self.reply_xml("<ListAllMyBucketsResult><Buckets/></ListAllMyBucketsResult>")
+        if path != "/bucket":
             return self.send(path.removeprefix("/bucket/"), inflates=False)
         objects, folders = self.listed(self.query.get("prefix", ""), self.query.get("delimiter"))
         rows = [
