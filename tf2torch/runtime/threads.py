@@ -3,17 +3,31 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 REMOTE_THREADS = 32
 
 _local = threading.local()
 
+# Python joins a pool's threads before it runs `atexit`, or closes the generator that owns the pool.
+# This hook, which concurrent.futures uses to do that, runs the latest registered first.
+_exiting = threading.Event()
+with contextlib.suppress(RuntimeError):  # it is exiting already
+    threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]  # noqa: SLF001
+
+_process_stops: list[Callable[[], bool]] = []
+
+
+def abandon_all_when(is_over: Callable[[], bool]) -> None:
+    """Once `is_over()`, no thread's reads are wanted."""
+    _process_stops.append(is_over)
+
 
 def raise_if_abandoned() -> None:
     """Long reads call this, so that leaving a loop does not wait for them."""
-    if any(stop.is_set() for stop in getattr(_local, "stops", ())):
+    stops = getattr(_local, "stops", ())
+    if any(stop.is_set() for stop in stops) or any(is_over() for is_over in _process_stops):
         raise CancelledError
 
 
@@ -29,7 +43,7 @@ def abandoned_by(*stops: threading.Event) -> Iterator[None]:
 @contextlib.contextmanager
 def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     stop, owner = threading.Event(), os.getpid()
-    stops = (*getattr(_local, "stops", ()), stop)
+    stops = (*getattr(_local, "stops", ()), stop, _exiting)
     members: set[int] = set()
 
     def join() -> None:
