@@ -15,7 +15,8 @@ demo: $(VENV)/.demo
 QUICK := tests/dataset tests/files tests/loader tests/order tests/released tests/schema \
 	tests/shaping tests/test_layout.py tests/test_writer.py \
 	--ignore tests/shaping/test_examples.py --ignore tests/dataset/test_corpus.py \
-	--ignore tests/dataset/test_faults.py --ignore tests/files/test_remote.py
+	--ignore tests/dataset/test_faults.py --ignore tests/files/test_remote.py \
+	--ignore tests/files/test_leaving.py --ignore tests/files/test_stores.py
 
 check: lint
 	$(BIN)/python -m pytest -q -n 2 $(QUICK)

@@ -16,6 +16,7 @@ from tf2torch.order.state import Position
 from tf2torch.runtime.arguments import integer
 from tf2torch.runtime.caller import batch_being_fetched, direct_fetcher
 from tf2torch.runtime.epoch import SharedEpoch, Topic
+from tf2torch.runtime.lifeline import follow_parent
 from tf2torch.runtime.workers import Slot, in_worker, worker_slot
 
 
@@ -209,4 +210,5 @@ class BaseDataset(IterableDataset[Any]):
         self.__tf2torch__.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
+        follow_parent()
         return self.__tf2torch__.iterate(direct_fetcher(self))

@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from tf2torch.files.location import DataFile
 from tf2torch.native import _core
+from tf2torch.runtime.threads import raise_if_abandoned
 
 # File times advance in steps: on Linux those of its coarse clock, which `time` has no name for.
 _FINE_TICK = time.clock_getres(5) if sys.platform == "linux" else 0.0
@@ -80,13 +81,24 @@ def locked(path: Path, keep: bool = False) -> Iterator[None]:
         with contextlib.suppress(OSError):
             lock.parent.mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(open(lock, "ab"))
-            fcntl.flock(file, fcntl.LOCK_EX)
+            _acquire(file)
             # Closing is not enough: a process forked meanwhile would keep the lock.
             stack.callback(fcntl.flock, file, fcntl.LOCK_UN)
         yield
         if not keep:
             with contextlib.suppress(OSError):
                 lock.unlink()
+
+
+def _acquire(lock: BinaryIO) -> None:
+    """Polls, as the holder may be waiting out an outage when our own loop is left."""
+    pause = 0.001
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        raise_if_abandoned()
+        time.sleep(pause)
+        pause = min(1.5 * pause, 0.05)
 
 
 def _load(path: Path) -> bytes | None:

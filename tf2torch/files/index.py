@@ -18,7 +18,7 @@ from tf2torch.files.index_format import BadIndexError, FileIndex
 from tf2torch.files.location import DataFile
 from tf2torch.files.paths import base_name, cache_name, is_http, sibling
 from tf2torch.files.scan import index_of_sizes, scan_file, tail_of
-from tf2torch.files.storage import Storage
+from tf2torch.files.storage import Storage, is_refusal
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.meter import Advance, meter
 from tf2torch.runtime.threads import REMOTE_THREADS
@@ -33,13 +33,14 @@ class Indexer:
     def __init__(self, storage: Storage, skip: bool) -> None:
         self._storage, self._skip = storage, skip
         self._read = functools.partial(storage.read, keep=False)
+        self._unanswered: str | None = None  # why a look-up left it open whether an index exists
 
     def existing(self, files: Sequence[DataFile]) -> list[FileIndex | None]:
         """The indexes that can be had without reading through any file."""
-        tables = {
-            path: self._table_beside(path)
-            for path in dict.fromkeys(sibling(file.path, index_format.NAME) for file in files)
-        }
+        # URLs that are signed one by one each name an index of their own.
+        paths = list(dict.fromkeys(sibling(file.path, index_format.NAME) for file in files))
+        threads = REMOTE_THREADS if any(file.remote for file in files) else 1
+        tables = dict(zip(paths, map_ahead(self._table_beside, paths, threads), strict=True))
 
         def find(file: DataFile) -> FileIndex | None:
             index = tables[sibling(file.path, index_format.NAME)].get(base_name(file.path))
@@ -136,7 +137,9 @@ class Indexer:
     def _optional(self, path: str) -> DataFile | None:
         try:
             return self._storage.file_at(path)
-        except OSError:  # servers refuse a name that they do not know in many ways
+        except OSError as error:  # servers refuse a name that they do not know in many ways
+            if not is_refusal(error):
+                self._unanswered = str(error)
             return None
 
     def _listing(self, folder: str) -> dict[str, DataFile]:

@@ -16,7 +16,7 @@ import numpy as np
 from tf2torch.files.index import MarkOf, is_same_file
 from tf2torch.files.location import DataFile
 from tf2torch.files.paths import base_name, sibling
-from tf2torch.files.storage import Storage
+from tf2torch.files.storage import Storage, is_refusal
 from tf2torch.order.groups import Lengths
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.threads import REMOTE_THREADS
@@ -48,11 +48,18 @@ def encode(files: Mapping[str, FileLengths]) -> bytes:
     return out.getvalue()
 
 
-def read(path: str, storage: Storage, keys: Sequence[str] | None = None) -> dict[str, FileLengths]:
-    """By file name, with those of `keys` that are there. Empty if there is no usable file."""
+def read(
+    path: str, storage: Storage, keys: Sequence[str] | None = None, insist: bool = False
+) -> dict[str, FileLengths]:
+    """By file name, with those of `keys` that are there. Empty if there is no usable file.
+
+    With `insist`, a look-up that gets no answer is an error.
+    """
     try:
         file = storage.file_at(path)
-    except OSError:  # servers refuse a name that they do not know in many ways
+    except OSError as error:  # servers refuse a name that they do not know in many ways
+        if insist and not is_refusal(error):
+            raise
         return {}
     if file is None:
         return {}
@@ -83,15 +90,18 @@ def _decode(data: bytes, keys: Sequence[str] | None) -> dict[str, FileLengths]:
 
 
 def stored_lengths(
-    files: Sequence[DataFile], storage: Storage, keys: Sequence[str], mark_of: MarkOf
+    files: Sequence[DataFile], storage: Storage, keys: Sequence[str], mark_of: MarkOf, skip: bool
 ) -> list[dict[str, Lengths]]:
     """For each file, those of `keys` that were stored for it as it is now."""
     paths = dict.fromkeys(sibling(file.path, NAME) for file in files)
-    tables = {path: read(path, storage, keys) for path in paths}
+    threads = REMOTE_THREADS if files[0].remote else 1
+    # A scan gives a skipped record no length, so all ranks must scan, or none.
+    found = map_ahead(lambda path: read(path, storage, keys, insist=skip), paths, threads)
+    tables = dict(zip(paths, found, strict=True))
 
     def of(file: DataFile) -> dict[str, Lengths]:
         entry = tables[sibling(file.path, NAME)].get(base_name(file.path))
         fresh = entry and entry.by_key and is_same_file(file, storage, *entry[:3], mark_of)
         return entry.by_key if entry and fresh else {}
 
-    return list(map_ahead(of, files, REMOTE_THREADS if files[0].remote else 1))
+    return list(map_ahead(of, files, threads))

@@ -1,14 +1,12 @@
 """One way to list and read, whether a path is local or a URL."""
 
 import errno
-import functools
 import os
 import stat
 from collections.abc import Generator, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-from tf2torch.files.block_cache import read_through_cache
 from tf2torch.files.cache import replacing
 from tf2torch.files.local_glob import local_glob
 from tf2torch.files.location import DataFile, Entry, NoFile
@@ -92,10 +90,7 @@ class Storage:
         if size <= 0:
             return b""
         if file.remote:
-            download = functools.partial(self._remote.read, file)
-            if self.cache_bytes and keep:
-                return read_through_cache(download, file, start, size, self.cache_bytes)
-            return download(start, size)
+            return self._remote.read(file, start, size, self.cache_bytes if keep else 0)
         with open(file.path, "rb") as opened:
             opened.seek(start)
             data = opened.read(size)
@@ -135,3 +130,8 @@ class Storage:
         else:
             with replacing(path) as file:
                 file.write(data)
+
+
+def is_refusal(error: OSError) -> bool:
+    """Whether a look-up was answered. One that was given up on raises a plain OSError."""
+    return type(error) is not OSError

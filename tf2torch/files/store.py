@@ -147,7 +147,7 @@ class FileStore(Store):
         return ids
 
     def stored_lengths(self, keys: Sequence[str]) -> list[dict[str, Lengths]]:
-        stored = stored_lengths(self.files, self._storage, keys, self.mark_of)
+        stored = stored_lengths(self.files, self._storage, keys, self.mark_of, self._skip)
         return [
             {
                 key: lengths[first : first + count]

@@ -15,6 +15,7 @@ from tf2torch.dataset.progress import Progress
 from tf2torch.dataset.source import Items, Pass, Setup, Source
 from tf2torch.errors import SHARDED_PIPELINE
 from tf2torch.loader.check import check, explain_worker_failure, unpicklable
+from tf2torch.loader.prefetch import make_interruptible
 from tf2torch.loader.start_method import choose_context
 from tf2torch.order.state import Position
 from tf2torch.runtime.fork import fork_may_hang
@@ -128,6 +129,7 @@ class ForeignSource(Source):
         is_guarded = has_workers and self._checks
         with _safe_workers(_stock_part(source)) if is_guarded else contextlib.nullcontext():
             iterator = iter(source)
+            make_interruptible(iterator)
             # Accelerate starts the workers only for the first batch.
             first = list(itertools.islice(iterator, 1)) if self.is_in_step else []
         states: dict[int, Position] = {}  # by the step that follows, for the batches in flight

@@ -51,7 +51,8 @@ def from_tfds(
             keys that it names; an `Image` there also applies to each frame of a sequence.
             Computed specs, such as `RecordId()`, are added.
     """
-    storage = Storage(dataset_options.get("storage_options"))
+    retry_seconds = dataset_options.get("retry_seconds", 300)
+    storage = Storage(dataset_options.get("storage_options"), retry_seconds=retry_seconds)
     found = Folder(folder, storage)
     known = _files(found, split)
     skip = dataset_options.get("on_error") == "skip"

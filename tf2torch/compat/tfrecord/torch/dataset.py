@@ -14,6 +14,7 @@ from tf2torch.compat.tfrecord.reader import multi_tfrecord_loader, tfrecord_load
 from tf2torch.compat.tfrecord.torch import _collate  # noqa: F401  # it registers itself
 from tf2torch.dataset.fetching import as_record, is_library_collate
 from tf2torch.runtime.caller import direct_fetcher
+from tf2torch.runtime.lifeline import follow_parent
 from tf2torch.runtime.ranks import Ranks
 from tf2torch.runtime.workers import worker_slot
 
@@ -33,6 +34,7 @@ class _Sharded(IterableDataset[Any]):
         raise NotImplementedError
 
     def __iter__(self) -> Iterator[Any]:
+        follow_parent()
         self._ranks.refuse_second_sharding()
         if worker_slot().number == 0 and (doubt := self._ranks.doubt()):
             warnings.warn(doubt, stacklevel=2)
