@@ -115,3 +115,22 @@ def test_no_cache_request_or_machine_reaches_the_order(
         assert (
             epoch(threads=threads, cache_mb=5 if "keeps a copy" in accidents else None) == expected
         )
+
+
+def test_skipping_does_not_guess_whether_an_index_would_count_otherwise(tmp_path, monkeypatch):
+    data = bytearray(write(tmp_path / "a", [{"id": i, "x": [1]} for i in range(9)]).read_bytes())
+
+    def stat(storage, path, real=Storage.stat):
+        if path.endswith(".index"):
+            raise OSError("no answer")
+        return real(storage, path)
+
+    monkeypatch.setattr(Storage, "stat", stat)
+    dataset = TFRecordDataset(tmp_path / "a", FEATURES, on_error="skip")
+    assert len(dataset) == 9
+    with pytest.raises(OSError, match="no answer"):
+        len(dataset.pack("x", 4))
+    data[len(data) // 9] ^= 1  # the second header
+    (tmp_path / "b").write_bytes(data)
+    with pytest.raises(OSError, match="no answer"):
+        len(TFRecordDataset(tmp_path / "b", FEATURES, on_error="skip"))

@@ -62,7 +62,11 @@ class Indexer:
             with meter("indexing", sum(file.size for file in missing)) as advance:
                 built = map_ahead(lambda file: self.build(file, advance, listing), missing, threads)
                 indexes.update(zip(missing, built, strict=True))
-        return [index for file in files if (index := indexes[file])]
+        found = [index for file in files if (index := indexes[file])]
+        if self._unanswered and any(index.gaps for index in found):
+            # An index from before the damage would give the other ranks other counts.
+            raise OSError(f"{self._unanswered}. The data is damaged, so that index is needed.")
+        return found
 
     def build(
         self,
