@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tf2torch.errors import CorruptRecordError, SchemaError, Tf2TorchError, WorkerSafetyError
 
 if TYPE_CHECKING:
+    from tf2torch.dataset.in_memory import parse
     from tf2torch.dataset.mix import mix
     from tf2torch.dataset.tf_dataset import TFDataset
     from tf2torch.dataset.tfrecord_dataset import TFRecordDataset
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from tf2torch.loader.resident import ResidentLoader
     from tf2torch.schema.collate import collate
     from tf2torch.schema.computed import RecordId, Seed, StepId
+    from tf2torch.schema.image.crop_box import CropBox
+    from tf2torch.schema.image.crops import CenterCrop, RandomCrop
+    from tf2torch.schema.image.mask import Mask
     from tf2torch.schema.image.spec import Image
     from tf2torch.schema.ragged import Ragged
     from tf2torch.schema.specs import FeatureList, Fixed, VarLen
@@ -30,12 +34,16 @@ if TYPE_CHECKING:
     from tf2torch.writer import TFRecordWriter
 
 __all__ = [
+    "CenterCrop",
     "CorruptRecordError",
+    "CropBox",
     "FeatureList",
     "Fixed",
     "Image",
     "Loader",
+    "Mask",
     "Ragged",
+    "RandomCrop",
     "Raw",
     "RecordId",
     "ResidentLoader",
@@ -54,6 +62,7 @@ __all__ = [
     "configure_tensorflow",
     "from_tfds",
     "mix",
+    "parse",
     "to_tensorflow",
     "to_torch",
     "worker_init_fn",
@@ -61,6 +70,7 @@ __all__ = [
 
 # Imported on first use, so that the command starts without torch.
 _HOMES = {
+    "dataset.in_memory": ("parse",),
     "dataset.mix": ("mix",),
     "dataset.tfrecord_dataset": ("TFRecordDataset",),
     "loader.check": ("check",),
@@ -68,6 +78,9 @@ _HOMES = {
     "loader.resident": ("ResidentLoader",),
     "schema.collate": ("collate",),
     "schema.computed": ("RecordId", "Seed", "StepId"),
+    "schema.image.crop_box": ("CropBox",),
+    "schema.image.crops": ("CenterCrop", "RandomCrop"),
+    "schema.image.mask": ("Mask",),
     "schema.image.spec": ("Image",),
     "schema.ragged": ("Ragged",),
     "schema.specs": ("FeatureList", "Fixed", "VarLen"),

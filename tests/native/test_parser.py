@@ -94,6 +94,7 @@ def read(path, features, payloads):
 @settings(max_examples=250)
 @given(RECORD)
 def test_any_encoding_of_a_record_reads_as_protobuf_reads_it(tf, code_path, tmp_path, record):
+    record += example(known=ints(1))  # unknown fields alone are taken for another message
     message = tf.train.SequenceExample.FromString(record)
     features, expected = {"absent": VarLen(torch.int64)}, {"absent": [[], []]}
     for name, feature in message.context.feature.items():

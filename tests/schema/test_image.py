@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader, Subset
 
 from tests.helpers import ids_of, plain, write
 from tf2torch import CorruptRecordError, Fixed, Image, Loader, TFRecordDataset, VarLen, collate
-from tf2torch.schema.image.crops import random_box
-from tf2torch.schema.image.spec import _resize
+from tf2torch.schema.image.crops import RandomCrop
+from tf2torch.schema.image.resize import resize
 
 
 def picture(height=40, width=60):
@@ -98,7 +98,7 @@ def test_resizing_and_centre_cropping_match_pillow(tmp_path, kind, height, width
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_resized_pixels_need_no_reordering(channels):
-    resized = _resize(np.zeros((40, 60, channels), np.uint8)[5:30, 7:50], (8, 12))
+    resized = resize(np.zeros((40, 60, channels), np.uint8)[5:30, 7:50], (8, 12), "bilinear")
     assert resized.shape == (8, 12, channels)
     assert resized.flags.c_contiguous
 
@@ -151,7 +151,9 @@ def test_random_crops_depend_on_the_epoch_and_record_alone(tmp_path):
 
 
 def test_random_boxes_follow_the_imagenet_recipe():
-    top, left, height, width = np.array([random_box(375, 500, key) for key in range(3000)]).T
+    top, left, height, width, _ = np.array(
+        [RandomCrop().box((375, 500), key) for key in range(3000)]
+    ).T
     area, ratio = height * width / (375 * 500), width / height
     assert min(top.min(), left.min(), (375 - top - height).min(), (500 - left - width).min()) == 0
     assert 0.078 < area.min() < 0.09 < 0.9 < area.max() <= 1

@@ -3,9 +3,6 @@
 import base64
 import contextlib
 import itertools
-import math
-import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,23 +12,19 @@ from tf2torch.cli.common import (
     Data,
     PathsArgument,
     StorageOption,
-    complain,
     open_data,
     print_json,
     say,
     size_text,
 )
-from tf2torch.cli.values import IMAGE_FORMATS, content_of, json_number, numbers_of
-from tf2torch.errors import import_extra
-from tf2torch.files.cache import replacing
+from tf2torch.cli.sheet import Sheet
+from tf2torch.cli.values import content_of, json_number, numbers_of
 from tf2torch.files.sample import Sampled
 from tf2torch.files.stream import Gap, RecordStream, checked_payloads
 from tf2torch.native import Kind, _core, name_to_text
-from tf2torch.schema.image.codecs import BadImageError, EncodedImage, require_codecs
-from tf2torch.schema.survey import LIST_PREFIX
+from tf2torch.schema.survey import LIST_PREFIX, is_other_message
 
 _SHOWN_VALUES, _SHOWN_STEPS, _SHOWN_TEXT = 8, 3, 100
-_TILE, _CAPTION, _IMAGES_A_FEATURE, _MOST_IMAGES = 160, 14, 8, 400
 
 
 def head(
@@ -50,7 +43,7 @@ def head(
     data = open_data(paths, storage_options)
     if images and images.suffix.lower() != ".png":
         raise ValueError("--images must name a .png file")
-    tiles: list[tuple[str, bytes]] = []
+    sheet = Sheet(data.tfds if images else None)
     with contextlib.closing(_records(data)) as records:
         for position, record in enumerate(itertools.islice(records, number)):
             features = _features(record.payload)
@@ -59,10 +52,10 @@ def head(
                 print_json(_json_string(record.payload) if features is None else shown, None)
             else:
                 _print(record, features)
-            if images and len(tiles) < _MOST_IMAGES:
-                tiles += _images(position, features or {"": (Kind.BYTES, [record.payload])})
+            if images:
+                sheet.add(position, features or {"": (Kind.BYTES, [record.payload])})
     if images:
-        _draw(tiles[:_MOST_IMAGES], images)
+        sheet.save(images)
 
 
 def _records(data: Data) -> Any:
@@ -76,14 +69,13 @@ def _records(data: Data) -> Any:
 
 def _features(payload: bytes) -> dict[str, Any] | None:
     """A (kind, values) for each feature and a list of them for each feature list."""
-    try:
-        features, lists = _core.decode_record(payload)
-    except ValueError:
+    if is_other_message(payload):
         return None
+    features, lists = _core.decode_record(payload)
     found: dict[str, Any] = {name_to_text(name): value for name, value in features.items()}
     for name, steps in lists.items():
         found[(LIST_PREFIX if name in features else "") + name_to_text(name)] = steps
-    return found if found or len(payload) <= 4 else None
+    return found
 
 
 def _json_string(value: bytes) -> Any:
@@ -132,40 +124,3 @@ def _print(record: Sampled, features: dict[str, Any] | None) -> None:
         say(f"  not an Example: {_string_text(record.payload)}")
     for key, feature in (features or {}).items():
         say(f"  {key if key.isprintable() else repr(key)}: {_text(feature)}")
-
-
-def _images(position: int, features: dict[str, Any]) -> Iterator[tuple[str, bytes]]:
-    for key, feature in features.items():
-        steps = feature if isinstance(feature, list) else [feature]
-        strings = [value for kind, values in steps if kind == Kind.BYTES for value in values]
-        found = [value for value in strings if content_of(value) in IMAGE_FORMATS]
-        for value in found[:: math.ceil(len(found) / _IMAGES_A_FEATURE) or 1]:
-            yield f"{position} {ascii(key)[1:-1][-24:]}", value
-
-
-def _draw(tiles: list[tuple[str, bytes]], path: Path) -> None:
-    require_codecs()
-    pillow, drawing = import_extra("PIL.Image", "image"), import_extra("PIL.ImageDraw", "image")
-    if not tiles:
-        raise ValueError("These records hold no JPEG, PNG, WebP, GIF or BMP image to draw")
-    columns = min(len(tiles), 8)
-    sheet = pillow.new(
-        "RGB", (columns * _TILE, math.ceil(len(tiles) / columns) * (_TILE + _CAPTION)), "white"
-    )
-    for number, (caption, encoded) in enumerate(tiles):
-        left, top = number % columns * _TILE, number // columns * (_TILE + _CAPTION)
-        try:
-            image = pillow.fromarray(EncodedImage(encoded).decode("RGB"))
-            scale = (_TILE - 4) / max(image.size)
-            size = [max(1, round(side * scale)) for side in image.size]
-            sheet.paste(
-                image.resize(size, pillow.NEAREST if scale > 2 else pillow.LANCZOS),
-                (left + 2, top + _CAPTION),
-            )
-        except BadImageError as error:
-            complain("warning", f"the image {caption} cannot be drawn: {error}")
-        drawing.Draw(sheet).text((left + 2, top + 1), caption, "black")
-    if not os.path.isdir(path.parent):
-        raise FileNotFoundError(f"There is no folder {path.parent}")
-    with replacing(path) as file:
-        sheet.save(file, "PNG")

@@ -1,10 +1,12 @@
 """`tf2torch inspect`."""
 
+import math
 from collections import Counter
 from typing import Annotated, Any
 
 import typer
 
+from tf2torch.cli.code import code_for_files, code_for_tfds
 from tf2torch.cli.common import (
     Data,
     JsonOption,
@@ -12,12 +14,13 @@ from tf2torch.cli.common import (
     StorageOption,
     open_data,
     print_json,
-    print_table,
     progress_bar,
     say,
     size_text,
 )
-from tf2torch.cli.profile import Profile, profile_features
+from tf2torch.cli.listing import print_listing
+from tf2torch.cli.profile import MOST_RECORDS, Profile, profile_features
+from tf2torch.cli.summary import describe_returned, describe_stored, returned_row, stored_row
 from tf2torch.errors import SchemaError
 from tf2torch.files.compression import detect
 from tf2torch.files.index import Indexer
@@ -26,8 +29,11 @@ from tf2torch.files.sample import sample_records
 from tf2torch.native import HEADER_SIZE
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.schema.survey import Survey
+from tf2torch.tfds.described import class_names_of, leaves_of
+from tf2torch.tfds.folder import Folder
 
 _LARGEST_COUNTED = 2_000_000_000
+_FEWEST_TRUSTED = 100  # which shows what one record in 30 has, 19 times in 20
 
 
 def inspect(
@@ -47,14 +53,17 @@ def inspect(
         survey.require_features()
         profiles: dict[str, Profile] | None = profile_features(survey)
     except SchemaError:
-        profiles = None
+        survey, profiles = Survey([]), None
     report = {
         **_count(data, count),
         "payload": _payload(profiles),
         "sampled": len(samples),
-        "features": {key: _describe(profile) for key, profile in (profiles or {}).items()},
+        "features": {key: describe_stored(key, p) for key, p in (profiles or {}).items()},
         "code": _code(paths, data, profiles),
     }
+    report["small_sample"] = len(samples) < min(_FEWEST_TRUSTED, report["records"] or math.inf)
+    if data.tfds:
+        report["tfds"]["features"] = _describe_tfds(data.tfds, survey, profiles or {})
     if as_json:
         print_json(report)
     else:
@@ -101,44 +110,22 @@ def _payload(profiles: dict[str, Profile] | None) -> str:
     return "SequenceExample" if any(p.seen.is_list for p in profiles.values()) else "Example"
 
 
-def _describe(profile: Profile) -> dict[str, Any]:
-    seen = profile.seen
-    return {
-        "type": " and ".join(kind.name.lower() for kind in seen.kinds) or "unknown",
-        "length": [seen.fewest, seen.most],
-        "steps": [seen.fewest_timesteps, seen.most_timesteps] if seen.is_list else None,
-        "missing_rate": round(profile.missing_rate, 6),
-        "range": profile.range,
-        "content": [content for content, _ in profile.contents.most_common()],
-    }
+def _describe_tfds(folder: Folder, survey: Survey, profiles: dict[str, Profile]) -> dict[str, Any]:
+    leaves = leaves_of(folder, lambda: survey)
+    names = class_names_of(folder, leaves)
+
+    def profile_of(key: str) -> Profile | None:
+        return profiles.get(key) or profiles.get(f"{key}/ragged_flat_values")
+
+    return {x.key: describe_returned(x, profile_of(x.key), names.get(x.key)) for x in leaves}
 
 
 def _code(paths: list[str], data: Data, profiles: dict[str, Profile] | None) -> str:
     names = [public_name(path) for path in paths]
-    options = ["batch_size=32", "shuffle=True"]
-    imports = "import tf2torch"
-    if data.tfds:
-        split = "train" if "train" in data.tfds.splits else next(iter(data.tfds.splits), "train")
-        call = f"from_tfds({names[0]!a}, {split!a}, {', '.join(options)})"
-    else:
-        arguments = [ascii(names[0] if len(names) == 1 else names)]
-        if profiles is None:
-            arguments.append("features=bytes")
-        elif profiles:
-            lines = [
-                f"        {key!a}: {profile.spec()},"
-                if len(profile.seen.kinds) < 2
-                else f"        # {key!a} is stored with several types"
-                for key, profile in profiles.items()
-            ]
-            arguments.append("\n".join(["features={", *lines, "    }"]))
-            imports = f"import torch\n{imports}" if "(torch." in arguments[-1] else imports
-        call = "TFRecordDataset(\n" + "".join(f"    {a},\n" for a in arguments + options) + ")"
-    return f"{imports}\n\ndataset = tf2torch.{call}\nbatch = next(iter(tf2torch.Loader(dataset)))\n"
-
-
-def _span(pair: list[Any] | None) -> str:
-    return "" if pair is None else str(pair[0]) if pair[0] == pair[1] else f"{pair[0]} to {pair[1]}"
+    if not data.tfds:
+        return code_for_files(names, profiles)
+    split = "train" if "train" in data.tfds.splits else next(iter(data.tfds.splits), "train")
+    return code_for_tfds(names[0], split)
 
 
 def _print(report: dict[str, Any]) -> None:
@@ -152,20 +139,28 @@ def _print(report: dict[str, Any]) -> None:
         say(f"TFDS dataset {tfds['name']}, with the splits {splits}")
     if report["payload"] == "other":
         say("The records are not Examples, so they can be read only as bytes.")
-    elif report["features"]:
-        say(f"Features of {report['sampled']:,} sampled {report['payload']}s:\n")
-        rows = [
-            (
-                key,
-                feature["type"],
-                _span(feature["length"])
-                + (f" in {_span(feature['steps'])} steps" if feature["steps"] else ""),
-                f"{feature['missing_rate']:.1%}" if feature["missing_rate"] else "",
-                _span(feature["range"]),
-                ", ".join(feature["content"]),
-            )
-            for key, feature in report["features"].items()
-        ]
-        print_table(("feature", "type", "length", "missing", "range", "content"), rows)
+    elif tfds or report["features"]:
+        _print_features(report)
     say()
     say(report["code"].rstrip(), "cyan")
+
+
+def _print_features(report: dict[str, Any]) -> None:
+    sampled, records = report["sampled"], report["records"]
+    if tfds := report.get("tfds"):
+        say(f"What from_tfds gives for a record, and what {sampled:,} sampled ones hold:\n")
+        rows = [returned_row(*pair) for pair in tfds["features"].items()]
+        print_listing(("feature", "dtype", "shape", "values"), rows)
+    else:
+        say(f"Features of {sampled:,} sampled {report['payload']}s:\n")
+        rows = [stored_row(*pair) for pair in report["features"].items()]
+        print_listing(("feature", "type", "length", "values"), rows)
+    if sampled > MOST_RECORDS:
+        say(f"\nThe values are those of {MOST_RECORDS:,} of these records.")
+    if report["small_sample"]:
+        share = f"{sampled:,} of {records:,}" if records else f"{sampled:,}"
+        say(
+            f"\nThis sample, {share} records, is too small to trust.\n"
+            "Other records may have other features, lengths, sizes and classes.",
+            "yellow",
+        )

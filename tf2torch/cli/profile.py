@@ -1,29 +1,68 @@
-"""What each feature of a sample holds, and the spec that reads it."""
+"""What each feature of a sample holds."""
 
+import contextlib
+import random
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf2torch.cli.values import IMAGE_FORMATS, TENSOR, content_of, json_number, numbers_of
+from tf2torch.cli.values import IMAGE_FORMATS, content_of, json_number, numbers_of
 from tf2torch.native import Kind, _core, name_to_text
+from tf2torch.schema.image.codecs import BadImageError, EncodedImage, require_codecs
 from tf2torch.schema.survey import Seen, Survey
 
-_MOST_RECORDS = 4000
-_DTYPES = {Kind.BYTES: "bytes", Kind.FLOAT: "torch.float32", Kind.INT64: "torch.int64"}
+MOST_RECORDS = 4000
+_MOST_STRINGS = 100  # of one Feature, whose content is looked at
+_MOST_CLASSES, _LONGEST_CLASS = 1000, 60
+
+
+class Header(NamedTuple):
+    height: int
+    width: int
+    channels: int
+    dtype: str
+    has_palette: bool
 
 
 @dataclass
 class Profile:
+    """Records are known by their place among those that were profiled."""
+
     seen: Seen
     missing_rate: float
     numbers: list[bytearray] = field(default_factory=list)
     contents: Counter[str] = field(default_factory=Counter)
+    texts: Counter[str] = field(default_factory=Counter)  # short ones, which may be classes
+    headers: set[Header] = field(default_factory=set)
+    byte_lengths: set[tuple[int, int]] = field(default_factory=set)  # record, length
+    scalars: dict[int, int] = field(default_factory=dict)  # by record, if it is always one int64
+
+    def add(self, record: int, kind: int, values: Any, with_headers: bool) -> None:
+        if kind != Kind.BYTES:
+            if kind == self.seen.kind:
+                self.numbers.append(values)
+            if self.seen.kinds == (Kind.INT64,) and self.seen.shape == () and not self.seen.is_list:
+                self.scalars[record] = int(numbers_of(kind, values)[0])
+            return
+        self.byte_lengths.update((record, len(value)) for value in values)
+        for value in values[:_MOST_STRINGS]:
+            self.contents[content := content_of(value)] += 1
+            if content == "text" and len(value) <= _LONGEST_CLASS:
+                self.texts[value.decode()] += 1
+            elif content in IMAGE_FORMATS and with_headers:
+                with contextlib.suppress(BadImageError):
+                    image = EncodedImage(value)
+                    form = image.channels, image.dtype.name, image.has_palette
+                    self.headers.add(Header(image.height, image.width, *form))
+
+    def _numbers(self) -> Any:
+        return numbers_of(self.seen.kind, b"".join(self.numbers))
 
     @property
     def range(self) -> list[Any] | None:
-        values = numbers_of(self.seen.kind, b"".join(self.numbers)) if self.numbers else []
+        values = self._numbers()
         if not len(values) or np.isnan(values).all():
             return None
         return [json_number(np.nanmin(values)), json_number(np.nanmax(values))]
@@ -32,25 +71,22 @@ class Profile:
     def is_image(self) -> bool:
         return bool(self.contents) and self.contents.keys() <= IMAGE_FORMATS
 
-    def spec(self) -> str:
-        """Python for the spec, with the names of `import torch` and `import tf2torch`."""
-        seen, kinds = self.seen, self.contents.keys() - {"empty"}
-        dtype, encoded = _DTYPES[seen.kind], None
-        if self.is_image:
-            encoded = "tf2torch.Image()"
-        elif len(self.contents) == 1 and (only := next(iter(self.contents))).startswith(TENSOR):
-            encoded = f"tf2torch.Serialized(torch.{only.removeprefix(TENSOR)})"
-        elif kinds == {"text"}:
-            dtype = "str"
-        if seen.shape is None or (encoded and seen.shape):
-            spec = f"tf2torch.VarLen({encoded or dtype})"
-        else:
-            spec = encoded or f"tf2torch.Fixed({dtype}{f', {seen.shape}' if seen.shape else ''})"
-        if seen.is_list:
-            return (
-                f"tf2torch.FeatureList({spec}{'' if seen.everywhere else ', allow_missing=True'})"
+    @property
+    def lengths(self) -> set[int]:
+        """In bytes, of its strings."""
+        return {length for _, length in self.byte_lengths}
+
+    def counts(self) -> Counter[Any]:
+        """How often each integer or short text came, unless they are too various to be classes."""
+        counts: Counter[Any] = Counter()
+        if self.seen.kinds == (Kind.INT64,):
+            values, times = np.unique(self._numbers(), return_counts=True)
+            counts.update(
+                dict(zip(values[: _MOST_CLASSES + 1].tolist(), times.tolist(), strict=False))
             )
-        return spec
+        elif self.texts.total() == self.contents.total():
+            counts = self.texts
+        return counts if len(counts) <= _MOST_CLASSES else Counter()
 
 
 def profile_features(survey: Survey) -> dict[str, Profile]:
@@ -59,14 +95,23 @@ def profile_features(survey: Survey) -> dict[str, Profile]:
         key: Profile(seen, 1 - seen.records / total) for key, seen in survey.features.items()
     }
     by_name = {(p.seen.name, p.seen.is_list): p for p in profiles.values()}
-    for sample in survey.samples[:: max(1, total // _MOST_RECORDS)]:
+    with_headers = _can_read_images()
+    # Not every nth record: labels often take turns.
+    for record, sample in enumerate(
+        random.Random(0).sample(survey.samples, min(total, MOST_RECORDS))
+    ):
         features, lists = _core.decode_record(sample.payload)
         found = [(name, False, step) for name, step in features.items()]
         found += [(name, True, step) for name, steps in lists.items() for step in steps]
         for name, is_list, (kind, values) in found:
-            profile = by_name[name_to_text(name), is_list]
-            if kind == Kind.BYTES:
-                profile.contents.update(map(content_of, values[:100]))
-            elif kind == profile.seen.kind:
-                profile.numbers.append(values)
+            if kind:
+                by_name[name_to_text(name), is_list].add(record, kind, values, with_headers)
     return profiles
+
+
+def _can_read_images() -> bool:
+    try:
+        require_codecs()
+    except ImportError:
+        return False
+    return True

@@ -15,9 +15,12 @@ _IMAGES = {
     "GIF": re.compile(rb"GIF8[79]a"),
     "WebP": re.compile(rb"RIFF....WEBP", re.DOTALL),
     "BMP": re.compile(rb"BM....\0\0\0\0", re.DOTALL),
+    "TIFF": re.compile(rb"II\*\0|MM\0\*"),
 }
 IMAGE_FORMATS = frozenset(_IMAGES)
 TENSOR = "serialized tensor of "
+# Names that say that a feature holds a record's class.
+LABEL_NAME = re.compile(r"label|class|categor|target|(^|[/_])y$", re.IGNORECASE)
 
 
 def content_of(value: bytes) -> str:

@@ -141,10 +141,10 @@ def arrange(timesteps: Any, mask: Tensor) -> Any:
         steps = Ragged(timesteps, torch.from_numpy(edges_of(mask.numpy().reshape(-1))))
         return steps.to_padded(0, 1).view(windows, size, *timesteps.shape[1:])
     if isinstance(timesteps, Ragged):
-        lengths = torch.zeros(windows * size + 1, dtype=torch.int64)
+        lengths = torch.zeros(windows * size + 1, dtype=torch.int64, device="cpu")
         lengths[1:][mask.flatten()] = timesteps.lengths
         inner = Ragged(timesteps.values, lengths.cumsum(0), timesteps.dim)
-        return Ragged(inner, torch.arange(windows + 1) * size)
+        return Ragged(inner, torch.arange(windows + 1, device="cpu") * size)
     real = iter(timesteps)
     return [[next(real) if used else _blank(timesteps[0]) for used in row] for row in mask.tolist()]
 

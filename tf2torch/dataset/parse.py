@@ -48,9 +48,17 @@ class Parser:
             seed,
         )
         self.report_unexpected = False
+        self.warned: dict[str, object] = {}  # shared with the parsers made from this one
 
     def with_schema(self, schema: Schema) -> "Parser":
-        return Parser(self.files, self._store, schema, self.skip, self.seed)
+        parser = Parser(self.files, self._store, schema, self.skip, self.seed)
+        parser.warned = self.warned
+        return parser
+
+    def _warn_once(self, message: str) -> None:
+        mine = object()
+        if self.warned.setdefault(message, mine) is mine:  # of several threads, only one
+            warnings.warn(message, stacklevel=1)
 
     @lazy
     def _native(self) -> tuple[_core.Schema, _core.Files]:
@@ -126,7 +134,8 @@ class Parser:
             return scramble(0, scramble(0, seeds ^ records.table[NUMBER]) ^ timesteps)
 
         place_of = functools.partial(self.place, records)
-        return Context(place_of, random_key, numbers, bench.allocate, {} if self.skip else None)
+        dropped: dict[int, str] | None = {} if self.skip else None
+        return Context(place_of, random_key, numbers, bench.allocate, dropped, self._warn_once, {})
 
     def hand_over(
         self,

@@ -54,9 +54,10 @@ def collate(records: Sequence[Any]) -> Any:
 def _collate_column(records: Sequence[Any]) -> Any:
     first = records[0]
     if isinstance(first, Ragged):
-        return group(join_rows(records), torch.tensor([0, *map(len, records)]).cumsum(0))
+        lengths = torch.tensor([0, *map(len, records)], device=first.offsets.device)
+        return group(join_rows(records), lengths.cumsum(0))
     if isinstance(first, np.ndarray) and first.dtype.kind not in "OSU":
-        return collate([torch.as_tensor(record) for record in records])
+        return collate([torch.as_tensor(record, device="cpu") for record in records])
     if isinstance(first, Tensor):
         return _collate_tensors(records)
     if isinstance(first, (int, float, np.number, np.bool_)):

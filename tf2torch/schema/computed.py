@@ -20,10 +20,10 @@ class Computed(Spec):
         return {}
 
     def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
-        return torch.zeros(rows, dtype=torch.int64)
+        return torch.zeros(rows, dtype=torch.int64, device="cpu")
 
     def finish(self, value: Any, context: Context) -> Any:
-        return torch.tensor(context.numbers_of(self.numbering))
+        return torch.tensor(context.numbers_of(self.numbering), device="cpu")
 
     @property
     def has_timesteps(self) -> bool:

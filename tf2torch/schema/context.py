@@ -1,6 +1,6 @@
 """What a spec needs to know about the batch that it is decoding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -31,6 +31,9 @@ class Context(NamedTuple):
     numbers_of: Callable[[Numbering], NDArray[np.int64]]  # each row's, for a computed spec
     allocate: Allocator
     dropped: dict[int, str] | None  # the rows to leave out, and why; None if damage raises
+    warn_once: Callable[[str], None]
+    crops: dict[Any, Any]  # the random boxes drawn so far, which a row's pictures share
+    stored: Mapping[str, Stored] = {}  # while assembling: the columns, for `Simple.helpers`
     name: str = ""  # of the feature
     levels: tuple[Tensor, ...] = ()  # the offsets that group items into rows, outermost first
     made: dict[int, Any] | None = None  # see `Spec.is_reusable`
@@ -46,6 +49,13 @@ class Context(NamedTuple):
         for offsets in reversed(self.levels):
             item = int(np.searchsorted(offsets.numpy(), item, side="right")) - 1
         return self.first_row + item
+
+    def rows_of(self, count: int) -> NDArray[np.int64]:
+        """`row_of` for the first `count` items."""
+        items = np.arange(count)
+        for offsets in reversed(self.levels):
+            items = np.searchsorted(offsets.numpy(), items, side="right") - 1
+        return self.first_row + items
 
     def error(self, item: int, problem: str, advice: str = "") -> SchemaError:
         cause, place = f"feature {self.name!r} {problem}", self.place_of(self.row_of(item))

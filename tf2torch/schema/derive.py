@@ -14,7 +14,7 @@ from tf2torch.runtime.callables import Portable
 from tf2torch.schema.context import Context
 from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.rows import lengths_of
-from tf2torch.schema.specs import Repeated, Spec
+from tf2torch.schema.specs import Repeated, Spec, in_decoding_order
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +35,7 @@ class Derived(Spec):
         return bool(self.shape)
 
     def blank(self) -> Tensor:
-        return torch.zeros([max(0, size) for size in self.shape], dtype=self.dtype)
+        return torch.zeros([max(0, size) for size in self.shape], dtype=self.dtype, device="cpu")
 
     def batch_of(self, rows: Sequence[Tensor]) -> Any:
         """A tensor; a `Ragged` if one size varies, in the sample or here; a list if several do."""
@@ -124,6 +124,7 @@ def _records(
         alone = ((value[row : row + 1], own._replace(first_row=row)) for row in range(len(value)))
         return (spec.finish(*pair)[0] for pair in alone)
 
+    specs = in_decoding_order(specs)
     columns = [rows_of(key, spec) for key, spec in specs.items()]
     for row, values in enumerate(zip(*columns, strict=True)):
         if row not in (context.dropped or ()):
@@ -146,7 +147,8 @@ def _call(
     for key, value in result.items():
         is_numeric = isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf"
         if is_numeric or isinstance(value, (bool, int, float)):
-            value = torch.tensor(value.copy() if isinstance(value, np.ndarray) else value)
+            value = value.copy() if isinstance(value, np.ndarray) else value
+            value = torch.tensor(value, device="cpu")
         if not (isinstance(value, Tensor) and value.is_cpu):
             found = value.device if isinstance(value, Tensor) else type(value).__name__
             problem = f"from derive's function is a {found} value."

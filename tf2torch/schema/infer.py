@@ -1,31 +1,46 @@
 """Turns every spelling of `features` into our specs, sampling the data only where it must."""
 
-import copy
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import torch
+
 from tf2torch.errors import SchemaError
-from tf2torch.native import Kind
-from tf2torch.schema.dtypes import STORED_AS, as_dtype
+from tf2torch.native import Column, Kind
+from tf2torch.schema.dtypes import STORED_AS, as_dtype, as_shape
 from tf2torch.schema.partitioned import Partitioned
+from tf2torch.schema.sparse import Sparse
 from tf2torch.schema.specs import (
     FeatureList,
     Fixed,
-    Repeated,
     Spec,
     VarLen,
     innermost,
-    set_fields,
+    with_innermost,
 )
-from tf2torch.schema.survey import LIST_PREFIX, Sample, Seen, Survey, near_names, suggest
+from tf2torch.schema.survey import (
+    LIST_PREFIX,
+    Sample,
+    Seen,
+    Survey,
+    listed,
+    near_names,
+    quoted,
+    stored_name,
+    suggest,
+)
 from tf2torch.schema.tensor_proto import parse_tensor
 from tf2torch.schema.tensors import Serialized
 
 Features = Mapping[str, Any] | Iterable[str] | type[bytes] | None
 
 _TFRECORD_NAMES = {"int": Kind.INT64, "float": Kind.FLOAT, "byte": Kind.BYTES}
+
+
+class Declared(dict[str, Any]):
+    """Specs whose names come from the data's own metadata, so that none can be misspelt."""
 
 
 def resolve_features(
@@ -48,7 +63,9 @@ def resolve_features(
     specs = {
         name: _settle(name, _translate(name, features[name], survey), survey) for name in names
     }
-    _warn_of_misspellings(specs, lambda: Survey(sample(False)), survey)
+    specs = {name: spec.among(specs) for name, spec in specs.items()}
+    if not isinstance(features, Declared):
+        _warn_of_absent_names(specs, lambda: Survey(sample(False)), survey)
     return specs
 
 
@@ -56,7 +73,7 @@ def infer(seen: Seen, kind: Kind | None = None) -> Spec:
     if kind is None and len(seen.kinds) > 1:
         kinds = " and ".join(kind.name.lower() for kind in seen.kinds)
         raise SchemaError(
-            f"Cannot infer a type: feature {seen.name!r} is stored as both {kinds}.",
+            f"Cannot infer a type: feature {quoted(seen.name)} is stored as both {kinds}.",
             "Pass a list of the other names as features=, or use features=bytes.",
             feature=seen.name,
         )
@@ -102,24 +119,44 @@ def _translate(name: str, given: Any, survey: Callable[[], Survey]) -> Spec:
             zero = b"" if as_dtype(given.dtype) is bytes else 0
             return VarLen(Fixed(given.dtype, given.shape), zero if pad is None else pad)
         case "RaggedFeature" if given.partitions or given.value_key not in (None, name):
-            return _partitioned(name, given)
+            return _partitioned(name, given, survey())
+        case "SparseFeature":
+            return _sparse(name, given)
         case "VarLenFeature" | "RaggedFeature":
             return FeatureList(VarLen(given.dtype), True) if is_list() else VarLen(given.dtype)
     raise TypeError(
         f"features[{name!r}] is {given!r}. Use a spec such as Fixed(torch.int64) or "
         "VarLen(torch.float32), one of tf.io's FixedLenFeature, VarLenFeature, "
-        "FixedLenSequenceFeature and RaggedFeature, or 'int', 'float' or 'byte'."
+        "FixedLenSequenceFeature, RaggedFeature and SparseFeature, or 'int', 'float' or 'byte'."
     )
 
 
-def _partitioned(name: str, given: Any) -> Spec:
-    partitions = [(type(partition).__name__, partition[0]) for partition in given.partitions]
+def _partitioned(name: str, given: Any, survey: Survey) -> Spec:
+    values_key = given.value_key or name
+    in_lists = values_key in survey.features and survey.features[values_key].is_list
+
+    def source(partition: Any) -> Any:
+        clashes = in_lists and f"{LIST_PREFIX}{partition[0]}" in survey.features
+        return LIST_PREFIX + partition[0] if clashes else partition[0]
+
+    partitions = [(type(partition).__name__, source(partition)) for partition in given.partitions]
     shape: list[int] = []
     while partitions and partitions[-1][0] == "UniformRowLength":
         shape.insert(0, partitions.pop()[1])
-    return Partitioned(
-        given.value_key or name, VarLen(Fixed(given.dtype, shape)), tuple(partitions)
-    )
+    return Partitioned(values_key, VarLen(Fixed(given.dtype, shape)), tuple(partitions), in_lists)
+
+
+def _sparse(name: str, given: Any) -> Spec:
+    keys = (given.index_key,) if isinstance(given.index_key, str) else tuple(given.index_key)
+    dtype, shape = as_dtype(given.dtype), as_shape(given.size, -1)
+    if not isinstance(dtype, torch.dtype) or -1 in shape:
+        raise TypeError(
+            f"features[{name!r}] is a SparseFeature of strings or of an unknown size, which torch "
+            f"has no tensor for. Read {listed([*keys, given.value_key])} each with a VarLen."
+        )
+    if len(keys) != len(shape):
+        raise ValueError(f"features[{name!r}] has {len(keys)} index keys but {len(shape)} sizes")
+    return Sparse(keys, given.value_key, dtype, shape)
 
 
 def _settle(name: str, spec: Spec, survey: Callable[[], Survey]) -> Spec:
@@ -128,9 +165,8 @@ def _settle(name: str, spec: Spec, survey: Callable[[], Survey]) -> Spec:
     if not isinstance(leaf, Serialized) or leaf.shape is not None:
         return spec
     is_list = isinstance(spec, FeatureList)
-    stored_name = name.removeprefix(LIST_PREFIX) if is_list else name
     shapes = set()
-    for sample, kind, values in survey().values_of(stored_name, is_list):
+    for sample, kind, values in survey().values_of(stored_name(name, is_list), is_list):
         for value in values if kind == Kind.BYTES else ():
             try:
                 shapes.add(parse_tensor(value, expand=False)[1])
@@ -143,27 +179,34 @@ def _settle(name: str, spec: Spec, survey: Callable[[], Survey]) -> Spec:
     return with_innermost(spec, Serialized(leaf.dtype, shape))
 
 
-def with_innermost(spec: Spec, leaf: Spec) -> Spec:
-    if not isinstance(spec, Repeated):
-        return leaf
-    changed = copy.copy(spec)
-    set_fields(changed, item=with_innermost(spec.item, leaf))
-    return changed
-
-
-def _warn_of_misspellings(
+def _warn_of_absent_names(
     specs: Mapping[str, Spec], glance: Callable[[], Survey], survey: Callable[[], Survey]
 ) -> None:
-    """A misspelt feature that may be absent would otherwise just read as empty."""
+    """A wrong name, for a feature that may be absent, would otherwise just read as empty."""
     columns = {name: c for key, spec in specs.items() for name, c in spec.columns(key).items()}
-    doubts = [n for n, c in columns.items() if c.variable or c.optional or c.default is not None]
+    absent = {n: c for n, c in columns.items() if _may_be_absent(c)}
     for look in (glance, survey):
-        if not doubts:
+        if not absent or not (found := look()).samples:
             return
-        found = look().features
-        others = found.keys() - columns.keys()
-        doubts = [name for name in doubts if name not in found and near_names(name, others)]
-    for name in doubts:
-        warnings.warn(
-            f"No sampled record has the feature {name!r}. {suggest(name, others)}", stacklevel=4
-        )
+        seen = {(each.name, each.is_list) for each in found.features.values()}
+        absent = {
+            n: c for n, c in absent.items() if (stored_name(n, c.is_list), c.is_list) not in seen
+        }
+    if not absent:
+        return
+    first, column = next(iter(absent.items()))
+    hint = ""
+    if (stored_name(first, column.is_list), not column.is_list) in seen:
+        article, wrap = ("no", "without") if column.is_list else ("a", "with")
+        hint = f"{first!r} is {article} feature list, so read it {wrap} FeatureList. "
+    elif near := near_names(first, found.features.keys() - columns.keys()):
+        hint = f"{suggest(first, near)} "
+    warnings.warn(
+        f"No sampled record has the feature{'s' * (len(absent) > 1)} {listed(absent)}. {hint}"
+        f"The features are: {listed(found.features)}.",
+        stacklevel=4,
+    )
+
+
+def _may_be_absent(column: Column) -> bool:
+    return column.optional if column.is_list else column.variable or column.default is not None

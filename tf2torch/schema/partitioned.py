@@ -11,7 +11,7 @@ from tf2torch.native import Column
 from tf2torch.schema.context import Context
 from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.rows import group, ungroup
-from tf2torch.schema.specs import Spec, VarLen
+from tf2torch.schema.specs import FeatureList, Spec, VarLen
 
 _INDICES = VarLen(torch.int64)
 
@@ -21,19 +21,36 @@ class Partitioned(Spec):
     """`tf.io.RaggedFeature` with partitions, and TFDS's nested sequences.
 
     `partitions`, outermost first, are (TensorFlow's name for the encoding, feature name), or
-    ("UniformRowLength", length).
+    ("UniformRowLength", length). With `in_lists` they are all feature lists, and each timestep is
+    partitioned by itself.
     """
 
     values_key: str
     values: VarLen
     partitions: tuple[tuple[str, Any], ...]
+    in_lists: bool = False
 
     def columns(self, key: str) -> dict[str, Column]:
         names = [name for _, name in self.partitions if isinstance(name, str)]
-        return {self.values_key: self.values.column(), **dict.fromkeys(names, _INDICES.column())}
+        parts = {self.values_key: self.values, **dict.fromkeys(names, _INDICES)}
+        return self.values.helpers() | {
+            name: (FeatureList(spec, allow_missing=True) if self.in_lists else spec).column()
+            for name, spec in parts.items()
+        }
 
     def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
-        value = self.values.assemble(stored[self.values_key], rows, context)
+        if not self.in_lists:
+            return self._partition(stored, rows, context)
+        timesteps = stored[self.values_key].timesteps
+        for name in self.columns(context.name):
+            if (differs := (stored[name].timesteps != timesteps).numpy()).any():
+                problem = f"has another number of steps in {name!r} than in {self.values_key!r}."
+                raise context.error(int(differs.argmax()) - 1, problem)
+        steps = self._partition(stored, int(timesteps[-1]), context.within(timesteps))
+        return group(steps, timesteps)
+
+    def _partition(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
+        value = self.values.assemble(stored[self.values_key], rows, context._replace(stored=stored))
         items, offsets = ungroup(self.values.finish(value, context))
         for encoding, source in reversed(self.partitions):
             totals = offsets.diff().tolist()
@@ -51,7 +68,7 @@ class Partitioned(Spec):
                     raise context.error(row, problem)
                 lengths.append(found)
             items = group(items, torch.from_numpy(np.concatenate(lengths).cumsum()))
-            offsets = torch.tensor([0, *map(len, lengths[1:])]).cumsum(0)
+            offsets = torch.from_numpy(np.cumsum([0, *map(len, lengths[1:])]))
         return group(items, offsets)
 
     @property

@@ -59,7 +59,7 @@ def group(items: Any, offsets: Tensor) -> Any:
 def ungroup(value: Any) -> tuple[Any, Tensor]:
     if isinstance(value, Ragged):
         return value.values, value.offsets
-    offsets = torch.tensor([0, *itertools.accumulate(map(len, value))])
+    offsets = torch.tensor([0, *itertools.accumulate(map(len, value))], device="cpu")
     return list(itertools.chain.from_iterable(value)), offsets
 
 

@@ -1,6 +1,7 @@
 """A dataset's specs as the parser's columns, and the parser's output as batches."""
 
 import contextlib
+import copy
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
@@ -11,8 +12,23 @@ from tf2torch.schema.collate import only_row
 from tf2torch.schema.context import Context, Stored
 from tf2torch.schema.derive import Derivation
 from tf2torch.schema.dtypes import STORED_AS
-from tf2torch.schema.specs import FeatureList, Fixed, Simple, Spec, VarLen, innermost
-from tf2torch.schema.survey import LIST_PREFIX, near_names, suggest
+from tf2torch.schema.specs import (
+    FeatureList,
+    Fixed,
+    Simple,
+    Spec,
+    VarLen,
+    in_decoding_order,
+    innermost,
+)
+from tf2torch.schema.survey import (
+    is_other_message,
+    near_names,
+    not_an_example,
+    quoted,
+    stored_name,
+    suggest,
+)
 
 WHOLE_RECORD = ""
 
@@ -32,21 +48,33 @@ class Schema:
         self.given, self.inferred, self.derivations = given, inferred, derivations
         self.columns = [Column(Kind.BYTES, shape=())] if given is None else []
         self._owners: list[str] = []
-        self._built: set[str] = set()  # those that the parser does not finish
-        for key, spec in (given or {}).items():
-            columns = spec.columns(key)
-            for name, column in columns.items():
-                self._add(key, name, column)
-            if not columns or any(column.shape is None for column in columns.values()):
-                self._built.add(key)
+        self._places: dict[tuple[bytes, bool], int] = {}
+        needs = {key: spec.columns(key) for key, spec in (given or {}).items()}
+        wanted = [(key, name, column) for key in needs for name, column in needs[key].items()]
+        # A column that several features need belongs to the one of its name.
+        for key, name, column in sorted(wanted, key=lambda each: each[0] != each[1]):
+            self._add(key, name, column)
+        self._unfinished = {column.key for column in self.columns if column.shape is None}
+        # Those that the parser does not finish.
+        self._built = {k for k in needs if not needs[k] or self._unfinished & needs[k].keys()}
         derived = {key: form for each in derivations for key, form in each.outputs.items()}
-        self.specs = None if given is None else {**given, **derived}
-        self._decoded = {k: spec for k, spec in (self.specs or {}).items() if k in self._built}
         self.is_final = not (self._built or derived)
         self.is_costly = any(spec.is_costly for spec in (given or {}).values())
+        self._describe(None if given is None else {**given, **derived})
+
+    def _describe(self, specs: dict[str, Spec] | None) -> None:
+        self.specs = specs
+        self._decoded = in_decoding_order(
+            {key: spec for key, spec in (specs or {}).items() if key in self._built}
+        )
         self.pads = {key: spec.padding for key, spec in self._decoded.items()}
         self._frames = {key for key, spec in self._decoded.items() if spec.is_frame}
-        self._unfinished = {column.key for column in self.columns if column.shape is None}
+
+    def yielding(self, specs: Mapping[str, Spec]) -> "Schema":
+        """Describes batches in which these features have another form than they are read in."""
+        changed = copy.copy(self)
+        Schema._describe(changed, {**(self.specs or {}), **specs})
+        return changed
 
     def named(self, argument: str, keys: str | Iterable[str]) -> list[str]:
         """Checks a user's one or more names of features."""
@@ -72,15 +100,19 @@ class Schema:
         return Schema(given, self.inferred, kept[::-1])
 
     def _add(self, key: str, name: str, column: Column) -> None:
-        stored_name = name.removeprefix(LIST_PREFIX) if column.is_list else name
-        column = replace(column, name=name_to_bytes(stored_name), key=name)
-        for other, owner in zip(self.columns, self._owners, strict=True):
-            if (other.name, other.is_list) == (column.name, column.is_list):
-                if other == column:
-                    return
-                raise ValueError(f"{key!r} and {owner!r} read {stored_name!r} in different ways")
-        self.columns.append(column)
-        self._owners.append(key)
+        stored = stored_name(name, column.is_list)
+        column = replace(column, name=name_to_bytes(stored), key=name)
+        place = self._places.setdefault((column.name, column.is_list), len(self.columns))
+        if place == len(self.columns):
+            self.columns.append(column)
+            self._owners.append(key)
+            return
+        # Each of several readers can finish the column its own way.
+        shared = replace(column, shape=None)
+        if replace(self.columns[place], shape=None) != shared:
+            owner = self._owners[place]
+            raise ValueError(f"{key!r} and {owner!r} read {stored!r} in different ways")
+        self.columns[place] = shared
 
     def native(self) -> _core.Schema:
         return _core.Schema(self.columns, self.specs is None)
@@ -111,6 +143,8 @@ class Schema:
 
     def mismatch(self, place: Place, found: _core.Mismatch, payload: bytes) -> SchemaError:
         """Words the parser's report that a record does not fit a column."""
+        if is_other_message(payload):
+            return not_an_example(place)
         column, key, count = self.columns[found.column], self._owners[found.column], found.count
         spec = (self.given or {})[key]
         if found.problem == _core.Problem.MISSING:
@@ -118,23 +152,27 @@ class Schema:
         elif found.problem == _core.Problem.WRONG_KIND:
             kind, shape = Kind(found.kind), () if count == 1 else (count,)
             wanted, dtype = column.kind.name.lower(), STORED_AS[kind]
-            problem = f"is stored as {kind.name.lower()}, but {spec!r} reads {wanted}."
+            problem = f"is stored as {kind.name.lower()}, but {spec!r:.200} reads {wanted}."
             encoded = " Raw, Serialized or Image if it is encoded, or else"
             advice = f"Use{encoded if kind == Kind.BYTES else ''}"
             item = VarLen(dtype) if column.variable or not count else Fixed(dtype, shape)
             better = _rewrap(spec, item)
         else:
             needs = f"a multiple of {column.width}" if column.variable else column.width
-            problem = f"has {count} values, but {spec!r} needs {needs}."
+            problem = f"has {count} values, but {spec!r:.200} needs {needs}."
             advice, better = "If its length varies, use", _varying(spec)
         advice += f" {better!r}."
-        if self.inferred:
+        if column.key != key:
+            is_missing = found.problem == _core.Problem.MISSING
+            hint = f" {suggest(column.key, _names_in(payload)[column.is_list])}" * is_missing
+            advice = f"It is needed for {quoted(key)}.{hint}"
+        elif self.inferred:
             advice += (
                 " The specs were inferred from a sample; change this one with "
-                f"features={{**dataset.features, {key!r}: {better!r}}}."
+                f"features={{**dataset.features, {quoted(key)}: {better!r}}}."
             )
         where = f" at step {found.timestep}" if found.timestep >= 0 else ""
-        cause = f"feature {column.key!r}{where} {problem}"
+        cause = f"feature {quoted(column.key)}{where} {problem}"
         return SchemaError(cause, advice, place=place, feature=column.key)
 
     def _missing(
@@ -142,9 +180,7 @@ class Schema:
     ) -> tuple[str, str, Spec]:
         """The problem, the start of the advice, and the spec that ends it."""
         name = name_to_text(column.name)
-        parts: list[set[str]] = [set(), set()]
-        with contextlib.suppress(ValueError):
-            parts = [set(map(name_to_text, part)) for part in _core.decode_record(payload)]
+        parts = _names_in(payload)
         here, elsewhere = parts[column.is_list], parts[not column.is_list]
         if name in elsewhere and name not in here and isinstance(spec, Simple):
             if isinstance(spec, FeatureList):
@@ -161,10 +197,17 @@ class Schema:
 
     def unexpected(self, name: bytes) -> str:
         return (
-            f"A record has the feature {name_to_text(name)!r}, which was in no sampled record and "
-            "is being left out. To read it, add a VarLen for it to dataset.features and pass "
-            "those as features=."
+            f"A record has the feature {quoted(name_to_text(name))}, which was in no sampled "
+            "record and is being left out. To read it, add a VarLen for it to dataset.features "
+            "and pass those as features=."
         )
+
+
+def _names_in(payload: bytes) -> list[set[str]]:
+    """Of the record's features, and of its feature lists."""
+    with contextlib.suppress(ValueError):
+        return [set(map(name_to_text, part)) for part in _core.decode_record(payload)]
+    return [set(), set()]
 
 
 def _varying(spec: Spec) -> Spec:

@@ -1,11 +1,13 @@
 """The specs for values stored in a Feature's own lists."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,6 +35,10 @@ class Spec(ABC):
     Decoding has two stages. `assemble` is cheap and takes about the stored size; `finish` does
     what is costly or large, so windows can put it off until they know which timesteps they use.
     """
+
+    def among(self, specs: Mapping[str, "Spec"]) -> "Spec":
+        """This spec, knowing what it needs to about the other features of its dataset."""
+        return self
 
     @abstractmethod
     def columns(self, key: str) -> dict[str, Column]:
@@ -66,6 +72,11 @@ class Spec(ABC):
         return False
 
     @property
+    def follows(self) -> bool:
+        """Whether it takes its crop from other features, and so is finished after them."""
+        return False
+
+    @property
     def has_timesteps(self) -> bool:
         """Whether a record's value has a first dimension to cut, pack or measure."""
         return True
@@ -76,7 +87,8 @@ class Spec(ABC):
 
     def last_sizes(self) -> list[int | None]:
         """The sizes of a value's last dimensions; None for one that varies."""
-        return [None if size == -1 else size for size in getattr(self, "shape", None) or ()]
+        sizes = getattr(self, "shape", None) or ()
+        return [size if isinstance(size, int) and size >= 0 else None for size in sizes]
 
 
 class Simple(Spec):
@@ -89,11 +101,15 @@ class Simple(Spec):
     def assemble(self, stored: Stored, count: int, context: Context) -> Any:
         """The column's `count` items."""
 
+    def helpers(self) -> dict[str, Column]:
+        """Other features of the record, which `assemble` finds in `context.stored`."""
+        return {}
+
     def columns(self, key: str) -> dict[str, Column]:
-        return {key: self.column()}
+        return {**self.helpers(), key: self.column()}
 
     def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
-        return self.assemble(stored[context.name], rows, context)
+        return self.assemble(stored[context.name], rows, context._replace(stored=stored))
 
     @property
     def has_timesteps(self) -> bool:
@@ -182,7 +198,7 @@ def _check_fill(spec: Fixed, name: str, value: Any, count: int) -> None:
     except TypeError:
         raise TypeError(f"{name}={value!r:.80} is not of type {dtype_name(spec.dtype)}") from None
     if isinstance(spec.dtype, torch.dtype):
-        stored = torch.tensor(values, dtype=torch.float32 if kind == Kind.FLOAT else torch.int64)
+        stored = torch.from_numpy(np.array(values, np.float32 if kind == Kind.FLOAT else np.int64))
         if first_out_of_range(stored, spec.dtype) is not None:
             raise ValueError(f"{spec.dtype} cannot hold {name}={value!r:.80}")
 
@@ -203,6 +219,12 @@ class Repeated(Simple):
 
     @abstractmethod
     def _offsets(self, stored: Stored) -> Tensor: ...
+
+    def among(self, specs: Mapping[str, Spec]) -> Spec:
+        return with_innermost(self, innermost(self).among(specs))
+
+    def helpers(self) -> dict[str, Column]:
+        return self.item.helpers()
 
     def assemble(self, stored: Stored, count: int, context: Context) -> Any:
         offsets = self._offsets(stored)
@@ -231,6 +253,8 @@ class Repeated(Simple):
 
 
 def _as_item(item: Any) -> Simple:
+    if isinstance(item, Spec) and not isinstance(item, Simple):
+        raise TypeError(f"{item!r} stands for a whole record, so it cannot be a sequence's item")
     return item if isinstance(item, Simple) else Fixed(item)
 
 
@@ -262,7 +286,7 @@ class VarLen(Repeated):
     def columns(self, key: str) -> dict[str, Column]:
         item = self.item.column()
         final = item.kind == Kind.BYTES and self.pad is None  # the parser makes lists of lists
-        return {key: replace(self.column(), shape=item.shape if final else None)}
+        return {**self.helpers(), key: replace(self.column(), shape=item.shape if final else None)}
 
     def _offsets(self, stored: Stored) -> Tensor:
         return stored.offsets
@@ -315,3 +339,15 @@ class FeatureList(Repeated):
 
 def innermost(spec: Spec) -> Spec:
     return innermost(spec.item) if isinstance(spec, Repeated) else spec
+
+
+def with_innermost(spec: Spec, leaf: Spec) -> Spec:
+    if not isinstance(spec, Repeated):
+        return leaf
+    changed = copy.copy(spec)
+    set_fields(changed, item=with_innermost(spec.item, leaf))
+    return changed
+
+
+def in_decoding_order(specs: Mapping[str, Spec]) -> dict[str, Spec]:
+    return dict(sorted(specs.items(), key=lambda pair: innermost(pair[1]).follows))

@@ -10,10 +10,43 @@ from tf2torch.native import Kind, _core, name_to_bytes, name_to_text
 
 LIST_PREFIX = "feature_lists/"
 
+_LONGEST_NAME, _MOST_NAMES, _LONGEST_LIST = 120, 20, 500  # in messages
+
+
+def stored_name(key: str, is_list: bool) -> str:
+    return key.removeprefix(LIST_PREFIX) if is_list else key
+
 
 def not_an_example(place: Place) -> SchemaError:
     advice = "To get the serialized records and parse them yourself, pass features=bytes."
     return SchemaError("the record is not an Example or SequenceExample.", advice, place=place)
+
+
+def is_other_message(payload: bytes) -> bool:
+    """Whether a record has no value that an Example could hold, but something else.
+
+    Many messages parse as an Example with unknown fields and nothing in it. In a TF-Ranking list,
+    whole features pass for the names of empty ones.
+    """
+    try:
+        features, lists = _core.decode_record(payload)
+        found = [*features.values(), *(step for steps in lists.values() for step in steps)]
+        if any(kind for kind, _ in found):
+            return False
+        for entries in _only(payload, (1, 2)):
+            for entry in _only(entries, (1,)):
+                _only(entry, (1, 2))
+    except ValueError:
+        return True
+    return not all(name_to_text(name).isprintable() for name in [*features, *lists])
+
+
+def _only(message: bytes, numbers: tuple[int, ...]) -> list[bytes]:
+    """The fields' contents. Raises ValueError unless all are messages with these numbers."""
+    fields = _core.fields(message)
+    if not all(number in numbers and isinstance(value, bytes) for number, value in fields):
+        raise ValueError
+    return [value for _, value in fields]
 
 
 class Sample(Protocol):
@@ -68,9 +101,13 @@ class Survey:
             key = LIST_PREFIX + name if name in found else name
             found[key] = Seen(name, is_list, kinds, records, records == native.records, *counts)
         self.features = dict(sorted(found.items()))
+        valueless = [seen.name for seen in found.values() if not seen.kinds]
+        if len(valueless) == len(found) or not all(map(str.isprintable, valueless)):
+            for sample in self.samples:
+                if is_other_message(sample.payload):
+                    raise not_an_example(sample.place)
 
     def require_features(self) -> None:
-        # Other messages often parse as an Example with nothing, or nothing usable, in it.
         usable = any(seen.kinds or (seen.is_list and seen.name) for seen in self.features.values())
         if self.samples and not usable:
             raise not_an_example(self.samples[0].place)
@@ -84,6 +121,24 @@ class Survey:
             yield from ((sample, kind, values) for kind, values in found)
 
 
+def quoted(name: str) -> str:
+    """A name for a message. One from a record can be of any length."""
+    text = repr(name[:_LONGEST_NAME])
+    return (
+        text if len(name) <= _LONGEST_NAME and len(text) <= 2 * _LONGEST_NAME else f"{text:.80}..."
+    )
+
+
+def listed(names: Iterable[str]) -> str:
+    """As many of the names as a message has room for."""
+    names, shown = list(names), ""
+    for count, name in enumerate(names):
+        if count == _MOST_NAMES or len(shown) > _LONGEST_LIST:
+            return f"{shown} and {len(names) - count:,} more"
+        shown += f"{', ' * bool(count)}{quoted(name)}"
+    return shown or "none"
+
+
 def near_names(name: str, names: Iterable[str]) -> list[str]:
     by_case = {other.lower(): other for other in names}
     return [by_case[match] for match in difflib.get_close_matches(name.lower(), by_case, 4)]
@@ -92,6 +147,5 @@ def near_names(name: str, names: Iterable[str]) -> list[str]:
 def suggest(name: str, names: Iterable[str]) -> str:
     names = sorted(names)
     if near := near_names(name, names):
-        return f"Did you mean {' or '.join(map(repr, near))}?"
-    listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
-    return f"The features are: {listed or 'none'}."
+        return f"Did you mean {' or '.join(map(quoted, near))}?"
+    return f"The features are: {listed(names)}."

@@ -10,6 +10,7 @@ from tf2torch.native import _core
 from tf2torch.schema.encode import encode_field
 
 LARGEST_TENSOR = 1 << 30  # bytes, once a record's compact form is expanded
+_LIST_BYTES = 64
 
 # TensorFlow's DataType -> our name, the layout of one value, and the field that may list values.
 _TYPES = {
@@ -19,6 +20,7 @@ _TYPES = {
     4: ("uint8", "u1", 7),
     5: ("int16", "<i2", 7),
     6: ("int8", "i1", 7),
+    7: ("string", "O", 8),
     8: ("complex64", "<c8", 9),
     9: ("int64", "<i8", 10),
     10: ("bool", "?", 11),
@@ -40,20 +42,24 @@ def _by_number(message: Any) -> defaultdict[int, list[Any]]:
     return found
 
 
-def parse_tensor(message: bytes, expand: bool = True) -> tuple[str, tuple[int, ...], bytes]:
-    """The dtype's name, the shape and the values' bytes. Raises ValueError.
+def parse_tensor(message: bytes, expand: bool = True) -> tuple[str, tuple[int, ...], Any]:
+    """The dtype's name, the shape, and the values' bytes or a list of strings. Raises ValueError.
 
     Without `expand`, values that the message only implies are left out.
     """
     fields = _by_number(message)
     code = fields[1][-1] if fields[1] else None
     if code not in _TYPES:
-        raise ValueError("it holds strings" if code == 7 else "it names no numeric dtype")
+        raise ValueError("it names no dtype of numbers or strings")
     name, layout, listed_in = _TYPES[code]
     dims = [dim for shape in fields[2] for dim in _by_number(shape)[2]]
     shape = tuple((_by_number(dim)[1] or [0])[-1] for dim in dims)
     if len(shape) > 32 or not all(isinstance(size, int) and size < 2**31 for size in shape):
         raise ValueError("its shape is invalid")
+    if name == "string":
+        if any(fields[4]):
+            raise ValueError("its strings are packed, as tf.io.serialize_tensor never writes them")
+        return name, shape, _strings(fields[listed_in], shape, expand)
     size = math.prod(shape) * np.dtype(layout).itemsize
     if fields[4] and fields[4][-1]:
         data = fields[4][-1]
@@ -70,6 +76,18 @@ def parse_tensor(message: bytes, expand: bool = True) -> tuple[str, tuple[int, .
     # The last value listed stands for all that follow.
     filler = values[-1:].tobytes() or bytes(values.itemsize)
     return name, shape, values.tobytes() + filler * (math.prod(shape) - len(values))
+
+
+def _strings(values: list[Any], shape: tuple[int, ...], expand: bool) -> list[bytes]:
+    count = math.prod(shape)
+    if not all(isinstance(value, bytes) for value in values):
+        raise ValueError("a field has the wrong type")
+    if len(values) > count:
+        raise ValueError(f"it has more values than its shape {shape}")
+    # They become nested lists, of which even the empty ones take memory.
+    if _LIST_BYTES * math.prod(filter(None, shape)) > LARGEST_TENSOR:
+        raise ValueError(f"its shape {shape} would take more than the limit of 1 GiB")
+    return values + (values[-1:] or [b""]) * (count - len(values)) if expand else values
 
 
 def _listed_values(runs: list[Any], dtype: np.dtype[Any]) -> Any:

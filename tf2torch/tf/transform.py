@@ -64,4 +64,5 @@ def _signature(tf: Any, value: Any, spec: Spec | None) -> Any:
     if isinstance(value, tf.RaggedTensor):
         shape[: value.ragged_rank + 1] = [None] * (value.ragged_rank + 1)
         return tf.RaggedTensorSpec(shape, value.dtype, value.ragged_rank)
-    return tf.TensorSpec(shape, value.dtype)
+    kind = tf.SparseTensorSpec if isinstance(value, tf.SparseTensor) else tf.TensorSpec
+    return kind(shape, value.dtype)

@@ -6,20 +6,20 @@ from typing import Any
 import torch
 
 from tf2torch.schema.dtypes import DType, as_dtype, numeric_dtype
-from tf2torch.schema.image.spec import ExactImage, Image
+from tf2torch.schema.image.spec import CHANNELS, ExactImage, Image
 from tf2torch.schema.partitioned import Partitioned
 from tf2torch.schema.specs import Fixed, Simple, Spec, VarLen
 from tf2torch.schema.tensors import Raw
 from tf2torch.tfds.encodings import Deflated, Dynamic, Reshaped, Stacked, Unsigned64
 from tf2torch.tfds.tree import Leaf
 
-_MODES = {-1: "RGB", 1: "L", 3: "RGB", 4: "RGBA"}
+_MODES = {channels: mode for mode, channels in CHANNELS.items()}
 
 
 def spec_of(leaf: Leaf) -> Spec | None:
     """None for a type that is not known."""
     key, lengths, options = leaf.key, leaf.lengths, leaf.options
-    if leaf.kind in ("Image", "LabeledImage"):
+    if leaf.is_image:
         return in_sequences(key, lengths, _image(leaf))
     if leaf.kind == "ClassLabel":
         return _listed(key, lengths, torch.int64, ())
@@ -62,11 +62,22 @@ def in_sequences(key: str, lengths: tuple[int, ...], item: Simple) -> Spec:
 
 
 def _image(leaf: Leaf) -> Image:
-    channels = leaf.shape[-1] if leaf.shape else 3
-    dtype = numeric_dtype(leaf.dtype or "uint8")
-    if dtype == torch.uint8 and channels in _MODES:
-        return Image(mode=_MODES[channels])
-    return ExactImage(dtype, max(channels, 1))
+    dtype = numeric_dtype(leaf.dtype)
+    if dtype == torch.uint8 and leaf.channels in _MODES:
+        return Image(mode=_MODES[leaf.channels])
+    return ExactImage(dtype, leaf.channels)
+
+
+def fitted(given: Image, leaf: Leaf) -> Image:
+    """The user's `Image`, changed so that it keeps the values that the leaf declares."""
+    if leaf.holds_classes:
+        given = Image(given.size, given.crop, given.mode, resample="nearest")
+    dtype = numeric_dtype(leaf.dtype)
+    # "RGB" is the default, so only the other modes are a wish for other channels.
+    converts = given.mode in ("L", "RGBA") and leaf.channels not in (None, CHANNELS[given.mode])
+    if dtype == torch.uint8 or (dtype == torch.uint16 and converts):
+        return given
+    return ExactImage(dtype, leaf.channels, given)
 
 
 def _listed(

@@ -9,6 +9,7 @@ from typing import Any
 DEEPEST = 32
 
 _TEXT = {"type": "Text", "content": {}}
+_FORMS = {"ClassLabel": ("int64", ()), "Text": ("string", ()), "BBoxFeature": ("float32", (4,))}
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,48 @@ class Leaf:
 
     @property
     def dtype(self) -> str:
-        name = str(self.options.get("dtype", ""))
+        name = str(self.options.get("dtype") or ("uint8" if self.is_image else ""))
         return "string" if name in ("object", "str", "object_", "str_") else name.removesuffix("_")
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind in ("Image", "LabeledImage")
+
+    @property
+    def channels(self) -> int | None:
+        """Of an image. None if each has its own."""
+        channels = self.shape[-1] if self.shape else 3
+        return channels if channels > 0 else None
+
+    @property
+    def returned(self) -> tuple[str, list[int | None]] | None:
+        """The dtype and the shape of a record's value, for the command, which imports no torch.
+
+        None for a type that is not known. A test holds this to `features.spec_of`.
+        """
+        dtype, shape = self.dtype, self.shape
+        if self.is_image:
+            shape = (self.channels or -1, *(shape[:2] or (-1, -1)))
+        elif self.kind == "Text" and self.options.get("use_encoder"):
+            dtype, shape = "int64", (-1,)
+        elif self.kind == "Audio" and self.options.get("lazy_decode"):
+            dtype, shape = "string", ()
+        elif self.kind in _FORMS:
+            dtype, shape = _FORMS[self.kind]
+        elif self.kind not in ("Tensor", "Scalar", "Audio"):
+            return None
+        sizes = [None if size == -1 else size for size in (*self.lengths, *shape)]
+        return "bytes" if dtype == "string" else dtype, sizes
+
+    @property
+    def holds_classes(self) -> bool:
+        """Whether it is an image of class ids, which TFDS shows through a colour map."""
+        is_mapped = bool(self.options.get("use_colormap")) and self.dtype != "float32"
+        return self.kind == "LabeledImage" or (self.is_image and is_mapped)
+
+
+def is_under(key: str, prefix: str) -> bool:
+    return prefix in ("", key) or key.startswith(prefix.rstrip("/") + "/")
 
 
 def flatten(description: Any) -> list[Leaf]:

@@ -36,7 +36,7 @@ from tf2torch.runtime.lazy import lazy
 from tf2torch.schema.context import Context
 from tf2torch.schema.rows import join_rows, take_rows
 from tf2torch.schema.schema import Schema
-from tf2torch.schema.specs import Repeated, Spec
+from tf2torch.schema.specs import Repeated, Spec, in_decoding_order
 
 # What is measured of a record under `where`. The checksum stands for which steps its anchors are.
 _FLAGGED = np.dtype([("length", "<u4"), ("anchors", "<u4"), ("checksum", "<u4")])
@@ -120,10 +120,11 @@ class WindowAssembler:
     def __init__(self, parser: Parser, units: WindowUnits) -> None:
         self.parser, self._units, self._shape = parser, units, units.shape
         self._specs = parser.schema.specs or {}
+        self._in_order = in_decoding_order(self._specs)
         offsets = units.shape.offsets
         alone = [key for key in offsets if offsets[key] is None]
         items = {k: spec.item for k in alone if isinstance(spec := self._specs[k], Repeated)}
-        self.schema = Schema({**self._specs, **items})
+        self.schema = parser.schema.yielding(items)
         self.shape: object = offsets, bool(units.shape.pad) and units.shape.masks
 
     def prepare(self, spans: Spans, records: Records, bench: Workbench) -> Picks[WindowLot]:
@@ -193,8 +194,8 @@ class WindowAssembler:
                 timesteps = at[:, None] + offsets
                 return torch.from_numpy((timesteps >= 0) & (timesteps < stops[:, None]))
 
-            batch = {}
-            for key, spec in self._specs.items():
+            batch = dict.fromkeys(self._specs)
+            for key, spec in self._in_order.items():
                 if key in static:
                     batch[key] = spec.finish(static[key], whole.of(key))
                     continue
@@ -223,11 +224,11 @@ def _finish_timesteps(
         if cache := lot.frames.get(key):
             parts[-1] = cache.recall(lot.anchors_in_lot(windows), own, parts[-1])
     values = join_rows([{key: part} for part in parts])[key]
+    context = context.within(torch.from_numpy(edges_of(taken.numpy().sum(1))))
     if not isinstance(spec, Repeated):
-        return values
+        return spec.finish(values, context)
     made: dict[int, Any] | None = {} if any(key in lot.frames for lot, _ in runs) else None
-    rows = torch.from_numpy(edges_of(taken.numpy().sum(1)))
-    values = spec.item.finish(values, context.within(rows)._replace(made=made))
+    values = spec.item.finish(values, context._replace(made=made))
     first = 0
     for (lot, _), own in zip(runs, numbers, strict=True):
         if made is not None and (cache := lot.frames.get(key)):

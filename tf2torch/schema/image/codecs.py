@@ -2,6 +2,8 @@
 
 import io
 import math
+import re
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,15 @@ import numpy as np
 from tf2torch.errors import import_extra
 
 MOST_PIXELS = 80_000_000  # under the size at which Pillow starts to warn
+FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP or TIFF"
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 _TURBO_MODES = {"RGB": "RGB", "L": "GRAY", "RGBA": "RGBA"}
+_MODE_OF_CHANNELS = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
+# Pillow's name for how samples are stored, where it reads only the high byte of 16 bits.
+_HALVED = re.compile(r"(RGB[AaX]?|LA|CMYK|[RGBA]);16([BLN])")
+_BITS, _SAMPLES, _PLANAR, _SAMPLE_FORMAT = 258, 277, 284, 339  # TIFF's tags
 
 
 class BadImageError(Exception):
@@ -24,22 +32,31 @@ def require_codecs() -> None:
 
 
 class EncodedImage:
-    """Reads only the header, so that the size is checked before any pixel is allocated."""
+    """Reads only the header, so that the size is checked before any pixel is allocated.
+
+    `channels` and `dtype` are those of `decode_exactly`.
+    """
 
     def __init__(self, data: bytes) -> None:
         import simplejpeg
 
         self._data, self._turbo = data, False
+        self.dtype: np.dtype[Any] = _UINT8
+        self.has_palette = False
         if not data:
             raise BadImageError("it is empty")
         if data.startswith(b"\xff\xd8"):
             try:
                 self.height, self.width, space, _ = simplejpeg.decode_jpeg_header(data)
                 self._turbo = space not in ("CMYK", "YCCK")
+                self.channels = 1 if space == "Gray" else 3
             except (KeyError, ValueError):
                 pass  # Pillow reads some that this refuses, and explains the others
         if not self._turbo:
-            self.width, self.height = self._open().size
+            image = self._open()
+            self.width, self.height = image.size
+            self.channels, self.dtype = _channels_of(image), _dtype_of(image)
+            self.has_palette = image.mode == "P"
         if self.height * self.width > MOST_PIXELS:
             raise BadImageError(
                 f"it is {self.width}x{self.height}, over the limit of {MOST_PIXELS:,} pixels"
@@ -57,9 +74,14 @@ class EncodedImage:
         except PIL.Image.DecompressionBombError:
             raise BadImageError(f"it is over the limit of {MOST_PIXELS:,} pixels") from None
         except PIL.UnidentifiedImageError:
-            raise BadImageError("it is no JPEG, PNG, WebP, GIF or BMP") from None
+            if self._data[:4] in (b"II*\0", b"MM\0*"):
+                raise _unreadable_tiff() from None
+            raise BadImageError(
+                f"it is no {FORMAT_NAMES}. If its {len(self._data):,} bytes are plain pixels, "
+                "read them with Raw(torch.uint8, (height, width, channels))"
+            ) from None
         except Exception as error:
-            raise BadImageError(str(error)) from None
+            raise BadImageError(f"{error!s:.200}") from None
 
     def decode(self, mode: str, shrink: int = 1) -> Any:
         """uint8 pixels. A JPEG comes out `shrink` (1, 2, 4 or 8) times smaller, and sooner."""
@@ -81,21 +103,80 @@ class EncodedImage:
             image = image.convert("RGBA")
         return np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
 
-    def decode_exactly(self) -> Any:
-        """A PNG's own channels, as uint16 if that is how they are stored."""
+    def decode_exactly(self, shrink: int = 1) -> Any:
+        """The stored channels and depth. A palette gives its colours, and CMYK gives RGB."""
+        if self._turbo:
+            return self.decode(_MODE_OF_CHANNELS[self.channels], shrink)
         image = self._open()
-        layout = image.tile[0][3] if image.format == "PNG" and image.tile else ""
-        if layout not in ("RGB;16B", "RGBA;16B", "LA;16B"):
-            pixels = np.atleast_3d(np.array(_loaded(image)))
-            return pixels.astype(np.uint16) if image.mode.startswith("I") else pixels
+        if image.format == "TIFF" and _loses_samples(image):
+            raise _unreadable_tiff()
+        if self.dtype == _UINT8:
+            return self.decode(_MODE_OF_CHANNELS[self.channels])
+        if not _HALVED.fullmatch(_storage_of(image)):
+            return np.atleast_3d(np.array(_loaded(image))).astype(self.dtype)
         # Pillow keeps only the high bytes of these, but can be told to take the others.
-        tile = image.tile[0]
-        other = (*tile[:3], "RGBA" if layout == "LA;16B" else layout.replace("16B", "16L"))
-        image.tile = [type(tile)(*other) if hasattr(tile, "_fields") else other]
-        low = np.array(_loaded(image))
-        if layout == "LA;16B":
-            return low.view(">u2").astype(np.uint16)
+        if (storage := _storage_of(image)) == "LA;16B":
+            return _read_as(image, "RGBA").view(">u2").astype(np.uint16)
+        is_big = storage[-1] == "B" or (storage[-1] == "N" and sys.byteorder == "big")
+        low = _read_as(image, storage[:-1] + ("L" if is_big else "B"))
         return np.array(_loaded(self._open())).astype(np.uint16) << 8 | low
+
+    def decode_ids(self) -> Any:
+        """As `decode_exactly`, but a palette gives its indices, and few bits are not scaled up."""
+        if self._turbo:
+            return self.decode_exactly()
+        image = self._open()
+        if image.mode in ("P", "1"):
+            return np.atleast_3d(np.array(_loaded(image))).astype(np.uint8)
+        step = {"L;2": 85, "L;4": 17}.get(_storage_of(image))
+        return self.decode_exactly() // step if step else self.decode_exactly()
+
+
+def _storage_of(image: Any) -> str:
+    """Pillow's raw mode, which only an image that is not yet loaded has."""
+    arguments = image.tile[0][3] if image.tile else None
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _read_as(image: Any, storage: str) -> Any:
+    def changed(tile: Any) -> Any:
+        fields = (*tile[:3], (storage, *tile[3][1:]) if isinstance(tile[3], tuple) else storage)
+        return type(tile)(*fields) if hasattr(tile, "_fields") else fields
+
+    image.tile = list(map(changed, image.tile))
+    return np.array(_loaded(image))
+
+
+def _channels_of(image: Any) -> int:
+    if image.mode == "PA" or (image.mode == "P" and "transparency" in image.info):
+        return 4
+    if image.mode in ("P", "CMYK", "RGBX"):
+        return 3
+    return 2 if _storage_of(image) == "LA;16B" else len(image.getbands())
+
+
+def _dtype_of(image: Any) -> np.dtype[Any]:
+    if image.format != "TIFF":
+        is_deep = image.mode.startswith("I") or _HALVED.fullmatch(_storage_of(image))
+        return _UINT16 if is_deep else _UINT8
+    bits, form = (image.tag_v2.get(tag, (1,))[0] for tag in (_BITS, _SAMPLE_FORMAT))
+    return np.dtype(f"{ {2: 'i', 3: 'f'}.get(form, 'u') }{math.ceil(bits / 8)}")
+
+
+def _loses_samples(tiff: Any) -> bool:
+    """Whether Pillow would leave out some bands, or some bits that it cannot be asked for."""
+    samples, bands = tiff.tag_v2.get(_SAMPLES, 1), len(tiff.getbands())
+    if samples > bands or tiff.mode == "RGBX":
+        return True
+    is_plain = tiff.tag_v2.get(_PLANAR, 1) == 1 and _storage_of(tiff)[:4] in ("RGB;", "RGBA")
+    return bands > 1 and _dtype_of(tiff) != _UINT8 and not is_plain
+
+
+def _unreadable_tiff() -> BadImageError:
+    return BadImageError(
+        "it is a TIFF that is damaged, or whose bands Pillow cannot read whole. Read it with "
+        "Fixed(bytes), and decode it in a transform, such as with tifffile"
+    )
 
 
 def _loaded(image: Any) -> Any:
@@ -104,5 +185,5 @@ def _loaded(image: Any) -> Any:
     except MemoryError:
         raise
     except Exception as error:  # Pillow's plug-ins raise many types for damaged data
-        raise BadImageError(str(error) or type(error).__name__) from None
+        raise BadImageError(f"{error!s:.200}" or type(error).__name__) from None
     return image

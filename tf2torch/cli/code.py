@@ -1,0 +1,154 @@
+"""The Python that `inspect` prints."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from tf2torch.cli.profile import Profile
+from tf2torch.cli.values import TENSOR
+from tf2torch.native import Kind
+
+_DTYPES = {Kind.BYTES: "bytes", Kind.FLOAT: "torch.float32", Kind.INT64: "torch.int64"}
+_OPTIONS = ["batch_size=32", "shuffle=True"]
+_LINE, _MOST_LISTED = 79, 100
+
+_MASK_NAME = re.compile(r"mask|seg|label|annotation", re.IGNORECASE)
+_HEIGHT = re.compile(r"height|rows|(?<![a-z])h$", re.IGNORECASE)
+_WIDTH = re.compile(r"width|col(umn)?s|(?<![a-z])w$", re.IGNORECASE)
+_CHANNELS = re.compile(r"depth|channels|bands|(?<![a-z])c$", re.IGNORECASE)
+_DTYPE_OF_SIZE = {1: "uint8", 2: "uint16", 4: "float32", 8: "float64"}
+# By the bytes in a pixel, where no feature gives the channels: the dtype, and the channels.
+_PIXELS = {1: ("uint8", ()), 2: ("uint16", ()), 6: ("uint16", (3,)), 12: ("float32", (3,))}
+_GUESSED = "The dtype is a guess from the number of bytes."
+
+
+class Item(NamedTuple):
+    """The spec of one encoded string, and what the user should know about it."""
+
+    code: str
+    note: str = ""
+
+
+def code_for_tfds(folder: str, split: str) -> str:
+    return _program("from_tfds", [ascii(folder), ascii(split)])
+
+
+def code_for_files(paths: list[str], profiles: Mapping[str, Profile] | None) -> str:
+    arguments = [ascii(paths[0] if len(paths) == 1 else paths)]
+    if profiles is None:
+        return _program("TFRecordDataset", [*arguments, "features=bytes"])
+    items = {key: _item(key, profiles) for key in profiles}
+    is_plain = not any(items.values()) and all(len(p.seen.kinds) < 2 for p in profiles.values())
+    if profiles and not (is_plain and len(profiles) > _MOST_LISTED):  # which inference reads alike
+        lines = [
+            f"        {line}" for key in items for line in _entry(key, profiles[key], items[key])
+        ]
+        arguments.append("\n".join(["features={", *lines, "    }"]))
+    return _program("TFRecordDataset", arguments)
+
+
+def _program(function: str, arguments: list[str]) -> str:
+    imports = "import torch\n" * ("(torch." in arguments[-1]) + "import tf2torch\n"
+    listed = "".join(f"    {argument},\n" for argument in arguments + _OPTIONS)
+    call = f"dataset = tf2torch.{function}(\n{listed})"
+    return f"{imports}\n{call}\nbatch = next(iter(tf2torch.Loader(dataset)))\n"
+
+
+def _entry(key: str, profile: Profile, item: Item | None) -> Iterator[str]:
+    if len(profile.seen.kinds) > 1:
+        yield f"# {key!a} is stored with several types"
+        return
+    if item and item.note:
+        yield f"# {item.note}"
+    spec = _spec(profile, item)
+    if len(line := f"{key!a}: {spec},") + 8 <= _LINE:
+        yield line
+        return
+    function, _, arguments = spec.partition("(")
+    yield from (f"{key!a}: {function}(", f"    {arguments[:-1]}", "),")
+
+
+def _spec(profile: Profile, item: Item | None) -> str:
+    seen = profile.seen
+    dtype = "str" if profile.contents.keys() - {"empty"} == {"text"} else _DTYPES[seen.kind]
+    encoded = item and f"tf2torch.{item.code}"
+    if seen.shape is None or (encoded and seen.shape):
+        spec = f"tf2torch.VarLen({encoded or dtype})"
+    else:
+        spec = encoded or f"tf2torch.Fixed({dtype}{f', {seen.shape}' if seen.shape else ''})"
+    if seen.is_list:
+        return f"tf2torch.FeatureList({spec}{'' if seen.everywhere else ', allow_missing=True'})"
+    return spec
+
+
+def _item(key: str, profiles: Mapping[str, Profile]) -> Item | None:
+    profile = profiles[key]
+    contents = list(profile.contents)
+    if not contents:
+        return None
+    if profile.is_image:
+        return _image(key, profile)
+    if len(contents) == 1 and contents[0].startswith(TENSOR):
+        dtype = contents[0].removeprefix(TENSOR)
+        return Item(f"Serialized({'bytes' if dtype == 'string' else f'torch.{dtype}'})")
+    # Dark or flat pixels can pass for text, but text has no reason to fit a height and a width.
+    lengths = profile.lengths
+    is_binary = "binary" in contents
+    if (is_binary or len(lengths) > 1 or min(lengths) > 255) and (sized := _sized(key, profiles)):
+        return sized
+    if is_binary and len(lengths) == 1:
+        return Item(
+            f"Raw(torch.uint8, ({min(lengths)},))", "Set the dtype and shape if you know them."
+        )
+    return None
+
+
+def _image(key: str, profile: Profile) -> Item:
+    headers = profile.headers
+    varies = len({(header.height, header.width) for header in headers}) > 1
+    note = "Sizes vary, so a batch is a list. Pass a size for one tensor." if varies else ""
+    channels = {header.channels for header in headers}
+    are_ids = all(h.has_palette or (h.channels == 1 and "int" in h.dtype) for h in headers)
+    seems_mask = any(header.has_palette for header in headers) or _MASK_NAME.search(key)
+    # A GIF always has a palette, and a JPEG cannot keep ids.
+    if headers and are_ids and seems_mask and not profile.contents.keys() & {"GIF", "JPEG"}:
+        return Item("Mask()", note)
+    if any(header.dtype != "uint8" for header in headers):
+        return Item("Image(mode=None)", note)
+    mode = "mode='RGBA'" if channels & {2, 4} else "mode='L'" if channels == {1} else ""
+    return Item(f"Image({mode})", note)
+
+
+def _sized(key: str, profiles: Mapping[str, Profile]) -> Item | None:
+    """`Raw`, if a height and a width beside the bytes account for their number in every record."""
+
+    def named(pattern: re.Pattern[str]) -> list[str]:
+        """Those most like the key first, as a record can have several images."""
+        found = [name for name, p in profiles.items() if p.scalars and pattern.search(name)]
+        return sorted(found, key=lambda name: -SequenceMatcher(a=name, b=key).ratio())[:4]
+
+    def bytes_in_each(*sizes: str) -> int | None:
+        found = set()
+        for record, length in profiles[key].byte_lengths:
+            count = math.prod(profiles[name].scalars[record] for name in sizes)
+            found.add(length // count if count > 0 and length and length % count == 0 else None)
+        return found.pop() if len(found) == 1 else None
+
+    for sides in itertools.product(named(_HEIGHT), named(_WIDTH)):
+        if sides[0] == sides[1] or not (pixel := bytes_in_each(*sides)):
+            continue
+        dtype, last = _PIXELS.get(pixel, ("uint8", (pixel,)))
+        shape: tuple[object, ...] = (*sides, *last)
+        for channels in named(_CHANNELS):
+            if (
+                channels not in sides
+                and (size := bytes_in_each(*sides, channels)) in _DTYPE_OF_SIZE
+            ):
+                dtype, shape = _DTYPE_OF_SIZE[size], (*sides, channels)
+                break
+        is_sure = dtype == "uint8" and (pixel in (1, 3) or isinstance(shape[-1], str))
+        return Item(f"Raw(torch.{dtype}, {shape!a})", "" if is_sure else _GUESSED)
+    return None

@@ -1,0 +1,46 @@
+"""Resizes and mirrors pixels, [height, width, channels], and keeps their dtype."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tf2torch.schema.image.crops import Size
+
+Pixels = NDArray[Any]
+
+
+def resize(pixels: Pixels, size: Size, resample: str) -> Pixels:
+    if pixels.shape[:2] == size:
+        return pixels
+    if resample == "nearest":
+        rows, columns = map(_nearest, pixels.shape, size)
+        return pixels.take(rows, axis=0).take(columns, axis=1)
+    if pixels.dtype == np.uint8:
+        return _interpolate(pixels, size, resample)
+    # In float64, a flat region keeps its value to the last bit of a float32.
+    resized = _interpolate(pixels.astype(np.float64), size, resample)
+    if pixels.dtype.kind != "f":
+        limits = np.iinfo(pixels.dtype)
+        resized = resized.round().clip(limits.min, limits.max)  # bicubic overshoots
+    return resized.astype(pixels.dtype)
+
+
+def _nearest(before: int, after: int) -> NDArray[Any]:
+    """The old pixel under each new one's centre."""
+    return (2 * np.arange(after) + 1) * before // (2 * after)
+
+
+def _interpolate(pixels: Pixels, size: Size, resample: str) -> Pixels:
+    # On contiguous channels-last uint8, torch has a vectorised kernel. NumPy's new axis would
+    # have a stride of 0, which torch takes as a request to reorder the result.
+    source = torch.from_numpy(np.ascontiguousarray(pixels)).unsqueeze(0).permute(0, 3, 1, 2)
+    resized = torch.nn.functional.interpolate(source, size, mode=resample, antialias=True)
+    result: Pixels = resized.numpy()[0].transpose(1, 2, 0)
+    return result
+
+
+def mirror(pixels: Pixels) -> Pixels:
+    # Several times as fast as copying pixels[:, ::-1].
+    return pixels.take(np.arange(pixels.shape[1])[::-1], axis=1)

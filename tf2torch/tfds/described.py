@@ -1,0 +1,26 @@
+"""What a folder's metadata says of its features. Imports no torch."""
+
+from collections.abc import Callable
+
+from tf2torch.files.paths import public_name
+from tf2torch.schema.survey import Survey
+from tf2torch.tfds.folder import Folder
+from tf2torch.tfds.tree import Leaf, flatten
+
+
+def leaves_of(folder: Folder, survey: Callable[[], Survey]) -> list[Leaf]:
+    description = folder.json("features.json")
+    if description is None:  # from before TFDS wrote one
+        return [Leaf(key, kind="not described") for key in survey().features]
+    try:
+        return flatten(description)
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{public_name(folder.path)}/features.json is malformed: {error!r:.200}"
+        ) from None
+
+
+def class_names_of(folder: Folder, leaves: list[Leaf]) -> dict[str, list[str]]:
+    labelled = (leaf for leaf in leaves if leaf.kind in ("ClassLabel", "LabeledImage"))
+    names = {leaf.key: folder.lines(f"{leaf.file_stem}.labels.txt") for leaf in labelled}
+    return {key: lines for key, lines in names.items() if lines is not None}
