@@ -1,12 +1,13 @@
 import gc
 import os
+import warnings
 
 import numpy as np
 import pytest
 import torch
 
-from tests.helpers import write
-from tf2torch import TFRecordWriter
+from tests.helpers import ids_of, write
+from tf2torch import TFRecordDataset, TFRecordWriter
 
 VALUES = {
     "int": (-(2**63), "int64_list", [-(2**63)]),
@@ -90,3 +91,63 @@ def test_a_writer_that_is_never_closed_says_where_its_records_are(tmp_path):
         20,
         True,
     )
+
+
+def test_a_change_of_type_is_warned_of_once_for_each_feature(tmp_path):
+    records = [{"a": 0, "b": 1}, {"a": None, "b": []}, {"a": 0.5, "b": True}, {"a": "text"}]
+    with pytest.warns(UserWarning) as warned:
+        write(tmp_path / "data", [*records, ({}, {"b": [0.5], "steps": [0, 0.5]})])
+    first, second = (str(warning.message) for warning in warned)
+    assert "record 2: feature 'a' is float here, but was int64" in first
+    assert "record 4: feature 'steps'" in second and warned[0].filename.endswith("helpers.py")
+
+
+def test_a_compressed_name_without_compression_is_warned_of(tmp_path):
+    for name in ("a.gz", "a.tfrecord.GZ-00000-of-00002"):
+        with pytest.warns(UserWarning, match="compression='gzip'"):
+            write(tmp_path / name, [b"x"])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        write(tmp_path / "a.gz", [b"x"], "gzip")
+
+
+def write_shards(path, count, **options):
+    """Three records fit in a shard."""
+    with TFRecordWriter(path, shard_mb=1 / 1024, **options) as writer:
+        for number in range(count):
+            writer.write({"id": number, "pad": bytes(280)})
+    return writer.paths
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize(("suffix", "compression"), [("", None), (".gz", "gzip")])
+def test_shards_are_numbered_and_replace_an_older_set(tf, tmp_path, suffix, compression):
+    write(tmp_path / f"data2-00000-of-00001{suffix}", [], compression)
+    for count, shards in [(10, 4), (4, 2), (0, 1)]:
+        paths = write_shards(tmp_path / f"data{suffix}", count, compression=compression)
+        names = [f"data-{n:05}-of-{shards:05}{suffix}" for n in range(shards)]
+        assert sorted(contents(tmp_path)) == [*names, f"data2-00000-of-00001{suffix}"]
+        assert paths == [str(tmp_path / name) for name in names]
+        assert ids_of(TFRecordDataset(tmp_path / f"data@{shards}{suffix}")) == list(range(count))
+        theirs = tf.data.TFRecordDataset(paths[0], (compression or "").upper())
+        assert len(list(theirs)) == min(count, 3)
+
+
+def test_a_set_of_shards_appears_whole_or_not_at_all(tmp_path):
+    write_shards(tmp_path / "data", 4)
+    before = contents(tmp_path)
+    with pytest.raises(KeyError), TFRecordWriter(tmp_path / "data", shard_mb=0.001) as writer:
+        for _ in range(5):
+            writer.write(bytes(2000))  # each too large for a shard, so alone in one
+        assert [name for name in sorted(contents(tmp_path)) if name[0] != "."] == sorted(before)
+        assert len(contents(tmp_path)) == 2 + 5
+        raise KeyError
+    assert contents(tmp_path) == before
+    (obstacle := tmp_path / "data-00002-of-00003").mkdir()
+    with pytest.raises(IsADirectoryError):
+        write_shards(tmp_path / "data", 9)
+    obstacle.rmdir()
+    assert contents(tmp_path) == before

@@ -22,6 +22,7 @@ _CHANNELS = re.compile(r"depth|channels|bands|(?<![a-z])c$", re.IGNORECASE)
 _DTYPE_OF_SIZE = {1: "uint8", 2: "uint16", 4: "float32", 8: "float64"}
 # By the bytes in a pixel, where no feature gives the channels: the dtype, and the channels.
 _PIXELS = {1: ("uint8", ()), 2: ("uint16", ()), 6: ("uint16", (3,)), 12: ("float32", (3,))}
+_SHORTEST_PIXELS = 64
 _GUESSED = "The dtype is a guess from the number of bytes."
 
 
@@ -94,10 +95,9 @@ def _item(key: str, profiles: Mapping[str, Profile]) -> Item | None:
     if len(contents) == 1 and contents[0].startswith(TENSOR):
         dtype = contents[0].removeprefix(TENSOR)
         return Item(f"Serialized({'bytes' if dtype == 'string' else f'torch.{dtype}'})")
-    # Dark or flat pixels can pass for text, but text has no reason to fit a height and a width.
-    lengths = profile.lengths
-    is_binary = "binary" in contents
-    if (is_binary or len(lengths) > 1 or min(lengths) > 255) and (sized := _sized(key, profiles)):
+    lengths, is_binary, sized = profile.lengths, "binary" in contents, _sized(key, profiles)
+    # Flat pixels can pass for text. But so does base64, which makes four bytes of each RGB pixel.
+    if sized and (is_binary or (not sized.note and min(lengths) >= _SHORTEST_PIXELS)):
         return sized
     if is_binary and len(lengths) == 1:
         return Item(
@@ -116,7 +116,7 @@ def _image(key: str, profile: Profile) -> Item:
     # A GIF always has a palette, and a JPEG cannot keep ids.
     if headers and are_ids and seems_mask and not profile.contents.keys() & {"GIF", "JPEG"}:
         return Item("Mask()", note)
-    if any(header.dtype != "uint8" for header in headers):
+    if profile.is_deep:
         return Item("Image(mode=None)", note)
     mode = "mode='RGBA'" if channels & {2, 4} else "mode='L'" if channels == {1} else ""
     return Item(f"Image({mode})", note)

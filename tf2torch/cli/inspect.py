@@ -1,6 +1,5 @@
 """`tf2torch inspect`."""
 
-import math
 from collections import Counter
 from typing import Annotated, Any
 
@@ -61,7 +60,9 @@ def inspect(
         "features": {key: describe_stored(key, p) for key, p in (profiles or {}).items()},
         "code": _code(paths, data, profiles),
     }
-    report["small_sample"] = len(samples) < min(_FEWEST_TRUSTED, report["records"] or math.inf)
+    # A small file may be one of many. Only TFDS says that there is nothing more.
+    is_whole = data.tfds and len(samples) == report["records"]
+    report["small_sample"] = len(samples) < _FEWEST_TRUSTED and not is_whole
     if data.tfds:
         report["tfds"]["features"] = _describe_tfds(data.tfds, survey, profiles or {})
     if as_json:
@@ -146,7 +147,7 @@ def _print(report: dict[str, Any]) -> None:
 
 
 def _print_features(report: dict[str, Any]) -> None:
-    sampled, records = report["sampled"], report["records"]
+    sampled = report["sampled"]
     if tfds := report.get("tfds"):
         say(f"What from_tfds gives for a record, and what {sampled:,} sampled ones hold:\n")
         rows = [returned_row(*pair) for pair in tfds["features"].items()]
@@ -158,9 +159,8 @@ def _print_features(report: dict[str, Any]) -> None:
     if sampled > MOST_RECORDS:
         say(f"\nThe values are those of {MOST_RECORDS:,} of these records.")
     if report["small_sample"]:
-        share = f"{sampled:,} of {records:,}" if records else f"{sampled:,}"
         say(
-            f"\nThis sample, {share} records, is too small to trust.\n"
+            f"\nA sample of {sampled} record(s) is too small to trust.\n"
             "Other records may have other features, lengths, sizes and classes.",
             "yellow",
         )

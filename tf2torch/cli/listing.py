@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tf2torch.cli.common import printable, say
 
 _WIDTH_OF_A_PIPE = 200
-_LEAST_FOR_DETAILS = 28
+_LEAST_FOR_DETAILS = 22
 _MOST_ROWS = 100
 _GAP = 2
 _JOINT = "\N{NO-BREAK SPACE}"

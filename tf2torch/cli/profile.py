@@ -69,7 +69,12 @@ class Profile:
 
     @property
     def is_image(self) -> bool:
-        return bool(self.contents) and self.contents.keys() <= IMAGE_FORMATS
+        is_readable = bool(self.headers) or not _can_read_images()
+        return bool(self.contents) and self.contents.keys() <= IMAGE_FORMATS and is_readable
+
+    @property
+    def is_deep(self) -> bool:
+        return any(header.dtype != "uint8" for header in self.headers)
 
     @property
     def lengths(self) -> set[int]:

@@ -157,4 +157,5 @@ def _visible(tile: Tile) -> Any:
     values = values[..., [0, 1, 2] if values.shape[2] > 2 else [0, 0, 0]].astype(np.float64)
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
-    return (np.nan_to_num((values - low) / (high - low or 1)).clip(0, 1) * 255).astype(np.uint8)
+    shares = (values - low) / (high - low) if high > low else (values != 0) / 2
+    return (np.nan_to_num(shares).clip(0, 1) * 255).astype(np.uint8)

@@ -64,19 +64,20 @@ def stored_row(key: str, feature: dict[str, Any]) -> Row:
 
 
 def returned_row(key: str, feature: dict[str, Any]) -> Row:
-    shape, sample, names = feature["shape"], dict(feature["sample"] or {}), feature["class_names"]
-    sizes = ", ".join("?" if size is None else str(size) for size in shape or ())
-    details = [f"{len(names):,} class names"] if names else []
-    if feature["feature"] != "ClassLabel":
-        details += _some(names or [])
-    if "image" in sample:  # whose channels and dtype are those of its storage
+    shape, names, dtype = feature["shape"], feature["class_names"], feature["dtype"]
+    sample = dict(feature["sample"] or {})
+    # Leave out what describes only how it is stored.
+    if "image" in sample:
         sample["image"] = {side: sample["image"][side] for side in ("height", "width")}
-    elif feature["dtype"] not in ("bytes", "as stored"):
-        sample.pop("bytes", None), sample.pop("content", None)
-    details += _details(sample, names)
-    if feature["feature"] == "ClassLabel" and "classes" not in sample:
-        details += _some(names or [])
-    return (key, feature["dtype"], "" if shape is None else f"[{sizes}]"), details
+    elif dtype not in ("bytes", "as stored"):
+        sample |= {"bytes": None, "content": ()}
+    if dtype == "uint64":
+        sample |= {"range": None, "classes": None}
+    details = list(_details(sample, names))
+    if names and not sample.get("classes"):
+        details += _classes(len(names), names)
+    sizes = ", ".join("?" if size is None else str(size) for size in shape or ())
+    return (key, dtype, "" if shape is None else f"[{sizes}]"), details
 
 
 def _details(feature: dict[str, Any], names: list[str] | None) -> Iterator[str]:
@@ -86,37 +87,27 @@ def _details(feature: dict[str, Any], names: list[str] | None) -> Iterator[str]:
     if image := feature.get("image"):
         yield f"height {_span(image['height'])}"
         yield f"width {_span(image['width'])}"
-        if "channels" in image:
-            channels = f"{_span(image['channels'])} channel{'s' * (image['channels'][1] > 1)}"
-            yield (
-                "palette"
-                if image["dtypes"] == ["palette"]
-                else f"{channels} of {' or '.join(image['dtypes'])}"
-            )
+        if image.get("dtypes") == ["palette"]:
+            yield "palette"
+        elif "channels" in image:
+            noun = "channels" if image["channels"][1] > 1 else "channel"
+            yield f"{_span(image['channels'])} {noun} of {' or '.join(image['dtypes'])}"
     if classes := feature.get("classes"):
-        count = (
-            f"{len(classes):,} {'seen' if names else 'class' if len(classes) == 1 else 'classes'}"
-        )
-        first, *others = _some([f"{_class_name(value, names)} ({n:,})" for value, n in classes])
-        yield from (f"{count}: {first}", *others)
+        named = {-1: "unlabelled", **dict(enumerate(names))} if names else {}
+        counted = [f"{named.get(value, repr(value))} ({count:,})" for value, count in classes]
+        yield from _classes(len(names or classes), counted)
         if len(classes) > _SHOWN_CLASSES and feature["range"]:
             yield f"from {_span(feature['range'])}"
     elif feature.get("range"):
         yield _span(feature["range"])
-    elif "bytes" in feature:
-        yield f"{_span([f'{length:,}' for length in feature['bytes']])} bytes"
+    elif feature.get("bytes"):
+        yield _span([f"{length:,}" for length in feature["bytes"]]) + " bytes"
 
 
-def _class_name(value: Any, names: list[str] | None) -> str:
-    return (
-        names[value]
-        if names and isinstance(value, int) and 0 <= value < len(names)
-        else repr(value)
-    )
-
-
-def _some(phrases: list[str]) -> list[str]:
-    return phrases[:_SHOWN_CLASSES] + ["..."] * (len(phrases) > _SHOWN_CLASSES)
+def _classes(count: int, phrases: list[str]) -> list[str]:
+    first, *others = phrases[:_SHOWN_CLASSES]
+    more = ["..."] * (len(phrases) > _SHOWN_CLASSES)
+    return [f"{count:,} {'class' if count == 1 else 'classes'}: {first}", *others, *more]
 
 
 def _span(pair: list[Any]) -> str:

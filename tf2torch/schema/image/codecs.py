@@ -16,9 +16,10 @@ FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP or TIFF"
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 _TURBO_MODES = {"RGB": "RGB", "L": "GRAY", "RGBA": "RGBA"}
 _MODE_OF_CHANNELS = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_CHANNELS = {"1": 1, "L": 1, "I": 1, "F": 1, "LA": 2, "RGBA": 4, "PA": 4}  # others give RGB
 _UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
 # Pillow's name for how samples are stored, where it reads only the high byte of 16 bits.
-_HALVED = re.compile(r"(RGB[AaX]?|LA|CMYK|[RGBA]);16([BLN])")
+_HALVED = re.compile(r"(RGBA?|LA);16[BLN]")
 _BITS, _SAMPLES, _PLANAR, _SAMPLE_FORMAT = 258, 277, 284, 339  # TIFF's tags
 
 
@@ -55,7 +56,7 @@ class EncodedImage:
         if not self._turbo:
             image = self._open()
             self.width, self.height = image.size
-            self.channels, self.dtype = _channels_of(image), _dtype_of(image)
+            self.channels, self.dtype = _format_of(image)
             self.has_palette = image.mode == "P"
         if self.height * self.width > MOST_PIXELS:
             raise BadImageError(
@@ -105,17 +106,13 @@ class EncodedImage:
 
     def decode_exactly(self, shrink: int = 1) -> Any:
         """The stored channels and depth. A palette gives its colours, and CMYK gives RGB."""
-        if self._turbo:
+        if self.dtype == _UINT8:
             return self.decode(_MODE_OF_CHANNELS[self.channels], shrink)
         image = self._open()
-        if image.format == "TIFF" and _loses_samples(image):
-            raise _unreadable_tiff()
-        if self.dtype == _UINT8:
-            return self.decode(_MODE_OF_CHANNELS[self.channels])
-        if not _HALVED.fullmatch(_storage_of(image)):
+        if not _HALVED.fullmatch(storage := _storage_of(image)):
             return np.atleast_3d(np.array(_loaded(image))).astype(self.dtype)
         # Pillow keeps only the high bytes of these, but can be told to take the others.
-        if (storage := _storage_of(image)) == "LA;16B":
+        if storage == "LA;16B":
             return _read_as(image, "RGBA").view(">u2").astype(np.uint16)
         is_big = storage[-1] == "B" or (storage[-1] == "N" and sys.byteorder == "big")
         low = _read_as(image, storage[:-1] + ("L" if is_big else "B"))
@@ -147,29 +144,30 @@ def _read_as(image: Any, storage: str) -> Any:
     return np.array(_loaded(image))
 
 
-def _channels_of(image: Any) -> int:
-    if image.mode == "PA" or (image.mode == "P" and "transparency" in image.info):
-        return 4
-    if image.mode in ("P", "CMYK", "RGBX"):
-        return 3
-    return 2 if _storage_of(image) == "LA;16B" else len(image.getbands())
+def _format_of(image: Any) -> tuple[int, np.dtype[Any]]:
+    """The channels and dtype."""
+    mode, storage = image.mode.partition(";")[0], _storage_of(image)
+    channels = 4 if mode == "P" and "transparency" in image.info else _CHANNELS.get(mode, 3)
+    if image.format == "TIFF":
+        return channels, _dtype_of_tiff(image)
+    if mode == "I" or (";16" in storage and _HALVED.fullmatch(storage)):
+        return 2 if storage == "LA;16B" else channels, _UINT16
+    return channels, _UINT8
 
 
-def _dtype_of(image: Any) -> np.dtype[Any]:
-    if image.format != "TIFF":
-        is_deep = image.mode.startswith("I") or _HALVED.fullmatch(_storage_of(image))
-        return _UINT16 if is_deep else _UINT8
-    bits, form = (image.tag_v2.get(tag, (1,))[0] for tag in (_BITS, _SAMPLE_FORMAT))
-    return np.dtype(f"{ {2: 'i', 3: 'f'}.get(form, 'u') }{math.ceil(bits / 8)}")
-
-
-def _loses_samples(tiff: Any) -> bool:
-    """Whether Pillow would leave out some bands, or some bits that it cannot be asked for."""
-    samples, bands = tiff.tag_v2.get(_SAMPLES, 1), len(tiff.getbands())
-    if samples > bands or tiff.mode == "RGBX":
-        return True
-    is_plain = tiff.tag_v2.get(_PLANAR, 1) == 1 and _storage_of(tiff)[:4] in ("RGB;", "RGBA")
-    return bands > 1 and _dtype_of(tiff) != _UINT8 and not is_plain
+def _dtype_of_tiff(image: Any) -> np.dtype[Any]:
+    """Raises if Pillow would leave out some bands, or some bits that it cannot be asked for."""
+    tags, bands = image.tag_v2, len(image.getbands())
+    bits, form = (tags.get(tag, (1,))[0] for tag in (_BITS, _SAMPLE_FORMAT))
+    is_plain = tags.get(_PLANAR, 1) == 1 and _HALVED.fullmatch(_storage_of(image))
+    if (
+        tags.get(_SAMPLES, 1) > bands
+        or image.mode == "RGBX"
+        or (bands > 1 and bits > 8 and not is_plain)
+    ):
+        raise _unreadable_tiff()
+    kind = {2: "i", 3: "f"}.get(form, "u")
+    return np.dtype(f"{kind}{math.ceil(bits / 8)}")
 
 
 def _unreadable_tiff() -> BadImageError:

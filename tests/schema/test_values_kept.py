@@ -1,0 +1,135 @@
+"""Depths and class ids come out as they were stored."""
+
+import io
+import pickle
+import struct
+import warnings
+import zlib
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+
+from tests.helpers import write
+from tests.schema.test_image import decode, distance, encoded, picture
+from tf2torch import CorruptRecordError, Image, Mask, RandomCrop, SchemaError, TFRecordDataset
+
+RNG = np.random.default_rng(0)
+IDS = RNG.choice(np.array([0, 3, 15], np.uint8), (9, 14))
+
+
+def tiff(pixels, order="<", deflated=False):
+    """A TIFF of [height, width, channels], which Pillow could not always write."""
+    height, width, channels = pixels.shape
+    data = pixels.astype(pixels.dtype.newbyteorder(order)).tobytes()
+    data = zlib.compress(data) if deflated else data
+    tags = {
+        256: width,
+        257: height,
+        258: 8 * pixels.itemsize,
+        259: 8 if deflated else 1,
+        262: 2 if channels > 2 else 1,
+        273: 8,
+        277: channels,
+        279: len(data),
+        339: "uif".index(pixels.dtype.kind) + 1,
+    }
+    table = b"".join(struct.pack(f"{order}HHIH2x", tag, 3, 1, value) for tag, value in tags.items())
+    head = struct.pack(f"{order}2sHI", b"II" if order == "<" else b"MM", 42, 8 + len(data))
+    return head + data + struct.pack(f"{order}H", len(tags)) + table + bytes(4)
+
+
+def with_palette(ids):
+    image = PIL.Image.fromarray(ids)
+    image.putpalette([i * k % 256 for i in range(256) for k in (37, 91, 13)])
+    return image
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels", "order"),
+    [
+        *[("uint16", channels, order) for channels in (1, 3, 4) for order in "<>"],
+        *[(dtype, 1, "<") for dtype in ("float32", "int16", "int32", "uint32", "uint8")],
+        ("uint8", 3, ">"),
+    ],
+)
+def test_mode_none_keeps_a_tiffs_channels_and_depth(tmp_path, dtype, channels, order):
+    pixels = RNG.integers(-(2**31), 2**31, (5, 7, channels)).astype(dtype)
+    (ours,) = decode(tmp_path, Image(mode=None), tiff(pixels, order)).permute(0, 2, 3, 1).numpy()
+    assert ours.dtype == dtype and np.array_equal(ours, pixels)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_mode_none_keeps_a_pngs_channels_and_depth(tf, tmp_path, channels):
+    arrays = [RNG.integers(65536, size=(5, 7, channels)).astype(t) for t in ("uint16", "uint8")]
+    ours = decode(tmp_path, Image(mode=None), *(tf.io.encode_png(x).numpy() for x in arrays))
+    assert [x.dtype for x in ours] == [torch.uint16, torch.uint8]
+    assert all(map(np.array_equal, (x.permute(1, 2, 0) for x in ours), arrays))
+
+
+def test_mode_none_gives_a_jpegs_own_channels_and_a_palettes_colours(tmp_path):
+    files = [encoded(picture().convert(mode), "JPEG") for mode in ("L", "RGB", "CMYK")]
+    files += [encoded(with_palette(IDS)), encoded(picture(), "TIFF", compression="tiff_lzw")]
+    for ours, data in zip(decode(tmp_path, Image(mode=None), *files), files, strict=True):
+        theirs = PIL.Image.open(io.BytesIO(data))
+        assert distance(ours, theirs.convert("L" if theirs.mode == "L" else "RGB")) <= 3
+
+
+@pytest.mark.parametrize("resample", ["bilinear", "bicubic", "nearest"])
+def test_resizing_keeps_depth_and_matches_pillow(tmp_path, resample):
+    spec, method = Image((6, 5), mode=None, resample=resample), getattr(PIL.Image, resample.upper())
+    for value in (np.uint16(700), np.uint16(65535), np.float32(0.1)):
+        flat = decode(tmp_path, spec, tiff(np.full((17, 23, 1), value))).numpy()
+        assert flat.dtype == value.dtype and np.unique(flat) == [value]
+    depth = RNG.uniform(0, 5000, (17, 23, 1)).astype(np.float32)
+    theirs = PIL.Image.fromarray(depth[..., 0]).resize((5, 6), method)
+    assert np.allclose(decode(tmp_path, spec, tiff(depth))[0, 0], theirs, rtol=1e-5)
+    colour = decode(tmp_path, Image((6, 5), resample=resample), encoded(picture(17, 23)))
+    assert distance(colour[0], picture(17, 23).resize((5, 6), method)) <= 1
+
+
+def test_a_compressed_16_bit_colour_tiff_keeps_its_low_bits(tmp_path):
+    pixels = RNG.integers(65536, size=(5, 7, 3)).astype(np.uint16)
+    files = [tiff(pixels, order, deflated=True) for order in "<>"]
+    ours = decode(tmp_path, Image(mode=None), *files).permute(0, 2, 3, 1)
+    assert ours.tolist() == [pixels.tolist()] * 2
+
+
+def test_losing_depth_is_warned_of_once_or_refused(tmp_path):
+    deep = encoded(PIL.Image.fromarray(np.full((4, 4), 700, np.uint16)))
+    dataset = TFRecordDataset(write(tmp_path / "a", [{"x": deep}] * 3), {"x": Image()})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert {int(row["x"].max()) for _ in range(2) for row in dataset} == {700 >> 8}
+    assert ["mode=None" in str(warning.message) for warning in caught] == [True]
+    with pytest.raises(SchemaError, match=r"float32.*mode=None"):
+        decode(tmp_path, Image(), tiff(np.ones((2, 2, 1), np.float32)))
+    for bands in (np.ones((2, 2, 13), np.uint16), np.ones((2, 2, 1), np.float64)):
+        with pytest.raises(CorruptRecordError, match=r"TIFF.*Fixed\(bytes\)"):
+            decode(tmp_path, Image(mode=None), tiff(bands))
+    with pytest.raises(CorruptRecordError, match=r"48 bytes .* Raw\("):
+        decode(tmp_path, Image(), bytes(range(48)))
+
+
+def test_a_mask_keeps_its_ids_however_it_is_stored_and_resized(tmp_path):
+    grey = PIL.Image.fromarray(IDS)
+    files = [encoded(with_palette(IDS), kind) for kind in ("PNG", "BMP", "TIFF")]
+    files += [encoded(with_palette(IDS), bits=4, transparency=0)]
+    files += [encoded(grey.convert(mode)) for mode in ("L", "LA", "RGB", "RGBA")]
+    files += [encoded(PIL.Image.fromarray(IDS.astype(np.uint16)))]
+    whole = decode(tmp_path, Mask(), *files)
+    assert whole.dtype == torch.int64 and whole.tolist() == [IDS.tolist()] * 9
+    for height, width in [(4, 6), (31, 20)]:  # at which no centre lies between two pixels
+        theirs = np.array(grey.resize((width, height), PIL.Image.NEAREST)).tolist()
+        assert decode(tmp_path, Mask((height, width)), *files).tolist() == [theirs] * 9
+    bits = encoded(PIL.Image.fromarray(IDS > 0))
+    assert decode(tmp_path, Mask(), bits)[0].tolist() == (IDS > 0).tolist()
+    with pytest.raises(SchemaError, match="no class ids"):
+        decode(tmp_path, Mask(), encoded(picture()))
+
+
+def test_an_image_that_an_earlier_release_pickled_is_the_same_spec():
+    old = Image(8, "random")
+    del vars(old)["resample"]
+    assert pickle.loads(pickle.dumps(old)) == Image(8, RandomCrop()) != Image(8, "center")
