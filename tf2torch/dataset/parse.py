@@ -79,11 +79,12 @@ class Parser:
         pinned: Mapping[tuple[int, int], torch.Tensor] | None = None,
     ) -> "Parsing":
         """Batch i is `records[bounds[i]:bounds[i + 1]]`. `pinned` is by (batch, column)."""
+        records = self._store.load(records) if self._store else records
         schema, listed = self._native
         files = bench.keep(id(self.files), listed.copy)  # they stay open until the pass ends
         targets = [(*place, writable_bytes(tensor)) for place, tensor in (pinned or {}).items()]
         job = _core.Job(
-            bench.pool, schema, files, records.buffers, records.table, bounds, self.skip, targets
+            bench.pool, schema, files, *records.for_parsing(), bounds, self.skip, targets
         )
         return Parsing(self, job, records, bounds)
 
