@@ -19,8 +19,9 @@ from tf2torch.cli.common import (
 )
 from tf2torch.cli.sheet import Sheet
 from tf2torch.cli.values import content_of, json_number, numbers_of
+from tf2torch.files.formats import stream_of
 from tf2torch.files.sample import Sampled
-from tf2torch.files.stream import Gap, RecordStream, checked_payloads
+from tf2torch.files.stream import Gap, checked_payloads
 from tf2torch.native import Kind, _core, name_to_text
 from tf2torch.schema.survey import LIST_PREFIX, is_other_message
 
@@ -60,7 +61,7 @@ def head(
 
 def _records(data: Data) -> Any:
     for file in data.files:
-        with contextlib.closing(iter(RecordStream(file, data.storage, read_ahead=False))) as stream:
+        with contextlib.closing(iter(stream_of(file, data.storage, read_ahead=False))) as stream:
             for record in checked_payloads(stream):
                 if isinstance(record, Gap):
                     raise record.error(file)

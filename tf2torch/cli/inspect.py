@@ -1,6 +1,5 @@
 """`tf2torch inspect`."""
 
-from collections import Counter
 from typing import Annotated, Any
 
 import typer
@@ -13,25 +12,20 @@ from tf2torch.cli.common import (
     StorageOption,
     open_data,
     print_json,
-    progress_bar,
     say,
     size_text,
 )
+from tf2torch.cli.count import count_records
 from tf2torch.cli.listing import print_listing
 from tf2torch.cli.profile import MOST_RECORDS, Profile, profile_features
 from tf2torch.cli.summary import describe_returned, describe_stored, returned_row, stored_row
 from tf2torch.errors import SchemaError
-from tf2torch.files.compression import detect
-from tf2torch.files.index import Indexer
 from tf2torch.files.paths import public_name
 from tf2torch.files.sample import sample_records
-from tf2torch.native import HEADER_SIZE
-from tf2torch.runtime.ahead import map_ahead
 from tf2torch.schema.survey import Survey
 from tf2torch.tfds.described import class_names_of, leaves_of
 from tf2torch.tfds.folder import Folder
 
-_LARGEST_COUNTED = 2_000_000_000
 _FEWEST_TRUSTED = 100  # which shows what one record in 30 has, 19 times in 20
 
 
@@ -72,35 +66,18 @@ def inspect(
 
 
 def _count(data: Data, always: bool) -> dict[str, Any]:
-    files, indexer = data.files, Indexer(data.storage, skip=False)
-    report: dict[str, Any] = {"files": len(files), "bytes": sum(file.size for file in files)}
-    indexes = indexer.existing(files)
-    missing = [file for file, index in zip(files, indexes, strict=True) if not index]
-    splits = (
-        {name: s.counts and sum(s.counts) for name, s in data.tfds.splits.items()}
-        if data.tfds
-        else {}
-    )
-    declared = bool(splits) and None not in splits.values()
-    unread = sum(file.size for file in missing)
-    found = [index for index in indexes if index]
-    if always or (unread <= _LARGEST_COUNTED and not declared):
-        with progress_bar("Counting", unread) as advance:
-            for index in map_ahead(indexer.build, missing, data.threads):
-                found.append(index)
-                advance(index.size)
-    if len(found) == len(files):
-        report["records"] = sum(index.count for index in found)
-        report["compression"] = dict(Counter(index.compression for index in found))
-    else:
-        report["records"] = sum(filter(None, splits.values())) if declared else None
-        heads = map_ahead(lambda file: data.storage.read(file, 0, HEADER_SIZE), files, data.threads)
-        report["compression"] = dict(Counter(map(detect, heads)))
+    records, compression = count_records(data, always)
+    report: dict[str, Any] = {
+        "files": len(data.files),
+        "bytes": sum(file.size for file in data.files),
+        "records": records,
+        "compression": compression,
+    }
     if data.tfds:
         report["tfds"] = {
             "name": data.tfds.name,
             "folder": public_name(data.tfds.path),
-            "splits": splits,
+            "splits": {name: s.counts and sum(s.counts) for name, s in data.tfds.splits.items()},
         }
     return report
 
@@ -125,8 +102,7 @@ def _code(paths: list[str], data: Data, profiles: dict[str, Profile] | None) -> 
     names = [public_name(path) for path in paths]
     if not data.tfds:
         return code_for_files(names, profiles)
-    split = "train" if "train" in data.tfds.splits else next(iter(data.tfds.splits), "train")
-    return code_for_tfds(names[0], split)
+    return code_for_tfds(names[0], data.readable_split() or "train")
 
 
 def _print(report: dict[str, Any]) -> None:

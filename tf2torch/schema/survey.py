@@ -124,9 +124,7 @@ class Survey:
 def quoted(name: str) -> str:
     """A name for a message. One from a record can be of any length."""
     text = repr(name[:_LONGEST_NAME])
-    return (
-        text if len(name) <= _LONGEST_NAME and len(text) <= 2 * _LONGEST_NAME else f"{text:.80}..."
-    )
+    return text if len(text) < _LONGEST_NAME else f"{text:.80}..."
 
 
 def listed(names: Iterable[str]) -> str:

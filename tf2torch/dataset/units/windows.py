@@ -214,7 +214,7 @@ class WindowAssembler:
                     continue
                 offsets = self._shape.offsets[key]
                 taken = real(offsets or (0,)) | (self._shape.pad == "edge")
-                # A batch of nothing but padding decodes its nearest timesteps, to learn their shape.
+                # A batch of only padding decodes its nearest timesteps, to learn their shape.
                 decoded = taken if taken.any() else ~taken
                 timesteps = _finish_timesteps(spec, runs, decoded, whole.of(key))
                 batch[key] = timesteps if offsets is None else arrange(timesteps, taken)

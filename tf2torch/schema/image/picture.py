@@ -39,7 +39,7 @@ class Picture(Simple):
         """
 
     @abstractmethod
-    def _decode(self, image: EncodedImage, box: Box, item: int, context: Context) -> Pixels:
+    def _decode(self, image: EncodedImage, box: Box | None, item: int, context: Context) -> Pixels:
         """The whole picture. It may be shrunk, as far as `box` still has enough pixels."""
 
     @property
@@ -137,10 +137,10 @@ class Picture(Simple):
         return images, [image.numpy() for image in images]
 
     def _pixels(self, image: EncodedImage, item: int, context: Context) -> Pixels:
+        if self.size is None:
+            return self._decode(image, None, item, context)
         box = self.box(image.shape, item, context)
         pixels = self._decode(image, box, item, context)
-        if self.size is None:
-            return pixels
         if pixels.shape[:2] != image.shape:
             box = box.scaled(image.shape, pixels.shape[:2])
         pixels = resize(box.of(pixels), self.size, self._resample)
