@@ -38,7 +38,7 @@ class Workbench:
         # Large blocks that threads take from malloc and free in turn fragment its arenas.
         if dtype == torch.uint8:
             return from_dlpack(_core.empty(shape))
-        return torch.empty(shape, dtype=dtype)
+        return torch.empty(shape, dtype=dtype, device="cpu")
 
     def close(self) -> None:
         self._kept.clear()

@@ -1,26 +1,22 @@
 """`from_tfds`."""
 
 import functools
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from tf2torch.dataset.tfrecord_dataset import KnownFiles, TFRecordDataset
 from tf2torch.files.find import PathLike, present_shards
 from tf2torch.files.formats import store_type
 from tf2torch.files.location import DataFile
-from tf2torch.files.paths import public_name
 from tf2torch.files.sample import sample_records
 from tf2torch.files.shard_sets import Missing
 from tf2torch.files.storage import Storage
-from tf2torch.schema.computed import Computed
-from tf2torch.schema.infer import infer
-from tf2torch.schema.specs import Simple
 from tf2torch.schema.survey import Survey, suggest
-from tf2torch.tfds.features import in_sequences, spec_of
+from tf2torch.tfds.described import class_names_of, leaves_of
 from tf2torch.tfds.folder import Folder
 from tf2torch.tfds.slices import pick, spell_shards
-from tf2torch.tfds.tree import Leaf, flatten
+from tf2torch.tfds.specs import specs_of
+from tf2torch.tfds.tree import Leaf, is_under
 
 _MOST_RUNS = 8  # of shards, in the advice of an error
 
@@ -48,8 +44,8 @@ def from_tfds(
         split: In TFDS's syntax, such as "train[:10%]" or "train+test".
         select: Keys, or prefixes such as "steps/observation". Nothing else is decoded.
         dataset_options: Those of `TFRecordDataset`. A `features` dict replaces the specs of the
-            keys that it names; an `Image` there also applies to each frame of a sequence.
-            Computed specs, such as `RecordId()`, are added.
+            keys that it names; an `Image` or a `Mask` there also applies to each frame of a
+            sequence, and keeps a declared depth. Computed specs, such as `RecordId()`, are added.
     """
     retry_seconds = dataset_options.get("retry_seconds", 300)
     storage = Storage(dataset_options.get("storage_options"), retry_seconds=retry_seconds)
@@ -58,15 +54,13 @@ def from_tfds(
     skip = dataset_options.get("on_error") == "skip"
     survey = functools.cache(lambda: Survey(sample_records(known.files, storage, skip)))
     overrides = dataset_options.pop("features", None) or {}
-    leaves = _selected(_leaves(found, survey), select)
-    features: Any = bytes if overrides is bytes else _specs(leaves, overrides, survey)
+    leaves = _selected(leaves_of(found, survey), select)
+    features: Any = bytes if overrides is bytes else specs_of(leaves, overrides, survey)
 
     timed = [leaf for leaf in leaves if leaf.in_dataset] or [x for x in leaves if x.lengths]
     keys = [leaf.key for leaf in timed if features is not bytes and leaf.key in features]
     dataset = TFDSDataset(known._replace(timestep_keys=keys), features, **dataset_options)
-    labelled = (leaf for leaf in leaves if leaf.kind in ("ClassLabel", "LabeledImage"))
-    names = {leaf.key: found.lines(f"{leaf.file_stem}.labels.txt") for leaf in labelled}
-    dataset.class_names = {key: lines for key, lines in names.items() if lines is not None}
+    dataset.class_names = class_names_of(found, leaves)
     return dataset
 
 
@@ -109,22 +103,6 @@ def _missing_error(folder: Folder, missing: Missing) -> FileNotFoundError:
     return FileNotFoundError(f"{missing}. {advice}")
 
 
-def _leaves(folder: Folder, survey: Any) -> list[Leaf]:
-    description = folder.json("features.json")
-    if description is None:  # from before TFDS wrote one
-        return [Leaf(key, kind="not described") for key in survey().features]
-    try:
-        return flatten(description)
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"{public_name(folder.path)}/features.json is malformed: {error!r}"
-        ) from None
-
-
-def _under(key: str, prefix: str) -> bool:
-    return prefix in ("", key) or key.startswith(prefix.rstrip("/") + "/")
-
-
 def _selected(leaves: list[Leaf], select: str | Iterable[str] | None) -> list[Leaf]:
     if select is None:
         return leaves
@@ -133,47 +111,10 @@ def _selected(leaves: list[Leaf], select: str | Iterable[str] | None) -> list[Le
     chosen = set()
     for prefix in prefixes:
         # "image" can stand beside "image/id"; the key itself wins, and "image/" means the others.
-        matches = [prefix] if prefix in keys else [key for key in keys if _under(key, prefix)]
+        matches = [prefix] if prefix in keys else [key for key in keys if is_under(key, prefix)]
         if not matches:
             raise ValueError(
                 f"select names {prefix!r}, which is no feature. {suggest(prefix, keys)}"
             )
         chosen.update(matches)
     return [leaf for leaf in leaves if leaf.key in chosen]
-
-
-def _specs(leaves: list[Leaf], overrides: Any, survey: Any) -> dict[str, Any]:
-    if not isinstance(overrides, Mapping):
-        raise TypeError("features must be a dict of specs to replace. To choose keys, use select=.")
-    keys = [leaf.key for leaf in leaves]
-    computed = {key: spec for key, spec in overrides.items() if isinstance(spec, Computed)}
-    for key in overrides.keys() - set(keys) - computed.keys():
-        raise ValueError(f"features names {key!r}, which is not selected. {suggest(key, keys)}")
-    specs: dict[str, Any] = {}
-    unknown = []
-    for leaf in leaves:
-        if isinstance(given := overrides.get(leaf.key), Simple) and given.is_frame:
-            specs[leaf.key] = in_sequences(leaf.key, leaf.lengths, given)
-        elif spec := given or _described(leaf):
-            specs[leaf.key] = spec
-        else:
-            unknown.append(f"{leaf.key!r} ({leaf.kind})")
-            stored = survey().features.items()
-            specs |= {
-                k: infer(s)
-                for k, s in stored
-                if k == leaf.key or (_under(k, leaf.key) and k not in keys)
-            }
-    if unknown:
-        warnings.warn(
-            f"These features' types are unknown, so they come as stored: {', '.join(unknown)}",
-            stacklevel=3,
-        )
-    return specs | computed
-
-
-def _described(leaf: Leaf) -> Any:
-    try:
-        return spec_of(leaf)
-    except (TypeError, ValueError):  # a dtype or shape that we have no spec for
-        return None
