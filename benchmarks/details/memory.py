@@ -60,7 +60,7 @@ def peak_of(case, path):
         "global": lambda: dataset(batch_size=256, shuffle="global"),
         "uneven": lambda: dataset(batch_size=8, shuffle_buffer_mb=8),
         "tiny": lambda: dataset(batch_size=1024, shuffle=True),
-        "huge": dataset,
+        "huge": lambda: tf2torch.TFRecordDataset(path, ["id"]),
     }
     with tempfile.TemporaryDirectory() as os.environ["TF2TORCH_CACHE"]:
         if case == "inferred":

@@ -165,7 +165,7 @@ def test_bench_measures_each_stage(command, table):
 def test_doctor_finds_problems_and_gives_their_fixes(tmp_path):
     from tests.helpers import ROOT
 
-    run("sh", ROOT / "tests/fake_cuda/build.sh", tmp_path)
+    run("sh", ROOT / "tests/fake_cuda/build_driver.sh", tmp_path)
     env = {"LD_LIBRARY_PATH": str(tmp_path), "TF2TORCH_CACHE": "/dev/null/cache"}
     done = run(
         "sh",

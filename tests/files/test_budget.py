@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from tests.helpers import ids_of, numbered, plain, write
-from tf2torch import CorruptRecordError, Fixed, Loader, TFRecordDataset, VarLen
+from tf2torch import CorruptRecordError, Fixed, Loader, SchemaError, TFRecordDataset, VarLen
 from tf2torch.dataset.tasks import Task, split_heavy
 from tf2torch.files.catalog import Catalog
 from tf2torch.files.fetch import fetch
@@ -136,3 +136,13 @@ def test_a_loaded_global_shuffle_on_slow_data_is_warned_of(tmp_path):
     with pytest.warns(UserWarning, match=r"global shuffle.*set_epoch\(0\)"):
         fresh.load_state_dict(loader("global").state_dict())
     assert ids_of(fresh) == expected
+
+
+def test_a_sample_too_large_to_hold_is_read_again_and_infers_the_same(tmp_path, monkeypatch):
+    path = write(tmp_path / "a", [{"x": bytes(5 << 20), "n": [0] * n} for n in (1, 1, 2)])
+    expected = {"n": VarLen(int), "x": Fixed(bytes)}
+    assert TFRecordDataset(path).features == expected
+    monkeypatch.setattr("tf2torch.schema.survey._MOST_HELD", 0)
+    assert TFRecordDataset(path).features == expected
+    with pytest.raises(SchemaError, match=r"none of the 3 records sampled from .*record 0"):
+        TFRecordDataset(path, ["y"])

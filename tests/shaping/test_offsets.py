@@ -14,6 +14,7 @@ from tf2torch import (
     Loader,
     Raw,
     SchemaError,
+    Seed,
     StepId,
     TFRecordDataset,
     VarLen,
@@ -207,3 +208,9 @@ def test_windows_that_cannot_be_what_was_meant_are_mentioned(path):
         assert len(dataset.windows(20)) == 0
     with pytest.raises(ValueError, match="'step', which is StepId"):
         dataset.derive(lambda record: {"late": record["step"] > 3}, keys="step").windows(2)
+
+
+def test_a_mixtures_sources_have_seeds_of_their_own(tmp_path):
+    paths = [write(tmp_path / name, [{"name": name}]) for name in ("a", "bc")]
+    sources = [TFRecordDataset(path, {"seed": Seed()}, batch_size=2) for path in paths]
+    assert len({*next(iter(mix(sources, [1, 1], steps=1)))["seed"].tolist()}) == 2

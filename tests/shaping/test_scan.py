@@ -13,7 +13,8 @@ import torch
 
 from tests.files.server import Server
 from tests.helpers import flip, plain, run, write
-from tf2torch import CorruptRecordError, FeatureList, Fixed, TFRecordDataset, VarLen
+from tf2torch import CorruptRecordError, FeatureList, Fixed, Raw, TFRecordDataset, VarLen
+from tf2torch.cli.main import app
 from tf2torch.files import lengths
 from tf2torch.runtime import meter
 
@@ -129,3 +130,11 @@ def test_a_long_scan_shows_progress_to_a_person_on_one_rank(
     ends = re.findall(r"\rtf2torch: (\w+): 100%, \d+ s\n", slow.getvalue())
     assert (quick.getvalue(), ends) == ("", ["indexing", "filtering", "measuring"] * is_shown)
     assert is_shown or not slow.getvalue()
+
+
+def test_stored_lengths_serve_raw_arrays_too(tmp_path, monkeypatch):
+    write(tmp_path / "a", [{"x": bytes(range(4 * n))} for n in (3, 1, 4)])
+    app(["index", str(tmp_path), "--lengths", "x"], standalone_mode=False)
+    monkeypatch.setattr("tf2torch.dataset.measure.scan", None)
+    packs = TFRecordDataset(tmp_path, {"x": Raw(torch.uint16, (-1, 2))}).pack("x", 4)
+    assert [row["position_ids"].tolist() for row in packs] == [[0, 1, 2, 0], [0, 1, 2, 3]]

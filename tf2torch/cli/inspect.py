@@ -40,23 +40,24 @@ def inspect(
 ) -> None:
     """Describe the files and their features, and print Python that reads them."""
     data = open_data(paths, storage_options)
-    samples = list(sample_records(data.files, data.storage, False))
+    samples = sample_records(data.files, data.storage, False)
     try:
         survey = Survey(samples)
         survey.require_features()
         profiles: dict[str, Profile] | None = profile_features(survey)
     except SchemaError:
         survey, profiles = Survey([]), None
+    sampled = len(survey.samples) or sum(1 for _ in samples)
     report = {
         **_count(data, count),
         "payload": _payload(profiles),
-        "sampled": len(samples),
+        "sampled": sampled,
         "features": {key: describe_stored(key, p) for key, p in (profiles or {}).items()},
         "code": _code(paths, data, profiles),
     }
     # A small file may be one of many. Only TFDS says that there is nothing more.
-    is_whole = data.tfds and len(samples) == report["records"]
-    report["small_sample"] = len(samples) < _FEWEST_TRUSTED and not is_whole
+    is_whole = data.tfds and sampled == report["records"]
+    report["small_sample"] = sampled < _FEWEST_TRUSTED and not is_whole
     if data.tfds:
         report["tfds"]["features"] = _describe_tfds(data.tfds, survey, profiles or {})
     if as_json:

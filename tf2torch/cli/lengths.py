@@ -1,12 +1,13 @@
 """`tf2torch index --lengths`."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from tf2torch.cli.common import Data
-from tf2torch.dataset.lengths import stored_name
+from tf2torch.dataset.lengths import BYTES_PREFIX, stored_name
 from tf2torch.dataset.measure import measure
 from tf2torch.dataset.parse import Parsed, Parser
 from tf2torch.dataset.units.records import RecordUnits
@@ -28,11 +29,16 @@ def write_lengths(data: Data, keys: Sequence[str]) -> list[str]:
     store = data.store()
     units, parser = RecordUnits(store, None), Parser(data.files, store, Schema(specs), False, 0)
 
+    # One that is stored as bytes may be read as `Raw`, whose length follows from their number.
+    sized = [key for key, spec in specs.items() if spec == VarLen(bytes)]
+    names = [*itertools.starmap(stored_name, specs.items()), *(BYTES_PREFIX + key for key in sized)]
+
     def of(parsed: Parsed) -> Ids:
-        return np.stack([lengths_of(parsed.batch[key]) for key in specs], axis=1)
+        sizes = [[sum(map(len, row)) for row in parsed.batch[key]] for key in sized]
+        return np.stack([*(lengths_of(parsed.batch[key]) for key in specs), *sizes], axis=1)
 
     # No purpose is given, so the cache is passed over: this command also repairs what is stale.
-    measured = measure(units, parser, None, np.dtype(("<u4", (len(specs),))), of)
+    measured = measure(units, parser, None, np.dtype(("<u4", (len(names),))), of)
     paths = dict.fromkeys(sibling(file.path, lengths.NAME) for file in data.files)
     folders = {path: lengths.read(path, data.storage) for path in paths}
     for file, own in zip(data.files, np.split(measured, units.piece_edges[1:-1]), strict=True):
@@ -40,7 +46,7 @@ def write_lengths(data: Data, keys: Sequence[str]) -> list[str]:
         earlier = entries.get(name)
         is_same = earlier and is_same_file(file, data.storage, *earlier[:3], store.mark_of)
         by_key = earlier.by_key if earlier and is_same else {}
-        by_key |= {stored_name(*item): own[:, number] for number, item in enumerate(specs.items())}
+        by_key |= dict(zip(names, own.T, strict=True))
         entries[name] = lengths.FileLengths(
             file.size, file.stamp, store.mark_of(file, data.storage), by_key
         )

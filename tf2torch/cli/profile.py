@@ -102,9 +102,8 @@ def profile_features(survey: Survey) -> dict[str, Profile]:
     by_name = {(p.seen.name, p.seen.is_list): p for p in profiles.values()}
     with_headers = _can_read_images()
     # Not every nth record: labels often take turns.
-    for record, sample in enumerate(
-        random.Random(0).sample(survey.samples, min(total, MOST_RECORDS))
-    ):
+    chosen = set(random.Random(0).sample(range(total), min(total, MOST_RECORDS)))
+    for record, sample in enumerate(s for n, s in enumerate(survey.samples) if n in chosen):
         features, lists = _core.decode_record(sample.payload)
         found = [(name, False, step) for name, step in features.items()]
         found += [(name, True, step) for name, steps in lists.items() for step in steps]

@@ -1,5 +1,6 @@
 """How long each record is, from stored lengths or a scan, and the check of that as it is read."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,9 @@ from tf2torch.schema.rows import lengths_of
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import FeatureList, Repeated, Spec
 from tf2torch.schema.survey import LIST_PREFIX
+from tf2torch.schema.tensors import Raw
 
+BYTES_PREFIX = "bytes of/"
 _AGREE = "Name only keys that agree, with specs whose item is one step; or filter() first."
 _KEEP_STEPS = "derive must keep the number of steps. Give any other result a name of its own."
 _SAME_EACH_TIME = "derive's function must give a record the same length each time."
@@ -43,8 +46,21 @@ def require_timesteps(schema: Schema, keys: Sequence[str], purpose: str) -> None
 
 def stored_name(key: str, spec: Spec) -> str:
     """What `tf2torch index --lengths` files a feature's lengths under."""
+    if isinstance(spec, Raw):
+        return BYTES_PREFIX + key
     is_list = isinstance(spec, FeatureList)
     return LIST_PREFIX + key.removeprefix(LIST_PREFIX) if is_list else key
+
+
+def _stored_per_timestep(spec: Spec) -> int | None:
+    """A list's timesteps are stored as such, a `Raw`'s bytes, and any other feature's values."""
+    if isinstance(spec, Raw):
+        first, *rest = spec.last_sizes() or [0]
+        is_plain = first is None and None not in rest
+        return spec.dtype.itemsize * math.prod(filter(None, rest)) if is_plain else None
+    if not isinstance(spec, Repeated):
+        return None
+    return 1 if isinstance(spec, FeatureList) else spec.column().width
 
 
 class RecordLengths:
@@ -105,11 +121,10 @@ class RecordLengths:
     def _stored(self) -> list[Lengths | None]:
         """For each piece, what lengths stored beside the data say."""
         given: Mapping[str, Spec] = {} if self.is_derived else self._parser.schema.given or {}
-        # A list's timesteps are stored as such, and of any other feature its number of values.
         widths = {
-            stored_name(key, spec): 1 if isinstance(spec, FeatureList) else spec.column().width
+            stored_name(key, spec): width
             for key, spec in given.items()
-            if isinstance(spec, Repeated)
+            if (width := _stored_per_timestep(spec))
         }
         needed = len(given) if self._longest else 1
         if not widths:

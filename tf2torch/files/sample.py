@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tf2torch.errors import Place
@@ -11,7 +11,7 @@ from tf2torch.files.cache import cache_path, cached
 from tf2torch.files.formats import stream_of
 from tf2torch.files.location import DataFile
 from tf2torch.files.storage import Storage
-from tf2torch.files.stream import Gap, checked_payloads
+from tf2torch.files.stream import Chunk, Gap, checked_payloads
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.threads import REMOTE_THREADS
 
@@ -29,17 +29,38 @@ class Sampled(NamedTuple):
     file: DataFile
     record: int
     offset: int
-    payload: bytes
+    data: bytes | memoryview  # a huge payload is not copied out of its frame
+
+    @property
+    def payload(self) -> bytes:
+        return bytes(self.data)
 
     @property
     def place(self) -> Place:
         return Place(self.file.name, self.record, self.offset)
 
 
+class _Rereadable:
+    def __init__(self, read: Callable[[], Iterator[Sampled]]) -> None:
+        self._read = read
+
+    def __iter__(self) -> Iterator[Sampled]:
+        return self._read()
+
+
 def sample_records(
     files: Sequence[DataFile], storage: Storage, skip: bool, thorough: bool = True
+) -> Iterable[Sampled]:
+    """Reads them each time that it is iterated, and holds none.
+
+    Damage is left for the read to report, unless it leaves a file nothing to sample.
+    """
+    return _Rereadable(functools.partial(_sample, files, storage, skip, thorough))
+
+
+def _sample(
+    files: Sequence[DataFile], storage: Storage, skip: bool, thorough: bool
 ) -> Iterator[Sampled]:
-    """Damage is left for the read to report, unless it leaves a file nothing to sample."""
     chosen = [file for file in files if file.size]
     stored = sum(file.size for file in chosen)
     if not thorough:
@@ -71,7 +92,7 @@ def _head(
     count = size = 0
     first_gap = None
     with contextlib.closing(iter(stream_of(file, storage, read_ahead=False))) as stream:
-        for found in checked_payloads(stream):
+        for found in checked_payloads(stream, Chunk.payloads_or_views):
             if isinstance(found, Gap):
                 first_gap = first_gap or found
                 if not skip:
@@ -87,7 +108,7 @@ def _head(
 
 
 def _pack(records: Iterator[Sampled]) -> bytes:
-    return b"".join(_ROW.pack(r.record, r.offset, len(r.payload)) + r.payload for r in records)
+    return b"".join(_ROW.pack(r.record, r.offset, len(r.data)) + r.data for r in records)
 
 
 def _unpack(file: DataFile, data: bytes) -> Iterator[Sampled]:

@@ -4,8 +4,8 @@ import contextlib
 import functools
 import io
 import itertools
-from collections.abc import Generator, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,12 @@ class Chunk(NamedTuple):
     def payloads(self) -> Iterator[bytes]:
         for start, size in zip(self.starts.tolist(), self.sizes.tolist(), strict=True):
             yield self.data[start + HEADER_SIZE : start + size - 4]
+
+    def payloads_or_views(self) -> Iterator[bytes | memoryview]:
+        """Spares the copy of a huge record, which is alone in its chunk."""
+        if self.sizes[0] <= _HUGE or len(self.sizes) > 1:
+            return self.payloads()
+        return iter([memoryview(self.data)[self.starts[0] :][HEADER_SIZE : self.sizes[0] - 4]])
 
     def damage(self) -> bytes:
         """One code a record; 0 is a good one."""
@@ -203,14 +209,14 @@ def _skip_damage(unread: _Unread) -> None:
 
 
 def checked_payloads(
-    parts: Iterable[Chunk | Gap],
-) -> Generator[tuple[int, int, bytes] | Gap, None, None]:
+    parts: Iterable[Chunk | Gap], payloads: Callable[[Chunk], Iterator[Any]] = Chunk.payloads
+) -> Generator[tuple[int, int, Any] | Gap, None, None]:
     """(record number, offset, payload) for each sound record, and a `Gap` for all else."""
     for part in parts:
         if isinstance(part, Gap):
             yield part
             continue
-        rows = zip(part.damage(), part.starts.tolist(), part.payloads(), strict=True)
+        rows = zip(part.damage(), part.starts.tolist(), payloads(part), strict=True)
         for index, (code, start, payload) in enumerate(rows):
             if code:
                 yield part.gap_at(index, code)

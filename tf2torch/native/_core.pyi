@@ -50,7 +50,7 @@ def decode_record(
 
 class Survey:
     records: int
-    def add(self, payload: bytes, /) -> None:
+    def add(self, payload: bytes | memoryview, /) -> None:
         """Raises ValueError."""
 
     def tallies(self) -> list[tuple[bytes, bool, int, int, int, int, int, int]]:

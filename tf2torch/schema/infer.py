@@ -87,7 +87,7 @@ def _find(name: str, survey: Survey) -> Seen:
     if name not in survey.features:
         raise SchemaError(
             f"Not found: feature {name!r} is in none of the {len(survey.samples)} records sampled "
-            f"from {survey.samples[0].place}, on.",
+            f"from {survey.samples.first.place}, on.",
             suggest(name, survey.features),
             feature=name,
         )

@@ -1,7 +1,7 @@
 """What sampled records hold. Imports no torch, so that the command can use it."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +9,8 @@ from tf2torch.errors import Place, SchemaError
 from tf2torch.native import Kind, _core, name_to_bytes, name_to_text
 
 LIST_PREFIX = "feature_lists/"
+_MOST_HELD = 16 << 20
+_OBJECT_BYTES = 200  # what a sampled record takes beside its payload
 
 _LONGEST_NAME, _MOST_NAMES, _LONGEST_LIST = 120, 20, 500  # in messages
 
@@ -51,6 +53,10 @@ def _only(message: bytes, numbers: tuple[int, ...]) -> list[bytes]:
 
 class Sample(Protocol):
     @property
+    def data(self) -> bytes | memoryview:
+        """The payload, which may not yet be copied out of what was read."""
+
+    @property
     def payload(self) -> bytes: ...
     @property
     def place(self) -> Place: ...
@@ -82,17 +88,47 @@ class Seen:
         return () if self.most == 1 else (self.most,)
 
 
+class _Samples:
+    """A sample that is held if it is small, and otherwise read again each time it is wanted."""
+
+    def __init__(self, source: Iterable[Sample], look_at: Callable[[Sample], None]) -> None:
+        kept: list[Sample] = []
+        self._count = cost = 0
+        for sample in source:
+            look_at(sample)
+            self._count, cost = self._count + 1, cost + len(sample.data) + _OBJECT_BYTES
+            if cost <= _MOST_HELD:
+                kept.append(sample)
+            del sample  # or a huge one would be held while the next is read
+        self._all = kept if cost <= _MOST_HELD else source
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self._all)
+
+    @property
+    def first(self) -> Sample:
+        return next(iter(self))
+
+
 class Survey:
-    """`features` has a batch's keys: a list that clashes with a feature gets LIST_PREFIX."""
+    """`features` has a batch's keys: a list that clashes with a feature gets LIST_PREFIX.
+
+    `samples` may be iterated several times.
+    """
 
     def __init__(self, samples: Iterable[Sample]) -> None:
-        self.samples = list(samples)
         native = _core.Survey()
-        for sample in self.samples:
+
+        def tally(sample: Sample) -> None:
             try:
-                native.add(sample.payload)
+                native.add(sample.data)
             except ValueError:
                 raise not_an_example(sample.place) from None
+
+        self.samples = _Samples(samples, tally)
         found: dict[str, Seen] = {}
         tallies = sorted(native.tallies(), key=lambda tally: tally[1])
         for raw_name, is_list, bits, records, *counts in tallies:
@@ -110,7 +146,7 @@ class Survey:
     def require_features(self) -> None:
         usable = any(seen.kinds or (seen.is_list and seen.name) for seen in self.features.values())
         if self.samples and not usable:
-            raise not_an_example(self.samples[0].place)
+            raise not_an_example(self.samples.first.place)
 
     def values_of(self, name: str, is_list: bool) -> Iterator[tuple[Sample, int, Any]]:
         """The kind and values of each sampled Feature of that name."""

@@ -71,6 +71,9 @@ void bind_messages(nb::module_& module) {
   nb::class_<Survey>(module, "Survey")
       .def(nb::init<>())
       .def("add", [](Survey& survey, nb::bytes payload) { survey.add(span_of(payload)); })
+      .def("add", [](Survey& survey, nb::ndarray<const uint8_t, nb::c_contig> view) {
+        survey.add({view.data(), view.data() + view.size()});
+      })
       .def("tallies", tallies)
       .def_ro("records", &Survey::records);
 }
