@@ -21,7 +21,7 @@ from tf2torch.cli.sheet import Sheet
 from tf2torch.cli.values import content_of, json_number, numbers_of
 from tf2torch.files.formats import stream_of
 from tf2torch.files.sample import Sampled
-from tf2torch.files.stream import Gap, checked_payloads
+from tf2torch.files.stream import Chunk, Gap, checked_payloads
 from tf2torch.native import Kind, _core, name_to_text
 from tf2torch.schema.survey import LIST_PREFIX, is_other_message
 
@@ -62,7 +62,7 @@ def head(
 def _records(data: Data) -> Any:
     for file in data.files:
         with contextlib.closing(iter(stream_of(file, data.storage, read_ahead=False))) as stream:
-            for record in checked_payloads(stream):
+            for record in checked_payloads(stream, Chunk.payloads):
                 if isinstance(record, Gap):
                     raise record.error(file)
                 yield Sampled(file, *record)

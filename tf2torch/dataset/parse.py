@@ -68,11 +68,6 @@ class Parser:
         ]
         return self.schema.native(), _core.Files(files)
 
-    @lazy
-    def _salts(self) -> Ids:
-        """Each file's number, mixed with its size so that a mixture's members differ."""
-        return scramble(1, np.array([f.size for f in self.files])) ^ np.arange(len(self.files))
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_native"}
 
@@ -136,7 +131,9 @@ class Parser:
             if numbering == "record":
                 assert self._store
                 return self._store.ids_of(records)
-            seeds = scramble(derive_key("seed", self.seed, epoch), self._salts[records.table[FILE]])
+            seeds = scramble(
+                derive_key("seed", self.seed, epoch, *self.member), records.table[FILE]
+            )
             return scramble(0, scramble(0, seeds ^ records.table[NUMBER]) ^ timesteps)
 
         place_of = functools.partial(self.place, records)

@@ -5,7 +5,7 @@ import functools
 import io
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from tf2torch.files.foreign import OTHER_FORMATS, TOO_SHORT, UNKNOWN, diagnose
 from tf2torch.files.location import DataFile
 from tf2torch.files.storage import Storage
 from tf2torch.native import DAMAGE, HEADER_SIZE, _core
+
+P = TypeVar("P")
 
 _SEARCH_SPAN = 8 << 20
 _HUGE = 4 << 20
@@ -209,8 +211,8 @@ def _skip_damage(unread: _Unread) -> None:
 
 
 def checked_payloads(
-    parts: Iterable[Chunk | Gap], payloads: Callable[[Chunk], Iterator[Any]] = Chunk.payloads
-) -> Generator[tuple[int, int, Any] | Gap, None, None]:
+    parts: Iterable[Chunk | Gap], payloads: Callable[[Chunk], Iterator[P]]
+) -> Generator[tuple[int, int, P] | Gap, None, None]:
     """(record number, offset, payload) for each sound record, and a `Gap` for all else."""
     for part in parts:
         if isinstance(part, Gap):

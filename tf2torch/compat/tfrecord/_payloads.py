@@ -44,7 +44,7 @@ def payloads(
     if index_path is not None and detect(storage.read(file, 0, HEADER_SIZE)) == "none":
         chunks, number, shards = _indexed(file, file_at(index_path, storage), storage, shard), 0, 1
     name = file.name
-    for found in checked_payloads(chunks):
+    for found in checked_payloads(chunks, Chunk.payloads):
         if isinstance(found, Gap):
             raise found.error(file)
         record, offset, payload = found
