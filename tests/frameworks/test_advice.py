@@ -1,5 +1,7 @@
 """Each test provokes an error, and then does what its message says."""
 
+import warnings
+
 import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset, get_worker_info
@@ -120,6 +122,65 @@ def test_a_loader_gets_state_from_a_stateful_dataloader():
     next(iter(loader))
     resumed.load_state_dict(loader.state_dict())
     assert numbers(resumed) == TEN[4:]
+
+
+def warned_by(call, *arguments, **options):
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        call(*arguments, **options)
+    return [str(warning.message) for warning in warned]
+
+
+@pytest.mark.parametrize("kind", ["loader", "resident", "dataset"])
+def test_going_back_from_a_loaded_state_warns_and_starting_at_its_epoch_does_not(tmp_path, kind):
+    path = numbered(tmp_path, [10])
+
+    def make(kind):
+        dataset = TFRecordDataset(path, batch_size=4)
+        makers = {"loader": Loader, "resident": lambda data: ResidentLoader(data, 4)}
+        return makers.get(kind, lambda data: data)(dataset)
+
+    def resume(reader, first):
+        for epoch in range(first, 2):
+            reader.set_epoch(epoch)
+            seen.extend(ids_of(reader))
+
+    loader = make(kind.replace("dataset", "loader"))
+    *_, state = (loader.state_dict() for _ in loader)
+    for first, count in [(0, 1), (loader.epoch, 0)]:
+        seen, resumed = [], make(kind)
+        resumed.load_state_dict(state)
+        warned = warned_by(resume, resumed, first)
+        assert ["range(loader.epoch, epochs)" in message for message in warned] == [True] * count
+        assert seen == TEN * (2 - first)
+
+
+def test_a_whole_pass_inside_another_is_sent_to_a_second_loader(tmp_path):
+    dataset = TFRecordDataset(numbered(tmp_path, [10]), batch_size=4)
+    loader = Loader(dataset)
+    (message,) = warned_by(lambda: [list(loader) for _ in loader])
+    assert "make a second loader" in message
+    assert not warned_by(lambda: [list(Loader(dataset)) for _ in Loader(dataset)])
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"shuffle": True, "seed": 3}, "shuffle=True, seed=3"),
+        ({"drop_last": True, "even": False}, "drop_last=True, even=False"),
+        ({"rank": 1, "world_size": 2}, "rank=1, world_size=2"),
+    ],
+)
+def test_a_resident_loader_asks_for_the_options_that_its_dataset_has(tmp_path, options, named):
+    dataset = TFRecordDataset(numbered(tmp_path, [10]), batch_size=4, **options)
+    with pytest.warns(UserWarning, match=f"ignores its dataset's {named},"):
+        assert ids_of(ResidentLoader(dataset, 4)) == TEN
+    assert not warned_by(ResidentLoader, dataset, 4, **options)
+    found = ids_of(ResidentLoader(dataset, 4, **options))
+    assert (sorted(found), found == sorted(found)) == (
+        sorted(ids_of(dataset)),
+        "seed" not in options,
+    )
 
 
 def test_as_dataloader_is_a_stock_one_whose_workers_belong_to_the_loader(tmp_path):

@@ -1,6 +1,7 @@
 """What every public dataset does by itself, or under a stock DataLoader."""
 
 import contextlib
+import functools
 import itertools
 import secrets
 from collections.abc import Generator, Iterable, Iterator, Mapping
@@ -43,16 +44,34 @@ class _Start(NamedTuple):
 
 
 class DatasetProgress(Progress):
-    """Only `set_epoch` changes a dataset's epoch, and a loaded state serves one pass."""
+    """Only `set_epoch` changes a dataset's epoch, and a loaded state serves one pass.
+
+    A dataset is read directly, by a stock DataLoader, or by a `Loader`. `state_dict` must be right
+    in each case and at any moment, so it reports the first of these that there is:
+
+    1. `_follower`: the progress of the `Loader` that began the latest pass. `steer` sets it.
+    2. The foremost of the dataset's own passes. A finished one stays at its end, where a
+       StatefulDataLoader must find it.
+    3. `_awaiting`: the start of a pass between a DataLoader's `iter()` and its first fetch. The
+       pass cannot begin before that, as only then does the batch size show.
+    4. `_loaded`: a loaded state that no pass has taken yet. A worker takes it from a copy of the
+       dataset, so it reports the state's token through `chosen`, and the parent then drops it.
+    5. The start of the `chosen` epoch.
+
+    `set_epoch` and `load_state_dict` clear 1 to 3, and `set_epoch` also 4 if the epoch is another.
+    Two things outlast a pass's start. `_inherited` is the last loaded position, whose shuffle
+    holds for all later epochs. `_saves_turn` says whether workers take turns of a whole batch, so
+    that a state must record the turn; a pass resumed from a state without one keeps the old order.
+    """
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self.chosen = SharedEpoch()
-        self._choices = 0
+        self._choices = 0  # calls of `set_epoch`, by which a follower sees that there was one
         self._loaded: _Start | None = None
-        self._inherited = Position()  # what a loaded state fixes for later epochs
-        self._follower: Progress | None = None  # of a Loader that began the latest pass
-        self._awaiting: _Start | None = None  # a pass whose DataLoader has yet to fetch from it
+        self._inherited = Position()
+        self._follower: Progress | None = None
+        self._awaiting: _Start | None = None
         self._saves_turn = False
 
     def set_epoch(self, epoch: int) -> None:
@@ -62,6 +81,7 @@ class DatasetProgress(Progress):
         self._choices += 1
         self._forget_passes()
         if self._loaded and self._loaded.position.epoch != epoch:
+            self._warn_if_earlier(epoch, self._loaded.position.epoch)
             self._loaded = None
 
     def _forget_passes(self) -> None:
@@ -97,6 +117,10 @@ class DatasetProgress(Progress):
         if self._loaded and self._loaded.token == self.chosen.resumed:
             self._loaded = None
         return self._loaded or _Start(self.source.epoch_start(epoch, self._inherited))
+
+    def next_pass(self) -> Pass:
+        """The pass that would begin now, for its numbers. Nothing is read."""
+        return self.source.open(self._next_start(self.chosen.get()).position, Setup())
 
     def iterate(self, fetcher: Any) -> Iterator[Any]:
         """`fetcher` is that of a DataLoader which reads this dataset directly, or None.
@@ -151,7 +175,9 @@ class DatasetProgress(Progress):
     def _items(self, current: Pass, start: _Start) -> Generator[Any, None, None]:
         if start.token:
             self.chosen.note_resumed(start.token)
-        yield from self.hand_over(current, current.items)
+        yield from self.hand_over(current, current.items, functools.partial(self._note_end, start))
+
+    def _note_end(self, start: _Start, current: Pass) -> None:
         epoch = start.position.epoch
         whole = self.source.is_shuffled and not start.token and worker_slot().number == 0
         if whole and self.chosen.finish_pass(epoch):
@@ -174,9 +200,6 @@ class DatasetProgress(Progress):
 
     def _is_news(self, topic: Topic) -> bool:
         return self.chosen.is_news(topic)
-
-    def _finish(self, current: Pass) -> None:
-        """A DataLoader must find a finished pass still at its end."""
 
     def follower(self) -> Progress:
         """A loader's own progress, from this dataset's epoch on."""

@@ -35,6 +35,16 @@ class Setup(NamedTuple):
     joined: bool = False
 
 
+class Repeat(NamedTuple):
+    """Where a unit lies that only evens out the ranks: last in the last batch of a pass.
+
+    Our own batches hold it alone. A stock DataLoader may put it after real ones.
+    """
+
+    batch_size: int = 1
+    last_batch_size: int = 1
+
+
 @dataclass(eq=False)
 class Pass:
     """One iteration over one rank's share of an epoch. `items` may be drawn from any thread."""
@@ -47,9 +57,11 @@ class Pass:
         default_factory=Slot
     )  # a stock DataLoader's worker takes only some of the steps
     is_light: bool = False  # native threads do the work, so a thread of its own gains nothing
-    ends_in_repeat: bool = False  # the last step only repeats a unit, to even out the ranks
+    ends_in_repeat: bool = False  # the last unit is there only to even out the ranks
+    repeat: Repeat = field(default_factory=Repeat)  # where that unit lies
     handed: int = 0  # items given to the user so far
     is_open: bool = False
+    is_overtaken: bool = False  # a pass that began inside this one has ended the epoch
 
     def __post_init__(self) -> None:
         self.move_to(self.first)
@@ -90,6 +102,10 @@ class Source(ABC):
     def count_units(self) -> int | None:
         """The rows of an epoch's batches, over all ranks. None if that is not known."""
         return None
+
+    def count_shares(self) -> int | None:
+        """Among how many ranks the data is divided. None if that is not known."""
+        return self.ranks.resolve()[1] if self.ranks else None
 
     def epoch_start(self, epoch: int, earlier: Position) -> Position:
         """Keeps what `earlier` fixes for all epochs."""

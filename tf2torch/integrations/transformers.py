@@ -1,6 +1,16 @@
-"""Hugging Face's `Trainer`, for datasets that make their own batches."""
+"""Hugging Face's `Trainer`, for datasets that make their own batches.
+
+The stock Trainer has no public hook for a loader's state, so four of its private members are used:
+
+- `_save_rng_state` runs for each checkpoint that can be resumed. The position is saved with it.
+- `_load_optimizer_and_scheduler` is given the checkpoint once the loader exists, and before the
+  first epoch. The position is loaded there.
+- `_train_batch_size` is what it logs, and estimates the number of samples from.
+- `_signature_columns`, which `_set_signature_columns_if_needed` fills, has the model's arguments.
+"""
 
 import contextlib
+import copy
 import functools
 import itertools
 import warnings
@@ -8,16 +18,17 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
 from tf2torch.dataset.base import BaseDataset
 from tf2torch.errors import import_extra
-from tf2torch.integrations.accelerate import PreparedLoader
-from tf2torch.integrations.gather import gather_exactly
+from tf2torch.integrations.accelerate import PreparedLoader, unwrap
+from tf2torch.integrations.evaluation import RESULTS, Evaluation
 from tf2torch.loader.base import BaseLoader
+from tf2torch.loader.foreign import ForeignSource
 from tf2torch.loader.loader import Loader
-from tf2torch.schema.nest import map_leaves
+from tf2torch.runtime.sized import length_or_none
 from tf2torch.schema.ragged import Ragged
 
 __all__ = ["Trainer"]
@@ -31,7 +42,7 @@ class _Inputs(PreparedLoader):
     """A loader whose batches are a model's arguments."""
 
     def __init__(self, loader: BaseLoader, accelerator: Any, adapt: Callable[[Any], Any]) -> None:
-        super().__init__(loader, accelerator.gradient_state)
+        super().__init__(loader, accelerator)
         self._adapt = adapt
         self.is_restored = False
         self.skipped = 0  # batches of the next pass to read and drop, for want of a state
@@ -59,41 +70,56 @@ class Trainer(transformers.Trainer):  # type: ignore[name-defined,misc]
     """
 
     _train_inputs: _Inputs | None = None
-    _step_rows = 0  # in the batch that is being evaluated
-    _loss_is_next = False  # the evaluation loop gathers a step's loss before all else
 
     def get_train_dataloader(self) -> Any:
         self._train_inputs = self._inputs_of(self.train_dataset)
         if self._train_inputs is None:
             return super().get_train_dataloader()
+        held = self.eval_dataset
+        if self.args.eval_strategy != "no":  # now, rather than at the first evaluation
+            for data in held.values() if isinstance(held, dict) else [held]:
+                if unwrap(data) is self._train_inputs.loader:
+                    _refuse_second_reader(self._train_inputs.loader)
         size = getattr(self.train_dataset, "batch_size", None)
         self._train_batch_size: int = size or self._train_batch_size  # for what is logged
         return self._train_inputs
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         dataset = self.eval_dataset if eval_dataset is None else eval_dataset
-        inputs = self._inputs_of(
+        inputs = self._inputs_to_evaluate(
             self.eval_dataset[dataset] if isinstance(dataset, str) else dataset
         )
         return super().get_eval_dataloader(eval_dataset) if inputs is None else inputs
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        inputs = self._inputs_of(test_dataset)
+        inputs = self._inputs_to_evaluate(test_dataset)
         return super().get_test_dataloader(test_dataset) if inputs is None else inputs
 
+    def _inputs_to_evaluate(self, data: Any) -> _Inputs | None:
+        training = self._train_inputs
+        if self.is_in_train and training is not None and unwrap(data) is training.loader:
+            data = _second_reader(training.loader)
+        return self._inputs_of(data)
+
     def _inputs_of(self, data: Any) -> _Inputs | None:
-        if isinstance(data, BaseDataset) and not data.__tf2torch__.source.yields_records:
-            # A collator of the user's is written for the CPU.
-            data = Loader(
-                data,
-                device="cpu" if self._has_own_collator() else self.args.device,
-                num_workers=self.args.dataloader_num_workers,
-                multiprocessing_context=getattr(
-                    self.args, "dataloader_multiprocessing_context", None
-                ),
-            )
+        data = unwrap(data)
+        if isinstance(data, DataLoader):
+            raise TypeError("The Trainer takes no DataLoader. Give it tf2torch.Loader(dataloader).")
+        if isinstance(data, BaseDataset):
+            source = data.__tf2torch__.source
+            if not source.yields_records:
+                context = getattr(self.args, "dataloader_multiprocessing_context", None)
+                workers = self.args.dataloader_num_workers
+                data = Loader(data, num_workers=workers, multiprocessing_context=context)
+            elif self.args.world_size > 1 and (source.count_shares() or 1) > 1:
+                raise ValueError(
+                    "This dataset yields single records, which the Trainer would divide among the "
+                    "ranks a second time. Give the dataset a batch_size."
+                )
         if not isinstance(data, BaseLoader):
             return None
+        if data.device is None:  # a collator of the user's is written for the CPU
+            data.device = torch.device("cpu") if self._has_own_collator() else self.args.device
         return _Inputs(data, self.accelerator, self._as_arguments)
 
     def _has_own_collator(self) -> bool:
@@ -115,7 +141,20 @@ class Trainer(transformers.Trainer):  # type: ignore[name-defined,misc]
         if self._has_own_collator() or (is_ragged and can_pad):
             rows = zip(*batch.values(), strict=True)
             return self.data_collator([dict(zip(batch, row, strict=True)) for row in rows])
+        if is_ragged:
+            self._refuse_unpadded(batch)
         return {"labels" if key in ("label", "label_ids") else key: batch[key] for key in batch}
+
+    def _refuse_unpadded(self, batch: Mapping[str, Any]) -> None:
+        """A model of the user's may take a `Ragged`, but none of the library's does."""
+        model = self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model
+        if type(model).forward.__module__.startswith("transformers."):
+            key = next(key for key in batch if isinstance(batch[key], Ragged))
+            raise TypeError(
+                f"{key!r} is a Ragged, but {type(model).__name__} needs a tensor. Pad it in the "
+                f"dataset's transform, with batch[{key!r}].to_padded(pad), and add an "
+                "attention_mask from .mask(). The pad for labels is -100."
+            )
 
     def num_examples(self, dataloader: Any) -> int:
         if not isinstance(dataloader, _Inputs):
@@ -128,7 +167,7 @@ class Trainer(transformers.Trainer):  # type: ignore[name-defined,misc]
         super()._save_rng_state(output_dir)
         inputs = self._train_inputs
         if inputs is not None and inputs.use_stateful_dataloader and self.args.should_save:
-            saved = {"state": inputs.state_dict(), "steps": _length(inputs)}
+            saved = {"state": inputs.state_dict(), "steps": length_or_none(inputs)}
             torch.save(saved, Path(output_dir, _STATE_FILE))
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
@@ -141,9 +180,9 @@ class Trainer(transformers.Trainer):  # type: ignore[name-defined,misc]
         saved = torch.load(path, weights_only=True)
         inputs.load_state_dict(saved["state"])
         inputs.is_restored = True
-        if saved["steps"] != _length(inputs):
+        if saved["steps"] != (steps := length_or_none(inputs)):
             warnings.warn(
-                f"An epoch had {saved['steps']} steps, and now has {_length(inputs)}. The unseen "
+                f"An epoch had {saved['steps']} steps, and now has {steps}. The unseen "
                 "records come next, but the Trainer counts epochs by the new length, so it may "
                 "end this one early. Resume with the same ranks and batch size to avoid that.",
                 stacklevel=1,
@@ -156,51 +195,46 @@ class Trainer(transformers.Trainer):  # type: ignore[name-defined,misc]
         return dataloader
 
     def evaluation_loop(self, dataloader: Any, *arguments: Any, **options: Any) -> Any:
-        if not isinstance(dataloader, _Inputs):
+        # Accelerate has padded what it prepared itself, and knows how to gather that.
+        if not isinstance(dataloader, _Inputs) or dataloader.sampler.source.is_in_step:
             return super().evaluation_loop(dataloader, *arguments, **options)
-        self._ranks_of_rows: list[int] = []  # for each row that has been gathered
-        compute, args = self.compute_metrics, self.args
+        run, compute, args = Evaluation(self), self.compute_metrics, self.args
+
+        def compute_in_order(found: Any) -> Any:
+            parts = {name: run.in_order(name, getattr(found, name, None)) for name in RESULTS}
+            return compute(transformers.EvalPrediction(**parts))
+
         with contextlib.ExitStack() as stack:
             replace = functools.partial(_replace, stack)
-            replace(self, "gather_function", self._gather)
-            replace(self, "prediction_step", functools.partial(self._step, self.prediction_step))
+            replace(self, "gather_function", run.gather)
+            replace(self, "prediction_step", run.step)
             # With it a rank's loss is a share of all ranks', and cannot be weighted by its rows.
             replace(args, "average_tokens_across_devices", False)
             if compute and not args.batch_eval_metrics:
-                replace(self, "compute_metrics", lambda found: compute(self._sorted(found)))
+                replace(self, "compute_metrics", compute_in_order)
             output = super().evaluation_loop(dataloader, *arguments, **options)
         return output._replace(
-            predictions=self._in_order(output.predictions),
-            label_ids=self._in_order(output.label_ids),
-            num_samples=len(self._ranks_of_rows),
+            predictions=run.in_order("predictions", output.predictions),
+            label_ids=run.in_order("label_ids", output.label_ids),
+            num_samples=run.rows,
         )
 
-    def _step(
-        self, step: Callable[..., Any], model: Any, inputs: Any, *more: Any, **named: Any
-    ) -> Any:
-        self._step_rows = _count_rows(inputs)
-        own = torch.full((self._step_rows,), self.args.process_index, device=self.args.device)
-        self._ranks_of_rows += gather_exactly(self.accelerator, own).tolist()
-        loss, *rest = step(model, inputs, *more, **named)
-        self._loss_is_next = loss is not None
-        return loss, *rest
 
-    def _gather(self, data: Any) -> Any:
-        if self._loss_is_next:  # it comes repeated per_device_eval_batch_size times
-            self._loss_is_next, data = False, data[:1].repeat(self._step_rows)
-        return gather_exactly(self.accelerator, data)
+def _second_reader(loader: BaseLoader) -> BaseLoader:
+    """The same batches from the epoch's start, for a pass that leaves `loader` where it is."""
+    _refuse_second_reader(loader)
+    second, progress = copy.copy(loader), loader.sampler
+    second.sampler = copy.copy(progress)
+    second.sampler.move_to(progress.source.epoch_start(progress.epoch, progress.position))
+    return second
 
-    def _sorted(self, found: Any) -> Any:
-        names = ("predictions", "label_ids", "inputs", "losses")
-        parts = {name: self._in_order(getattr(found, name, None)) for name in names}
-        return transformers.EvalPrediction(**parts)
 
-    def _in_order(self, arrays: Any) -> Any:
-        """Rows arrive a step at a time, but each rank reads one stretch of the dataset."""
-        if self.args.world_size == 1 or not self.args.eval_do_concat_batches:
-            return arrays
-        order = np.argsort(self._ranks_of_rows, kind="stable")
-        return map_leaves(lambda x: x[order] if np.shape(x)[:1] == order.shape else x, arrays)
+def _refuse_second_reader(loader: BaseLoader) -> None:
+    if isinstance(loader.sampler.source, ForeignSource):
+        raise ValueError(
+            "This Loader is being trained on, and its source has only one position, which "
+            "evaluating would move. Evaluate on a second Loader, over a source of its own."
+        )
 
 
 def _replace(stack: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
@@ -210,15 +244,3 @@ def _replace(stack: contextlib.ExitStack, owner: Any, name: str, value: Any) -> 
     else:
         stack.callback(delattr, owner, name)
     setattr(owner, name, value)
-
-
-def _count_rows(inputs: Mapping[str, Any]) -> int:
-    columns = (value for value in inputs.values() if isinstance(value, (torch.Tensor, Ragged)))
-    return next((len(value) for value in columns if getattr(value, "ndim", 1)), 1)
-
-
-def _length(loader: Any) -> int | None:
-    try:
-        return len(loader)
-    except TypeError:
-        return None

@@ -9,6 +9,8 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from tf2torch.dataset.progress import Progress
 from tf2torch.errors import WorkerSafetyError
+from tf2torch.runtime.caller import accelerate_is_skipping, keras_epoch_iterator
+from tf2torch.runtime.sized import length_or_none
 from tf2torch.runtime.workers import in_worker
 
 
@@ -27,6 +29,17 @@ class BaseLoader(ABC):
     def epoch(self) -> int:
         return self.sampler.epoch
 
+    @property
+    def dataset(self) -> None:
+        """There is none. It is the first thing that Accelerate's `skip_first_batches` reads."""
+        if accelerate_is_skipping():
+            raise TypeError(
+                "skip_first_batches works only on a DataLoader. Leave it out: after "
+                "tf2torch.integrations.accelerate.prepare, accelerator.load_state restores this "
+                "loader's position. If it has no state, use itertools.islice(loader, n, None)."
+            )
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute 'dataset'")
+
     def set_epoch(self, epoch: int) -> None:
         """Makes `epoch` the next one. A position loaded for that epoch is kept."""
         self.sampler.set_epoch(epoch)
@@ -42,11 +55,8 @@ class BaseLoader(ABC):
 
 
 def as_dataloader(loader: Any) -> DataLoader[Any]:
-    try:
-        len(loader)
-        batches: _Batches = _CountedBatches(loader)
-    except TypeError:  # Keras takes any __len__ for a promise
-        batches = _Batches(loader)
+    # Keras takes any __len__ for a promise.
+    batches = _Batches(loader) if length_or_none(loader) is None else _CountedBatches(loader)
     # Its sampler has no set_epoch. Keras and Fabric would count from their start after a resume.
     stock = DataLoader(batches, batch_size=None, collate_fn=_unchanged)
     shared = [name for name in ("state_dict", "load_state_dict") if hasattr(loader, name)]
@@ -55,8 +65,24 @@ def as_dataloader(loader: Any) -> DataLoader[Any]:
     return stock
 
 
+def behind_dataloader(data: Any) -> Any:
+    """The loader that `as_dataloader` made this from, or else `data`."""
+    is_ours = isinstance(data, DataLoader) and isinstance(data.dataset, _Batches)
+    return data.dataset.loader if is_ours else data
+
+
 def _unchanged(batch: Any) -> Any:
     return batch
+
+
+def _end_keras_epoch() -> None:
+    """A resumed epoch is shorter than len(), which Keras survives only between its executions.
+
+    Within one, it drops its iterator, and then fails on drawing from it for the steps it expects.
+    """
+    epoch = keras_epoch_iterator()
+    if expected := getattr(epoch, "_num_batches", None):
+        epoch._steps_seen = expected  # noqa: SLF001
 
 
 class _Batches(IterableDataset[Any]):
@@ -70,6 +96,7 @@ class _Batches(IterableDataset[Any]):
                 "Leave its num_workers at 0, and give num_workers to the Loader.",
             )
         yield from self.loader
+        _end_keras_epoch()
 
 
 class _CountedBatches(_Batches):

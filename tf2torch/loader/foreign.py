@@ -5,7 +5,7 @@ import copy
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +17,11 @@ from tf2torch.errors import SHARDED_PIPELINE
 from tf2torch.loader.check import check, explain_worker_failure, unpicklable
 from tf2torch.loader.prefetch import make_interruptible
 from tf2torch.loader.start_method import choose_context
+from tf2torch.loader.wrapped import count_shares, find_repeat, reads_all
 from tf2torch.order.state import Position
 from tf2torch.runtime.fork import fork_may_hang
 from tf2torch.runtime.ranks import processes_started
+from tf2torch.runtime.sized import length_or_none
 from tf2torch.tf.confine import confine_if_worker
 
 _INSIDE = ("sampler", "batch_sampler", "dataset")
@@ -65,6 +67,11 @@ class ForeignSource(Source):
 
     def __len__(self) -> int:
         return len(self.dataset)
+
+    def count_shares(self) -> int | None:
+        if self._progress:
+            return self._progress.source.count_shares()
+        return count_shares(self.dataset)
 
     def _own_epoch(self) -> int:
         if self.is_in_step:
@@ -126,6 +133,7 @@ class ForeignSource(Source):
         self._used = True
         has_workers = isinstance(source, DataLoader) and source.num_workers > 0
         self._warn_if_unsharded()
+        own_repeat = None if self.is_in_step else find_repeat(source)
         is_guarded = has_workers and self._checks
         with _safe_workers(_stock_part(source)) if is_guarded else contextlib.nullcontext():
             iterator = iter(source)
@@ -143,7 +151,8 @@ class ForeignSource(Source):
                         states[step + 1] = _Snapshot(epoch, state=state)
                         for old in [old for old in states if old < current.next_step]:
                             del states[old]
-                    current.ends_in_repeat = bool(self._progress and self._progress.handed_repeat)
+                    if repeat := self._progress.handed_repeat if self._progress else own_repeat:
+                        current.ends_in_repeat, current.repeat = True, repeat
                     yield step, item
             except Exception as error:
                 if has_workers:
@@ -161,7 +170,7 @@ class ForeignSource(Source):
 
     def _warn_if_unsharded(self) -> None:
         world_size = processes_started()
-        if world_size > 1 and not (self._is_warned or self.is_in_step) and _reads_all(self.dataset):
+        if world_size > 1 and not (self._is_warned or self.is_in_step) and reads_all(self.dataset):
             self._is_warned = True
             warnings.warn(
                 f"Each of the {world_size} ranks reads all of this DataLoader's dataset, and no "
@@ -193,20 +202,6 @@ def _emptying(items: list[Any]) -> Iterator[Any]:
         yield items.pop()
 
 
-def _reads_all(source: Any) -> bool:
-    """Whether it is a DataLoader whose sampler covers the whole of a map-style dataset."""
-    if not isinstance(source, DataLoader) or isinstance(source.dataset, IterableDataset):
-        return False
-    sampler: Any = source.sampler if source.batch_sampler is None else source.batch_sampler
-    while not hasattr(sampler, "num_replicas") and hasattr(sampler, "sampler"):
-        sampler = sampler.sampler
-    if hasattr(sampler, "num_replicas"):
-        return False
-    with contextlib.suppress(TypeError):
-        return len(sampler) >= len(source.dataset)  # type: ignore[arg-type]
-    return False
-
-
 def _epoch_owners(source: Any) -> Iterator[Any]:
     """What has a `set_epoch` in a loader: itself, its samplers, and datasets inside wrappers."""
     waiting, seen = [source], set()
@@ -221,12 +216,7 @@ def _epoch_owners(source: Any) -> Iterator[Any]:
 
 def _exact_length(source: Any) -> int | None:
     dataset = getattr(source, "dataset", source)
-    if isinstance(dataset, IterableDataset) or not isinstance(source, Sized):
-        return None
-    try:
-        return len(source)
-    except TypeError:  # a DataLoader whose sampler has no length
-        return None
+    return None if isinstance(dataset, IterableDataset) else length_or_none(source)
 
 
 @contextlib.contextmanager

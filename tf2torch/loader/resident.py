@@ -1,5 +1,6 @@
 """`ResidentLoader`."""
 
+import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tf2torch.dataset.options import Options
 from tf2torch.dataset.progress import Progress
 from tf2torch.dataset.source import Items, Pass, Setup, Source
 from tf2torch.device.choose import DeviceLike, as_device, choose_device
@@ -40,7 +42,7 @@ class ResidentLoader(BaseLoader):
     `data` is a tensor, a tuple or dict of tensors, a `TFRecordDataset` (loaded onto the device
     once), or a map-style dataset whose `__getitem__` accepts a CPU tensor of int64 indices.
     A `Subset` of a dataset will do too. Batches are moved to `device`, and then passed through
-    `transform`.
+    `transform`. A dataset is loaded whole and in order, so shuffle and shard it here.
     """
 
     def __init__(
@@ -99,7 +101,9 @@ class _Resident(Source):
         data, self._chosen = unwrap_subsets(data)
         self._is_own_copy = hasattr(data, "__tf2torch__")
         if self._is_own_copy:
-            data = data.__tf2torch__.source.read_whole()
+            source = data.__tf2torch__.source
+            data = source.read_whole()
+            self._warn_of_ignored(source.options)
             if self._chosen is not None:
                 data, self._chosen = take_rows(data, self._chosen), None
         elif isinstance(data, (np.ndarray, tuple, list, Mapping)):
@@ -114,6 +118,23 @@ class _Resident(Source):
             "even": batching.even,
             "drop_last": batching.drop_last,
         }
+
+    def _warn_of_ignored(self, theirs: Options) -> None:
+        """Of each option that the dataset was given, and that this loader contradicts."""
+        ignored = {
+            "shuffle=True": theirs.shuffle and self._shuffle.mode == "none",
+            f"seed={theirs.seed}": theirs.shuffle and theirs.seed not in (0, self._seed),
+            "drop_last=True": theirs.drop_last and not self._batching.drop_last,
+            "even=False": not theirs.even and self._batching.even,
+        }
+        places = zip(("rank", "world_size"), theirs.ranks.given, self.ranks.given, strict=True)
+        ignored |= {f"{name}={given}": given not in (None, own) for name, given, own in places}
+        if listed := ", ".join(option for option, is_ignored in ignored.items() if is_ignored):
+            warnings.warn(
+                f"ResidentLoader ignores its dataset's {listed}, as it loads all records and "
+                "orders them itself. Pass that to the ResidentLoader instead.",
+                stacklevel=4,
+            )
 
     def __len__(self) -> int:
         return self._batching.steps(self._size, *self.ranks.resolve()).count

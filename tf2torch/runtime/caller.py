@@ -63,6 +63,14 @@ def accelerate_is_sharding() -> bool:
     )
 
 
+def accelerate_is_skipping() -> bool:
+    """Whether its `skip_first_batches` is taking a loader apart, to build another DataLoader."""
+    return any(
+        module == _ACCELERATE and frame.f_code.co_name == "skip_first_batches"
+        for module, frame in _callers()
+    )
+
+
 def lightning_is_measuring() -> bool:
     """Ask from `__iter__`. Lightning takes the length of the first tensor for the batch size."""
     for module, frame in _callers():
@@ -76,6 +84,14 @@ def keras_is_peeking() -> bool:
         module.startswith("keras.") and frame.f_code.co_name == "_symbolic_build"
         for module, frame in _callers()
     )
+
+
+def keras_epoch_iterator() -> Any:
+    """The `EpochIterator` that is drawing a batch, or None."""
+    for module, frame in _callers():
+        if module == "keras.src.trainers.epoch_iterator" and frame.f_code.co_name == "__next__":
+            return frame.f_locals.get("self")
+    return None
 
 
 def state_that_lightning_forgot(sampler: object) -> Any:

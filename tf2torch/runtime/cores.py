@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+from tf2torch.runtime.distributed import started_distributed
 from tf2torch.runtime.launchers import count_in, launcher_of_several, local_tasks
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -35,8 +36,7 @@ def _ranks_of_task(tasks: int) -> int:
     if ranks := count_in("LOCAL_WORLD_SIZE"):
         return ranks
     # Those that do not say (Lightning, mp.spawn) start one rank a GPU, or all on one node.
-    distributed = sys.modules.get("torch.distributed")
-    if not (distributed and distributed.is_available() and distributed.is_initialized()):
+    if not (distributed := started_distributed()):
         return 1
     launcher = launcher_of_several()
     ranks = distributed.get_world_size() // (count_in(launcher.processes) if launcher else 1)

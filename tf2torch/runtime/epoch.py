@@ -21,6 +21,8 @@ class Topic(enum.Flag):
     SAME_EPOCH = enum.auto()
     RANK = enum.auto()
     BATCH_COUNT = enum.auto()
+    EARLIER_EPOCH = enum.auto()
+    INNER_PASS = enum.auto()
 
 
 class SharedEpoch:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from tf2torch.runtime.distributed import started_distributed
 from tf2torch.runtime.workers import in_worker
 
 _QUIET_SECONDS = 2.0
@@ -19,8 +20,7 @@ Advance = Callable[[int], None]
 
 def is_first_rank() -> bool:
     """Whether this is the one process of a job that speaks for all."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
+    if distributed := started_distributed():
         return distributed.get_rank() == 0 and not in_worker()
     return all(os.environ.get(name, "0") == "0" for name in _RANK_VARIABLES) and not in_worker()
 

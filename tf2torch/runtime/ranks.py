@@ -8,6 +8,7 @@ from typing import Any
 
 from tf2torch.runtime.arguments import optional_integer
 from tf2torch.runtime.caller import accelerate_is_sharding
+from tf2torch.runtime.distributed import started_distributed
 from tf2torch.runtime.launchers import count_in, launcher_of_several
 from tf2torch.runtime.workers import in_worker
 
@@ -58,9 +59,12 @@ class Ranks:
         if accelerate_is_sharding() and (world_size := self.resolve()[1]) > 1:
             raise ValueError(
                 "accelerator.prepare() would divide this dataset among the ranks a second time, "
-                f"and keep only 1/{world_size} of it. Create the dataset with rank=0, "
-                "world_size=1. Or give it a batch_size, and use tf2torch.Loader(dataset) in place "
-                "of the DataLoader, or tf2torch.integrations.transformers.Trainer as the Trainer."
+                f"and keep only 1/{world_size} of it. Give the dataset a batch_size, and use "
+                "tf2torch.Loader(dataset) in place of the DataLoader, or "
+                "tf2torch.integrations.transformers.Trainer in place of the stock Trainer. Or keep "
+                "those, and let Accelerate do the dividing: give it dataset.records. Or, if every "
+                "column is a tensor of one shape (no Ragged or strings), a dataset of single "
+                "records with rank=0, world_size=1."
             )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,14 +82,8 @@ def processes_started() -> int:
     return 1
 
 
-def _distributed() -> Any:
-    """torch.distributed, if it has been started."""
-    module = sys.modules.get("torch.distributed")
-    return module if module and module.is_available() and module.is_initialized() else None
-
-
 def _from_process() -> tuple[int, int] | None:
-    if distributed := _distributed():
+    if distributed := started_distributed():
         return distributed.get_rank(), distributed.get_world_size()
     rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
     if not world_size or (world_size == "1" and not rank) or _awaits_lightning():
@@ -108,7 +106,7 @@ def _awaits_lightning() -> bool:
 
 
 def _doubt() -> str | None:
-    if distributed := _distributed():
+    if distributed := started_distributed():
         world_size = distributed.get_world_size()
         smallest = min(_group_sizes(distributed), default=world_size)
         if smallest == world_size:

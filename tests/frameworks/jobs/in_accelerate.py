@@ -1,10 +1,12 @@
+import functools
 import itertools
 import os
 
 import accelerate
 import pytest
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tf2torch
 from tests.frameworks.jobs.common import (
@@ -62,6 +64,44 @@ def case_each_record_is_gathered_once_whatever_the_batch_sizes():
     assert flat(accelerator.gather_for_metrics(ids).tolist() for ids in theirs) == ALL
 
 
+def stock_loaders():
+    """On two ranks, the second's last batch ends in a repeated record."""
+    records = dataset().records
+    sampler = DistributedSampler(records, WORLD, RANK)
+    for source, size, options in [
+        (dataset(None), 16, {}),
+        (dataset(None), 17, {}),  # it fills the batch
+        (dataset(None), 25, {}),  # it is alone
+        (dataset(1), None, {}),
+        (records, 16, {"sampler": sampler}),
+    ]:
+        yield Loader(DataLoader(source, size, collate_fn=size and tf2torch.collate, **options))
+
+
+def case_a_record_that_a_wrapped_dataloader_repeats_is_left_out_in_the_loop_or_after_it():
+    accelerator = new_accelerator()
+    for loader in [*stock_loaders(), Loader(dataset(1))]:
+        loader, gather = prepare(accelerator, loader), accelerator.gather_for_metrics
+        own, found = [], []
+        for batch in loader:
+            ids = batch["id"].tolist()
+            own += ids
+            names = gather(list(map(str, ids)))
+            ids, some = plain(gather((batch["id"], batch["some"])))
+            assert (some, names) == ([[i] * (1 + i % 3) for i in ids], list(map(str, ids)))
+            found += ids
+        assert sorted(found) == sorted(gather(torch.tensor(own)).tolist()) == ALL
+
+
+def case_a_repeat_that_is_no_row_of_its_own_is_warned_of_and_the_advice_works():
+    accelerator = new_accelerator()
+    for loader, repeats in [(next(stock_loaders()), WORLD - 1), (Loader(dataset(16)), 0)]:
+        with warnings_with("give the tf2torch dataset itself a batch_size") as warned:
+            batches = prepare(accelerator, loader)
+            total = sum(accelerator.gather_for_metrics(b["id"].sum()).sum() for b in batches)
+        assert (len(of_all_ranks(warned)), total) == (repeats, sum(ALL) + 100 * repeats)
+
+
 def case_each_packed_token_is_gathered_once():
     accelerator = new_accelerator()
     for loader in [Loader(packs(shuffle=True)), Loader(packs(1)), ResidentLoader(packs(), 1)]:
@@ -82,6 +122,13 @@ def case_what_cannot_be_gathered_raises_on_every_rank_and_the_advice_works():
             accelerator.gather_for_metrics(rows)
         padded = accelerator.pad_across_processes(rows, dim=1)
         assert accelerator.gather_for_metrics(padded).sum(1).tolist() == [2, 2, 2, 3, 3]
+        turned = torch.ones(1, 2 + RANK, 3 - RANK)
+        for unlike in (turned, torch.ones(1, dtype=[torch.int32, torch.float32][RANK])):
+            with pytest.raises(ValueError, match="cannot be joined"):
+                accelerator.gather_for_metrics(unlike)
+        for dim in (1, 2):
+            turned = accelerator.pad_across_processes(turned, dim=dim)
+        assert accelerator.gather_for_metrics(turned).sum((1, 2)).tolist() == [6, 6]
 
 
 def train(accelerator, loader, count, save_at=None):
@@ -119,6 +166,37 @@ def case_gradients_sync_at_each_epochs_end_and_a_checkpoint_resumes_within_one()
         seen, synced, weights = job(make, steps + 2)
         assert (seen, synced) == (epochs(3, make), ([False, True] * (steps // 2) + [True]) * 3)
         assert job(make, "load") == (seen[steps + 2 :], synced[steps + 2 :], weights)
+
+
+def case_a_checkpoint_without_a_position_is_warned_of_and_nothing_needs_skipping():
+    def make(kind):
+        accelerator = new_accelerator()
+        return accelerator, prepare(accelerator, Loader(kind(dataset(None, features=["id"]), 25)))
+
+    for kind, warnings in [(DataLoader, 1), (StatefulDataLoader, 0)]:
+        accelerator, loader = make(kind)
+        with warnings_with("holds no position") as warned:
+            for _ in itertools.islice(loader, 1):
+                accelerator.save_state("position")
+        assert len(warned) == warnings
+        barrier()
+        accelerator, loader = make(kind)
+        accelerator.load_state("position")
+        for each in (loader, loader.loader):
+            with pytest.raises(TypeError, match=r"Leave it out.*itertools\.islice"):
+                accelerator.skip_first_batches(each, 1)
+        rest = itertools.islice(loader, 1, None) if warnings else loader
+        assert ids_of(rest) == ids_of(dataset(None))[25:]
+        barrier()
+
+
+def case_a_prepared_loader_passes_on_writes_and_a_users_own_gather_is_still_replaced():
+    accelerator, loader = new_accelerator(), Loader(dataset())
+    accelerator.gather_for_metrics = functools.partial(accelerator.gather_for_metrics)
+    prepared = prepare(accelerator, loader.as_dataloader())
+    assert sorted(flat(accelerator.gather_for_metrics(b["id"]).tolist() for b in prepared)) == ALL
+    prepared.device = torch.device("meta")
+    assert next(iter(prepared))["id"].is_meta
 
 
 def case_the_last_batch_is_found_without_a_length_and_state_counts_what_was_consumed():
@@ -190,6 +268,10 @@ def case_sharding_twice_is_refused_through_wrappers_and_workers_and_the_advice_w
             list(loader)
         loader.end()
     whole = accelerator.prepare(DataLoader(Wrapper(dataset(**single, rank=0, world_size=1)), 8))
+    assert sorted(flat(accelerator.gather_for_metrics(b["id"]).tolist() for b in whole)) == ALL
+    accelerator.dataloader_config.dispatch_batches = None
+    ragged = DataLoader(dataset().records, 8, collate_fn=tf2torch.collate)
+    whole = accelerator.prepare(ragged)
     assert sorted(flat(accelerator.gather_for_metrics(b["id"]).tolist() for b in whole)) == ALL
 
 

@@ -1,3 +1,5 @@
+import itertools
+
 import keras
 import pytest
 
@@ -51,14 +53,15 @@ def case_every_epoch_is_reshuffled_and_training_resumes_within_one():
             assert fit(resumed, initial_epoch=resumed.epoch) == whole[step:], step
 
 
-def case_building_from_several_batches_keeps_a_loaded_position():
-    loader, seen = Loader(dataset(shuffle=True), transform=pair), []
-    next(iter(loader))
-    loader.load_state_dict(loader.state_dict())
-    model = Echo(seen)
-    model.compile(keras.optimizers.SGD(0.0), "mae", steps_per_execution=2)
-    model.fit(loader.as_dataloader(), epochs=2, shuffle=False, verbose=0)
-    assert seen == epochs(2)[1:]
+def case_several_steps_an_execution_resume_from_every_step():
+    for step in range(1, len(epochs(1))):
+        loader, seen = Loader(dataset(shuffle=True), transform=pair), []
+        states = [loader.state_dict() for _ in itertools.islice(loader, step)]
+        loader.load_state_dict(states[-1])
+        model = Echo(seen)
+        model.compile(keras.optimizers.SGD(0.0), "mae", steps_per_execution=2)
+        model.fit(loader.as_dataloader(), epochs=2, shuffle=False, verbose=0)
+        assert seen == epochs(2)[step:], step
 
 
 def case_each_record_counts_once_and_predictions_are_in_order():

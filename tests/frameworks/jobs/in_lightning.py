@@ -102,8 +102,16 @@ def case_training_resumes_from_any_checkpoint_beside_a_validation_loader():
         for step in (2, steps, steps + 1):
             for asks, limit in [(True, {}), (False, {}), (True, {"max_steps": 2 * steps})]:
                 path, model = f"{name}/step={step}.ckpt", Model(asks)
-                trainer(**limit).fit(model, make(shuffle=True), make(), ckpt_path=path)
-                assert model.seen["fit"] == whole[step:], (name, step, asks, limit)
+                with warnings_with("goes back") as warned:
+                    trainer(**limit).fit(model, make(shuffle=True), make(), ckpt_path=path)
+                assert (model.seen["fit"], warned) == (whole[step:], []), (name, step, asks, limit)
+
+
+def case_a_stop_at_max_steps_resumes_from_a_checkpoint_of_that_step():
+    saver = ModelCheckpoint("stopped", "{step}", every_n_train_steps=2)
+    trainer(max_steps=2, callbacks=[saver]).fit(Model(), Loader(dataset(shuffle=True)))
+    trainer().fit(model := Model(), Loader(dataset(shuffle=True)), ckpt_path="stopped/step=2.ckpt")
+    assert model.seen["fit"] == epochs(2)[2:]
 
 
 def case_buckets_and_packs_train_resume_validate_and_predict():
@@ -129,6 +137,12 @@ def case_single_records_in_a_stock_dataloaders_workers_all_count():
     # Single records even out the ranks' steps only by repeating one.
     wanted = [*ALL, 100][: 100 + WORLD]
     assert of_all_ranks(flat(model.seen["fit"])) == of_all_ranks(model.seen["validate"]) == wanted
+
+
+def case_a_stock_dataloader_that_is_never_reshuffled_is_warned_of():
+    with warnings_with("Epoch 0 was run twice") as warned:
+        trainer().fit(model := Model(), DataLoader(dataset(shuffle=True), batch_size=None))
+    assert (len(warned), model.seen["fit"]) == (1, epochs(1) * 2)
 
 
 def case_a_wrapped_dataloader_is_reshuffled_and_warned_of_unless_it_is_sharded():

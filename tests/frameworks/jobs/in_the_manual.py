@@ -26,5 +26,7 @@ def case_the_recipes_run_and_do_what_they_say():
     assert len(of_all_ranks(found["Keras"]["predictions"].tolist())) == 101
     checkpoints = found["Distributed checkpoints"]
     assert sorted(of_all_ranks(checkpoints["seen"])) == ALL
+    plain = found["A plain loop"]
+    assert (plain["resumed"], plain["loader"].epoch) == (2 * len(plain["loader"]), 3)
     assert compiles.frame_count == 1
     assert len(found["The stock DataLoader"]["loader"]) == -(-101 // (8 * WORLD))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from torch.utils.data import DataLoader
 
 from tests.frameworks.jobs.common import (
     ALL,
@@ -18,7 +19,7 @@ from tests.frameworks.jobs.common import (
     warnings_with,
 )
 from tests.helpers import flat
-from tf2torch import ResidentLoader
+from tf2torch import Loader, ResidentLoader
 from tf2torch.integrations.transformers import Trainer
 
 transformers.logging.set_verbosity_error()
@@ -111,6 +112,91 @@ def case_each_record_counts_once_and_predictions_are_in_the_records_order():
         assert found.predictions[:, 0].tolist() == (-found.label_ids).tolist() == ALL
         assert (found.metrics["test_loss"], found.metrics["test_count"]) == (pytest.approx(50), 101)
     assert job.evaluate(dataset(transform=labelled))["eval_count"] == 101
+
+
+def case_each_result_is_in_order_whatever_its_number_of_rows():
+    class Bag(torch.nn.Linear):
+        def forward(self, values, id, labels=None, return_loss=True):
+            return {"loss": id.float().mean(), "logits": id[:, None], "of_values": values}
+
+    def bags(batch):
+        return {"values": batch["some"].values, **labelled(batch)}
+
+    def metrics(found):
+        return {"in_order": found.predictions[1].tolist() == found.inputs.tolist() == PACKED[:-2]}
+
+    model = Bag(1, 1)
+    model.main_input_name = "values"
+    job = trainer(model, options={"compute_metrics": metrics}, include_for_metrics=["inputs"])
+    found = job.predict(dataset(transform=bags))
+    assert found.predictions[0][:, 0].tolist() == (-found.label_ids).tolist() == ALL
+    assert (found.metrics["test_loss"], found.metrics["test_in_order"]) == (pytest.approx(50), True)
+    with warnings_with("label_names") as warned:
+        trainer(model, label_names=[]).evaluate(dataset(transform=bags))
+    assert warned
+    loss = trainer(model, label_names=["id"]).evaluate(dataset(transform=bags))["eval_loss"]
+    assert loss == pytest.approx(50)
+
+
+def case_a_dataloader_goes_inside_a_loader_and_its_repeated_record_is_left_out():
+    stock, job = DataLoader(dataset(None, features=["id"], transform=labelled), 16), trainer(Echo())
+    with pytest.raises(TypeError, match=r"tf2torch\.Loader\(dataloader\)"):
+        job.predict(stock)
+    for data in (loader := Loader(stock), Loader(dataset(transform=labelled)).as_dataloader()):
+        found = job.predict(data)
+        assert found.predictions[:, 0].tolist() == (-found.label_ids).tolist() == ALL
+        assert found.metrics["test_loss"] == pytest.approx(50)
+    assert loader.device == job.args.device
+
+
+def case_one_loader_can_be_trained_and_evaluated_on_unless_its_source_is_the_users():
+    def job(loader, **arguments):
+        options = {"eval_strategy": "steps", "eval_steps": 1, "output_dir": "both", **arguments}
+        return trainer(Echo(), loader, options={"eval_dataset": loader}, learning_rate=0, **options)
+
+    def make():
+        return Loader(dataset(shuffle=True, transform=labelled))
+
+    (first := job(make(), save_strategy="steps", save_steps=2)).train()
+    barrier()
+    (resumed := job(make())).train("both/checkpoint-2")
+    assert (first.model.seen, resumed.model.seen) == (epochs(2), epochs(2)[2:])
+    losses = [log["eval_loss"] for log in resumed.state.log_history if "eval_loss" in log]
+    assert losses == pytest.approx([50] * len(epochs(2)))
+    with pytest.raises(ValueError, match="Evaluate on a second Loader"):
+        job(Loader(DataLoader(dataset(), None))).train()
+
+
+def case_data_that_no_one_divides_is_warned_of_and_single_records_need_a_batch_size():
+    whole, job = {"rank": 0, "world_size": 1}, trainer(Echo())
+    wrapped = Loader(DataLoader(dataset(**whole), None))
+    for data, warnings in [(dataset(**whole), WORLD - 1), (wrapped, WORLD - 1), (dataset(), 0)]:
+        with warnings_with("Leave out rank=") as warned:
+            job.get_test_dataloader(data)
+        assert len(warned) == warnings
+    if WORLD > 1:
+        with pytest.raises(ValueError, match=r"Give the dataset a batch_size\.$"):
+            job.predict(dataset(None))
+
+
+def case_it_combines_with_the_seq2seq_trainer_and_asks_for_a_ragged_to_be_padded():
+    class Both(Trainer, transformers.Seq2SeqTrainer):
+        pass
+
+    def pairs(batch):
+        return {"input_ids": batch["some"].to_padded(0), "labels": batch["id"][:, None]}
+
+    sizes = {"d_model": 4, "d_kv": 4, "d_ff": 4, "num_layers": 1, "num_heads": 1}
+    config = transformers.T5Config(vocab_size=101, decoder_start_token_id=0, **sizes)
+    args = transformers.Seq2SeqTrainingArguments(
+        "seq2seq", use_cpu=True, report_to=[], predict_with_generate=True, generation_max_length=3
+    )
+    job = Both(transformers.T5ForConditionalGeneration(config), args)
+    with pytest.raises(TypeError, match=r"batch\['input_ids'\]\.to_padded"):
+        job.predict(dataset(transform=lambda batch: {"input_ids": batch["some"]}))
+    found = job.predict(dataset(transform=pairs))
+    assert found.label_ids[:, 0].tolist() == ALL
+    assert found.predictions[:, 0].tolist() == [0] * 101  # generated, from the start token on
 
 
 def case_buckets_and_packs_are_counted_by_their_rows_and_resume():
