@@ -113,6 +113,11 @@ class DatasetProgress(Progress):
                 state["turn"], state["turn_done"] = at.turn
         return state
 
+    def _foremost(self) -> Pass | None:
+        """A pass counts from its `iter()` on, where a loader's begins with its first batch."""
+        is_new = self._passes and not self._passes[-1].handed
+        return self._passes[-1] if is_new else super()._foremost()
+
     def _next_start(self, epoch: int) -> _Start:
         if self._loaded and self._loaded.token == self.chosen.resumed:
             self._loaded = None

@@ -58,7 +58,7 @@ class Progress:
         if not self._passes:
             return None
         *earlier, latest = self._passes
-        rivals = [one for one in earlier if one.is_open and latest.handed]
+        rivals = [one for one in earlier if one.is_open]
         return max([latest, *rivals], key=distance) if rivals else latest
 
     def set_epoch(self, epoch: int) -> None:
