@@ -211,6 +211,6 @@ def test_windows_that_cannot_be_what_was_meant_are_mentioned(path):
 
 
 def test_a_mixtures_sources_have_seeds_of_their_own(tmp_path):
-    paths = [write(tmp_path / name, [{"name": name}]) for name in ("a", "bc")]
+    paths = [write(tmp_path / name, [{"name": name}]) for name in "ab"]
     sources = [TFRecordDataset(path, {"seed": Seed()}, batch_size=2) for path in paths]
     assert len({*next(iter(mix(sources, [1, 1], steps=1)))["seed"].tolist()}) == 2

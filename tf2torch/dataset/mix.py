@@ -1,6 +1,7 @@
 """Draws from several datasets in fixed proportions."""
 
 import contextlib
+import copy
 import functools
 import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -205,6 +206,13 @@ def _with_keys(rounds: Iterator[tuple[int, Ids]], seed: int) -> Iterator[tuple[I
     return ((ids, derive_key("layout", seed, number)) for number, ids in rounds)
 
 
+def _as_member(pipeline: Pipeline[Any], number: int) -> Pipeline[Any]:
+    assemble = copy.copy(pipeline.assemble)
+    assemble.parser = copy.copy(assemble.parser)
+    assemble.parser.member = (number,)
+    return Pipeline(pipeline.store, pipeline.units, assemble, pipeline.options)
+
+
 def _traits(member: Pipeline[Any]) -> dict[str, Any]:
     options = member.options
     return {"batch_size": options.batch_size, "(rank, world_size)": options.ranks.given}
@@ -242,7 +250,7 @@ def mix(
                 f"datasets[{number}] yields buckets, which cannot be mixed. Mix packs, or bucket "
                 "one dataset of all the files."
             )
-        members.append(member)
+        members.append(_as_member(member, number))
         first, own = _traits(members[0]), _traits(member)
         for name in own:
             if first[name] != own[name]:

@@ -49,6 +49,7 @@ class Parser:
         )
         self.report_unexpected = False
         self.warned: dict[str, object] = {}  # shared with the parsers made from this one
+        self.member: tuple[int, ...] = ()  # its number in a mixture, to give it its own `Seed`s
 
     def with_schema(self, schema: Schema) -> "Parser":
         parser = Parser(self.files, self._store, schema, self.skip, self.seed)
