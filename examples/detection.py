@@ -21,7 +21,10 @@ FEATURES = {
     "image/encoded": tf2torch.Image(SIZE, CROP),
     "image/object/mask": tf2torch.VarLen(tf2torch.Mask(SIZE, CROP)),  # one PNG for each object
     "image/object/class/label": tf2torch.VarLen(torch.int64),
-    **dict.fromkeys(SIDES, tf2torch.VarLen(torch.float32)),
+    "image/object/bbox/xmin": tf2torch.VarLen(torch.float32),
+    "image/object/bbox/ymin": tf2torch.VarLen(torch.float32),
+    "image/object/bbox/xmax": tf2torch.VarLen(torch.float32),
+    "image/object/bbox/ymax": tf2torch.VarLen(torch.float32),
     "crop": tf2torch.CropBox("image/encoded"),
 }
 
@@ -29,10 +32,11 @@ FEATURES = {
 def follow(boxes, crop):
     """From [n, 4] of x, y, x, y in fractions of the stored image, to pixels of the cropped one."""
     top, left, bottom, right = crop
-    origin, extent = torch.stack([left, top]), torch.stack([right - left, bottom - top])
-    corners = ((boxes.view(-1, 2, 2) - origin) / extent).clamp(0, 1) * SIZE
-    # A flipped crop has a negative width, which mirrors the corners and so exchanges them.
-    return corners.sort(dim=1).values.flatten(1)
+    xs = (boxes[:, [0, 2]] - left) / (right - left)
+    ys = (boxes[:, [1, 3]] - top) / (bottom - top)
+    # A flipped crop has a negative width, which exchanges a box's left and right.
+    moved = torch.stack([xs.amin(dim=1), ys[:, 0], xs.amax(dim=1), ys[:, 1]], dim=1)
+    return moved.clamp(0, 1) * SIZE
 
 
 def with_targets(batch):
@@ -50,35 +54,6 @@ def with_targets(batch):
     return batch["image/encoded"], targets
 
 
-def png(pixels):
-    PIL.Image.fromarray(pixels).save(encoded := io.BytesIO(), "PNG")
-    return encoded.getvalue()
-
-
-def write_scenes(path, count):
-    """Up to three rectangles each. One of class 1, 2 or 3 fills the red, green or blue channel."""
-    rng = np.random.default_rng(0)
-    with tf2torch.TFRecordWriter(path) as writer:
-        for _ in range(count):
-            height, width = rng.integers(100, 200, size=2)
-            image = np.zeros((height, width, 3), np.uint8)
-            labels, boxes = 1 + rng.permutation(3)[: rng.integers(4)], []
-            for label in labels:
-                x, y = rng.integers(width - 50), rng.integers(height - 50)
-                right, bottom = rng.integers(20, 50, size=2) + np.array([x, y])
-                image[y:bottom, x:right, label - 1] = 255
-                boxes.append([x / width, y / height, right / width, bottom / height])
-            writer.write(
-                {
-                    "image/encoded": png(image),
-                    "image/object/mask": [png(image[..., label - 1] // 255) for label in labels],
-                    "image/object/class/label": labels,
-                    **dict(zip(SIDES, np.reshape(boxes, (-1, 4)).T, strict=True)),
-                }
-            )
-    return path
-
-
 def loader_of(path):
     dataset = tf2torch.TFRecordDataset(
         path, FEATURES, batch_size=8, shuffle=True, transform=with_targets
@@ -87,14 +62,57 @@ def loader_of(path):
 
 
 def main(folder):
+    path = f"{folder}/scenes"
+    write_scenes(path, 32)
     inside = total = objects = 0
-    for _, targets in loader_of(write_scenes(f"{folder}/scenes", 32)):
+    for _images, targets in loader_of(path):
         for target in targets:
             for box, mask in zip(target["boxes"], target["masks"], strict=True):
                 left, top, right, bottom = box.round().int().tolist()
                 inside += int(mask[top:bottom, left:right].sum())
-                total, objects = total + int(mask.sum()), objects + 1
+                total += int(mask.sum())
+                objects += 1
     print(f"{objects} objects. Their masks' pixels that lie in their boxes: {inside / total:.1%}")
+
+
+# The rest makes the sample data.
+
+
+def write_scenes(path, count):
+    rng = np.random.default_rng(0)
+    with tf2torch.TFRecordWriter(path) as writer:
+        for _ in range(count):
+            writer.write(make_scene(rng))
+
+
+def make_scene(rng):
+    """Up to three rectangles. One of class 1, 2 or 3 fills the red, green or blue channel."""
+    height, width = rng.integers(100, 200, size=2)
+    image = np.zeros((height, width, 3), np.uint8)
+    labels = rng.permutation([1, 2, 3])[: rng.integers(4)]
+    boxes = np.zeros((len(labels), 4))
+    masks = []
+    for number, label in enumerate(labels):
+        left, top = rng.integers(width - 50), rng.integers(height - 50)
+        right, bottom = left + rng.integers(20, 50), top + rng.integers(20, 50)
+        image[top:bottom, left:right, label - 1] = 255
+        boxes[number] = left / width, top / height, right / width, bottom / height
+        masks.append(png(image[..., label - 1] // 255))
+
+    record = {
+        "image/encoded": png(image),
+        "image/object/mask": masks,
+        "image/object/class/label": labels,
+    }
+    for column, side in enumerate(SIDES):
+        record[side] = boxes[:, column]
+    return record
+
+
+def png(pixels):
+    encoded = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(encoded, "PNG")
+    return encoded.getvalue()
 
 
 if __name__ == "__main__":

@@ -24,15 +24,23 @@ COUNTS = (50, 31, 20)
 
 
 def write_data(folder, compression):
-    ids = iter(range(sum(COUNTS)))
+    next_id = 0
     for shard, count in enumerate(COUNTS):
         with tf2torch.TFRecordWriter(folder / f"part-{shard}", compression=compression) as writer:
             for _ in range(count):
                 x = torch.randn(4)
-                writer.write({"id": next(ids), "x": x, "y": x.sum()})
+                writer.write({"id": next_id, "x": x, "y": x.sum()})
+                next_id += 1
+
+
+def save(state, path):
+    """A crash while saving leaves the older checkpoint whole."""
+    torch.save(state, path.with_suffix(".tmp"))
+    path.with_suffix(".tmp").replace(path)
 
 
 def gather(value):
+    """Every rank's value, as a list."""
     values = [None] * dist.get_world_size()
     dist.all_gather_object(values, value)
     return values
@@ -48,30 +56,34 @@ def train(arguments):
     dataset = tf2torch.TFRecordDataset(data, batch_size=4, shuffle=True)
     loader = tf2torch.Loader(dataset, num_workers=2, device="cpu")
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    seen, steps = [], 0
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    seen = []  # the ids of this epoch's records, over all ranks
     if checkpoint.exists():
         saved = torch.load(checkpoint)
         model.load_state_dict(saved["model"])
         loader.load_state_dict(saved["loader"])
-        seen = saved["seen"] if saved["loader"]["history"] else []
+        if len(saved["seen"]) < sum(COUNTS):  # otherwise a new epoch starts
+            seen = saved["seen"]
 
+    steps = 0
     for batch in loader:
         if steps == arguments.crash_at and rank == world - 1:
             os.kill(os.getpid(), signal.SIGKILL)
+        loss = torch.nn.functional.mse_loss(model(batch["x"])[:, 0], batch["y"])
         optimizer.zero_grad()
-        torch.nn.functional.mse_loss(model(batch["x"])[:, 0], batch["y"]).backward()
+        loss.backward()
         optimizer.step()
         steps += 1
-        seen += [i for ids in gather(batch["id"].tolist()) for i in ids]
+        for ids in gather(batch["id"].tolist()):
+            seen += ids
         if rank == 0 and steps % 2 == 0:  # the loader's state is the same on every rank
             state = {"model": model.state_dict(), "loader": loader.state_dict(), "seen": seen}
-            torch.save(state, checkpoint.with_suffix(".tmp"))
-            checkpoint.with_suffix(".tmp").replace(checkpoint)
+            save(state, checkpoint)
 
     all_steps = gather(steps)
     if rank == 0:
-        duplicates, missing = len(seen) - len(set(seen)), sum(COUNTS) - len(set(seen))
+        duplicates = len(seen) - len(set(seen))
+        missing = sum(COUNTS) - len(set(seen))
         print(f"{duplicates} duplicates, {missing} missing, steps by rank: {all_steps}")
         checkpoint.unlink(missing_ok=True)
 

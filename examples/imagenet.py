@@ -26,8 +26,10 @@ EVALUATION = tf2torch.Image(224, tf2torch.CenterCrop(224 / 256))
 def normalize(batch):
     """Runs on the device, so images cross to it as uint8, a quarter of the size of floats."""
     images = batch["image/encoded"] / 255
-    mean, std = (images.new_tensor(values).view(3, 1, 1) for values in (MEAN, STD))
-    return (images - mean) / std, batch["image/class/label"] - 1  # which are stored from 1
+    mean = images.new_tensor(MEAN).view(3, 1, 1)
+    std = images.new_tensor(STD).view(3, 1, 1)
+    labels = batch["image/class/label"] - 1  # they are stored from 1
+    return (images - mean) / std, labels
 
 
 def loader_of(paths, training, batch_size=256):
@@ -42,30 +44,40 @@ def loader_of(paths, training, batch_size=256):
     return tf2torch.Loader(dataset, transform=normalize)
 
 
+def describe(name, loader):
+    images, labels = next(iter(loader))
+    print(
+        f"{name}: {len(loader)} batches of {tuple(images.shape)}, with a mean of "
+        f"{images.mean():.2f} and labels from {labels.min()} to {labels.max()}"
+    )
+
+
+def main(train_paths, validation_paths, batch_size=256):
+    describe("Training", loader_of(train_paths, training=True, batch_size=batch_size))
+    describe("Evaluation", loader_of(validation_paths, training=False, batch_size=batch_size))
+
+
+# The rest makes the sample data.
+
+
 def write_images(path, count):
     rng = np.random.default_rng(0)
     with tf2torch.TFRecordWriter(path) as writer:
         for label in range(1, count + 1):
             colours = PIL.Image.fromarray(rng.integers(256, size=(4, 4, 3), dtype=np.uint8))
             image = colours.resize(rng.integers(260, 500, size=2).tolist(), PIL.Image.BICUBIC)
-            image.save(encoded := io.BytesIO(), "JPEG", quality=90)
+            encoded = io.BytesIO()
+            image.save(encoded, "JPEG", quality=90)
             writer.write({"image/encoded": encoded.getvalue(), "image/class/label": label})
     return path
 
 
-def main(train_paths, validation_paths, batch_size=256):
-    for name, paths in {"Training": train_paths, "Evaluation": validation_paths}.items():
-        loader = loader_of(paths, name == "Training", batch_size)
-        images, labels = next(iter(loader))
-        print(
-            f"{name}: {len(loader)} batches of {tuple(images.shape)}, with a mean of "
-            f"{images.mean():.2f} and labels from {labels.min()} to {labels.max()}"
-        )
-
-
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        main(*sys.argv[1:3])
-    else:
+    if len(sys.argv) == 3:
+        main(sys.argv[1], sys.argv[2])
+    elif len(sys.argv) == 1:
         with tempfile.TemporaryDirectory() as folder:
-            main(*[write_images(f"{folder}/images", 32)] * 2, batch_size=16)
+            sample = write_images(f"{folder}/images", 32)
+            main(sample, sample, batch_size=16)
+    else:
+        sys.exit(__doc__)

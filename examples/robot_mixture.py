@@ -16,6 +16,7 @@ from torch import nn
 
 import tf2torch
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SIDE = 16
 # Each robot's keys for its camera, its action and its instruction.
 ARM = "steps/observation/image_0", "steps/action", "steps/language_instruction"
@@ -24,21 +25,26 @@ HAND = "steps/observation/rgb", "steps/command", "steps/observation/task"
 
 def with_binary_gripper(action):
     """Between open and shut, the gripper counts as it last was. It starts open."""
-    gripper, steps = action[:, -1], torch.arange(len(action))
-    last_clear = torch.where((gripper < 0.05) | (gripper > 0.95), steps, -1).cummax(0).values
-    action[:, -1] = (gripper[last_clear] > 0.5) | (last_clear < 0)
+    is_open = True
+    for step, gripper in enumerate(action[:, -1].tolist()):
+        if gripper < 0.05 or gripper > 0.95:
+            is_open = gripper > 0.5
+        action[step, -1] = is_open
     return action
 
 
 def robot(folder, camera, action, instruction):
-    def standard(batch):
+    def has_instruction(batch):
+        return [any(texts) for texts in batch[instruction]]
+
+    def scale(batch):  # runs last, when `stats` is known
         scaled = 2 * (batch[action] - stats.q01) / (stats.q99 - stats.q01).clamp(min=1e-8) - 1
         real = batch[f"mask/{action}"]
         return {"frames": batch[camera], "actions": scaled.clamp(-1, 1).float(), "real": real}
 
-    options = {"features": {camera: tf2torch.Image(SIDE)}, "batch_size": 32, "transform": standard}
+    options = {"features": {camera: tf2torch.Image(SIDE)}, "batch_size": 32, "transform": scale}
     episodes = tf2torch.from_tfds(folder, "train", select=[camera, action, instruction], **options)
-    episodes = episodes.filter(lambda b: [any(own) for own in b[instruction]], keys=[instruction])
+    episodes = episodes.filter(has_instruction, keys=[instruction])
     episodes = episodes.derive(lambda e: {action: with_binary_gripper(e[action])}, keys=[action])
     stats = episodes.statistics([action])[action]
     return episodes.windows({camera: [-1, 0], action: range(8)}, pad="edge")
@@ -47,6 +53,28 @@ def robot(folder, camera, action, instruction):
 def mixture(folder):
     robots = [robot(folder / "arm", *ARM), robot(folder / "hand", *HAND)]
     return tf2torch.mix(robots, [0.75, 0.25], steps=150)
+
+
+def main(folder):
+    torch.manual_seed(0)
+    write_rlds(folder / "arm", ARM, 32, list(make_episodes(0, reach=0.02)))
+    write_rlds(folder / "hand", HAND, 24, list(make_episodes(1, reach=5.0)))
+
+    policy = nn.Sequential(nn.Linear(2, 32), nn.Tanh(), nn.Linear(32, 8 * 7)).to(DEVICE)
+    optimizer = torch.optim.Adam(policy.parameters(), lr=0.02)
+    for batch in tf2torch.Loader(mixture(folder), device=DEVICE):
+        brightness = batch["frames"].float().mean((2, 3, 4)) / 64 - 2  # [B, 2]
+        predicted = policy(brightness).view(-1, 8, 7)
+        real = batch["real"]  # False for the steps past an episode's end
+        actions = batch["actions"][real]
+        loss = nn.functional.mse_loss(predicted[real], actions)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    print(f"Variance of the actions explained: {1 - loss / actions.var():.1%}")
+
+
+# The rest makes the sample data.
 
 
 def make_episodes(seed, reach):
@@ -61,49 +89,37 @@ def make_episodes(seed, reach):
 
 
 def write_rlds(folder, keys, side, episodes):
-    """Lays the episodes out as TFDS does."""
-
-    def frame(shade):
-        PIL.Image.new("RGB", (side, side), (shade,) * 3).save(encoded := io.BytesIO(), "PNG")
-        return encoded.getvalue()
-
-    def feature(kind, field, **options):
-        return {"pythonClassName": kind, field: options}
-
+    camera, action, instruction = keys
     with tf2torch.TFRecordWriter(folder / "robot-train.tfrecord-00000-of-00001") as writer:
         for shades, actions, text in episodes:
-            values = list(map(frame, shades)), actions, [text] * len(actions)
-            writer.write(dict(zip(keys, values, strict=True)))
-    leaves = (
-        feature("Image", "image", shape={"dimensions": [side, side, 3]}, dtype="uint8"),
-        feature("Tensor", "tensor", shape={"dimensions": [7]}, dtype="float32"),
-        feature("Text", "text"),
-    )
-    names = (key.removeprefix("steps/") for key in keys)
-    step = feature("FeaturesDict", "featuresDict", features=dict(zip(names, leaves, strict=True)))
+            frames = [grey_png(shade, side) for shade in shades]
+            writer.write({camera: frames, action: actions, instruction: [text] * len(actions)})
+    write_tfds_metadata(folder, keys, side, len(episodes))
+
+
+def grey_png(shade, side):
+    encoded = io.BytesIO()
+    PIL.Image.new("RGB", (side, side), (shade, shade, shade)).save(encoded, "PNG")
+    return encoded.getvalue()
+
+
+def write_tfds_metadata(folder, keys, side, count):
+    camera, action, instruction = [key.removeprefix("steps/") for key in keys]
+    leaves = {
+        camera: feature("Image", "image", shape={"dimensions": [side, side, 3]}, dtype="uint8"),
+        action: feature("Tensor", "tensor", shape={"dimensions": [7]}, dtype="float32"),
+        instruction: feature("Text", "text"),
+    }
+    step = feature("FeaturesDict", "featuresDict", features=leaves)
     steps = feature("Dataset", "sequence", feature=step, length=-1)
     features = feature("FeaturesDict", "featuresDict", features={"steps": steps})
-    info = {"name": "robot", "splits": [{"name": "train", "shardLengths": [len(episodes)]}]}
+    info = {"name": "robot", "splits": [{"name": "train", "shardLengths": [count]}]}
     (folder / "features.json").write_text(json.dumps(features))
     (folder / "dataset_info.json").write_text(json.dumps(info))
 
 
-def main(folder):
-    torch.manual_seed(0)
-    write_rlds(folder / "arm", ARM, 32, list(make_episodes(0, reach=0.02)))
-    write_rlds(folder / "hand", HAND, 24, list(make_episodes(1, reach=5.0)))
-    loader = tf2torch.Loader(mixture(folder))
-    policy = nn.Sequential(nn.Linear(2, 32), nn.Tanh(), nn.Linear(32, 8 * 7))
-    policy.to(next(iter(loader))["frames"].device)
-    optimizer = torch.optim.Adam(policy.parameters(), 0.02)
-    for batch in loader:
-        brightness = batch["frames"].float().mean((2, 3, 4)) / 64 - 2
-        actions = batch["actions"][batch["real"]]
-        loss = nn.functional.mse_loss(policy(brightness).view(-1, 8, 7)[batch["real"]], actions)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    print(f"Variance of the actions explained: {1 - loss / actions.var():.1%}")
+def feature(kind, field, **options):
+    return {"pythonClassName": kind, field: options}
 
 
 if __name__ == "__main__":

@@ -15,28 +15,22 @@ from torch import nn
 
 import tf2torch
 
-BUCKETS = 4096
-
-
-def write_sample(folder):
-    generator = torch.Generator().manual_seed(0)
-    for shard in range(4):
-        with tf2torch.TFRecordWriter(folder / f"sample-{shard}.tfrecord") as writer:
-            for point in torch.randn(2500, 2, generator=generator):
-                colour = "red" if point[0] > 0 else "blue"
-                label = "outside" if point.norm() > 1.2 else "inside"
-                writer.write({"point": point, "colour": colour, "label": label})
+BUCKETS = 4096  # that strings are hashed into
+SCALING_BATCHES = 100  # that the numbers' mean and scale are taken from
 
 
 def as_matrix(value):
     """Numbers as [B, n]. A variable-length feature gives its first value, or NaN for none."""
-    if isinstance(value, tf2torch.Ragged):
-        value = value.to(torch.float32).to_padded(float("nan")).flatten(1)
-        return value[:, :1] if value.shape[1] else torch.full((len(value), 1), float("nan"))
-    return value.float().reshape(len(value), -1)
+    if not isinstance(value, tf2torch.Ragged):
+        return value.float().reshape(len(value), -1)
+    padded = value.float().to_padded(torch.nan).flatten(1)
+    if padded.shape[1] == 0:
+        return torch.full((len(padded), 1), torch.nan)
+    return padded[:, :1]
 
 
 def first(row):
+    """A record's first value, or None."""
     while isinstance(row, list):
         row = row[0] if row else None
     return row
@@ -50,42 +44,48 @@ class Encoder:
         labels, numbers = set(), []
         for batch in dataset:
             labels.update(self.labels(batch))
-            numbers += [self.numbers(batch)] if len(numbers) < 100 else []
+            if len(numbers) < SCALING_BATCHES:
+                numbers.append(self.numbers(batch))
         self.classes = {name: i for i, name in enumerate(sorted(labels, key=repr))}
         sample = torch.cat(numbers)
         self.mean = sample.nanmean(0)
-        self.scale = (sample - self.mean).square().nanmean(0).sqrt().clamp(min=1e-6)
+        variance = (sample - self.mean).square().nanmean(0)
+        self.scale = variance.sqrt().clamp(min=1e-6)
 
     def labels(self, batch):
         value = batch[self.label]
-        return [first(row) for row in (value if isinstance(value, list) else value.tolist())]
+        rows = value if isinstance(value, list) else value.tolist()
+        return [first(row) for row in rows]
 
     def numbers(self, batch):
-        inputs = [v for k, v in batch.items() if k != self.label and not isinstance(v, list)]
-        return torch.cat([torch.zeros(len(batch[self.label]), 1), *map(as_matrix, inputs)], 1)
+        columns = [torch.zeros(len(batch[self.label]), 1)]  # in case the table has no numbers
+        for key, value in batch.items():
+            if key != self.label and not isinstance(value, list):
+                columns.append(as_matrix(value))
+        return torch.cat(columns, dim=1)
+
+    def strings(self, batch):
+        columns = [[0] * len(batch[self.label])]  # in case the table has no strings
+        for key, value in batch.items():
+            if key != self.label and isinstance(value, list):
+                texts = [repr((key, first(row))) for row in value]
+                columns.append([zlib.crc32(text.encode()) % BUCKETS for text in texts])
+        return torch.tensor(columns).T
 
     def __call__(self, batch):
-        numbers = self.numbers(batch)
-        strings = [[0] * len(numbers)] + [
-            [zlib.crc32(repr((key, first(row))).encode()) % BUCKETS for row in value]
-            for key, value in batch.items()
-            if key != self.label and isinstance(value, list)
-        ]
-        strings = torch.tensor(strings).T
-        # A hash of the inputs holds out the same fifth of the records in every epoch.
-        inputs = zip(numbers.tolist(), strings.tolist(), strict=True)
+        standardised = (self.numbers(batch) - self.mean) / self.scale
         return {
-            "numbers": ((numbers - self.mean) / self.scale).nan_to_num(0, 0, 0),
-            "strings": strings,
+            "numbers": standardised.nan_to_num(nan=0, posinf=0, neginf=0),
+            "strings": self.strings(batch),
             "label": torch.tensor([self.classes[name] for name in self.labels(batch)]),
-            "held_out": torch.tensor([zlib.crc32(repr(row).encode()) % 5 == 0 for row in inputs]),
         }
 
 
 class Model(nn.Module):
     def __init__(self, numbers, classes, width=64):
         super().__init__()
-        self.numbers, self.strings = nn.Linear(numbers, width), nn.EmbeddingBag(BUCKETS, width)
+        self.numbers = nn.Linear(numbers, width)
+        self.strings = nn.EmbeddingBag(BUCKETS, width)
         self.head = nn.Sequential(
             nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, classes)
         )
@@ -95,31 +95,46 @@ class Model(nn.Module):
 
 
 def train(path, label, epochs):
-    dataset = tf2torch.TFRecordDataset(path, batch_size=1024)
-    if label not in dataset.features:
-        raise ValueError(f"--label must be one of {', '.join(dataset.features)}")
-    encoder = Encoder(dataset, label)
+    table = tf2torch.TFRecordDataset(path, batch_size=1024)
+    if label not in table.features:
+        raise ValueError(f"--label must be one of {', '.join(table.features)}")
+    encoder = Encoder(table, label)
     if len(encoder.classes) > 1000:
         raise ValueError(f"{label} has {len(encoder.classes)} values, too many to be classes")
-    loader = tf2torch.Loader(
-        tf2torch.TFRecordDataset(
-            path, dataset.features, batch_size=128, shuffle=True, transform=encoder
-        )
+
+    encoded = tf2torch.TFRecordDataset(
+        path, table.features, batch_size=128, shuffle=True, transform=encoder
     )
+    training, held_out = encoded.random_split([0.8, 0.2])
+    loader = tf2torch.Loader(training)
+    first_batch = next(iter(loader))  # on the accelerator, if there is one
 
     torch.manual_seed(0)
-    model = Model(len(encoder.mean), len(encoder.classes)).to(next(iter(loader))["label"].device)
-    optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
-    batches = (batch for _ in range(epochs) for batch in loader)
-    for batch in track(batches, "Training", total=epochs * len(loader)):
-        losses = nn.functional.cross_entropy(model(batch), batch["label"], reduction="none")
-        optimizer.zero_grad()
-        (losses * ~batch["held_out"]).mean().backward()
-        optimizer.step()
+    model = Model(len(encoder.mean), len(encoder.classes)).to(first_batch["label"].device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
+    for epoch in range(epochs):
+        for batch in track(loader, f"Epoch {epoch + 1}"):
+            loss = nn.functional.cross_entropy(model(batch), batch["label"])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
 
+    right = total = 0
     with torch.no_grad():
-        right = torch.cat([(model(b).argmax(1) == b["label"])[b["held_out"]] for b in loader])
-    print(f"Accuracy on {len(right):,} held-out records: {right.float().mean():.1%}")
+        for batch in tf2torch.Loader(held_out):
+            right += (model(batch).argmax(1) == batch["label"]).sum()
+            total += len(batch["label"])
+    print(f"Accuracy on {total:,} held-out records: {right / total:.1%}")
+
+
+def write_sample(folder):
+    generator = torch.Generator().manual_seed(0)
+    for shard in range(4):
+        with tf2torch.TFRecordWriter(folder / f"sample-{shard}.tfrecord") as writer:
+            for point in torch.randn(2500, 2, generator=generator):
+                colour = "red" if point[0] > 0 else "blue"
+                label = "outside" if point.norm() > 1.2 else "inside"
+                writer.write({"point": point, "colour": colour, "label": label})
 
 
 def main():

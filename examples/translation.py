@@ -18,10 +18,11 @@ import tf2torch
 WORDS, LONGEST, MAX_TOKENS = 20, 30, 256
 
 
-def pairs_in_buckets(path):
-    def are_short(batch):
-        return (batch["source"].lengths <= LONGEST) & (batch["target"].lengths <= LONGEST)
+def are_short(batch):
+    return (batch["source"].lengths <= LONGEST) & (batch["target"].lengths <= LONGEST)
 
+
+def pairs_in_buckets(path):
     sentence = tf2torch.VarLen(torch.int64)
     features = {"id": tf2torch.RecordId(), "source": sentence, "target": sentence}
     pairs = tf2torch.TFRecordDataset(path, features, shuffle=True)
@@ -29,39 +30,58 @@ def pairs_in_buckets(path):
     return pairs.bucket(["source", "target"], MAX_TOKENS)
 
 
-def make_pairs():
-    """A language in which each word has its own translation, and sentences end with a 1."""
-    rng = np.random.default_rng(0)
-    sources = [rng.integers(2, WORDS, length) for length in rng.integers(1, 36, 505)]
-    return [(source, np.append(WORDS + 1 - source, 1)) for source in sources]
-
-
 def train(path):
     if dist.get_rank() == 0:
-        with tf2torch.TFRecordWriter(path) as writer:
-            for source, target in make_pairs():
-                writer.write({"source": source, "target": target})
+        write_pairs(path)
     dist.barrier()
 
     loader = tf2torch.Loader(pairs_in_buckets(path), device="cpu")
     model = nn.parallel.DistributedDataParallel(nn.Embedding(WORDS, WORDS))
-    optimizer = torch.optim.Adam(model.parameters(), 0.3)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.3)
     for _ in range(3):
-        seen = []
+        seen = []  # the ids in each of this epoch's steps
         for batch in loader:
-            target, real = batch["target"].to_padded(), batch["target"].mask()
-            scores = model(batch["source"].to_padded(length=target.shape[1]))[real]
+            target = batch["target"].to_padded()
+            source = batch["source"].to_padded(length=target.shape[1])
+            real = batch["target"].mask()  # False for padding
+            scores = model(source)[real]
+            loss = nn.functional.cross_entropy(scores, target[real])
             optimizer.zero_grad()
-            nn.functional.cross_entropy(scores, target[real]).backward()
+            loss.backward()
             optimizer.step()
             seen.append(batch["id"].tolist())
 
-    ranks = [None] * dist.get_world_size()
-    dist.all_gather_object(ranks, seen)
+    report(seen, accuracy=(scores.argmax(1) == target[real]).float().mean())
+
+
+def report(seen, accuracy):
+    seen_by_rank = [None] * dist.get_world_size()
+    dist.all_gather_object(seen_by_rank, seen)
+    ids, step_counts = [], []
+    for steps in seen_by_rank:
+        step_counts.append(len(steps))
+        for step in steps:
+            ids += step
     if dist.get_rank() == 0:
-        ids = [i for rank in ranks for step in rank for i in step]
-        print(f"{len(ids)} pairs, {len(set(ids))} different, in {list(map(len, ranks))} steps")
-        print(f"Words translated: {(scores.argmax(1) == target[real]).float().mean():.1%}")
+        print(f"{len(ids)} pairs, {len(set(ids))} different, in {step_counts} steps")
+        print(f"Words translated: {accuracy:.1%}")
+
+
+# The rest makes the sample data.
+
+
+def make_pairs():
+    """A language in which each word has its own translation, and sentences end with a 1."""
+    rng = np.random.default_rng(0)
+    for length in rng.integers(1, 36, 505):
+        source = rng.integers(2, WORDS, length)
+        yield source, np.append(WORDS + 1 - source, 1)
+
+
+def write_pairs(path):
+    with tf2torch.TFRecordWriter(path) as writer:
+        for source, target in make_pairs():
+            writer.write({"source": source, "target": target})
 
 
 if __name__ == "__main__":

@@ -71,7 +71,9 @@ class TFRecordWriter:
         record: Mapping[str, Any] | bytes,
         feature_lists: Mapping[str, Iterable[Any]] | None = None,
     ) -> None:
-        """Writes bytes as they are, a dict as an Example, and two dicts as a SequenceExample.
+        """Writes a `record`: bytes as they are, and a dict as an Example.
+
+        With `feature_lists`, another dict, it writes a SequenceExample whose context is `record`.
 
         Values are numbers, strings, lists, arrays or tensors, and are flattened. Integers are
         stored as int64, floats as float32, and None as missing. Each feature list is a sequence
@@ -123,6 +125,7 @@ class TFRecordWriter:
                 kinds[name] = _SEVERAL
 
     def close(self) -> None:
+        """Finishes the files, and gives them their names."""
         if not self._files:
             return
         try:

@@ -32,5 +32,7 @@ if __name__ == "__main__":
         }
         dataset = tf2torch.TFRecordDataset(folder, features, shuffle=True, transform=to_graph)
         loader = tf2torch.Loader(DataLoader(dataset, batch_size=8, num_workers=2))
-        ids = [i for graphs in loader for i in graphs.y.tolist()]
+        ids = []
+        for graphs in loader:
+            ids += graphs.y.tolist()
         print(f"{len(ids)} graphs, {len(set(ids))} different")

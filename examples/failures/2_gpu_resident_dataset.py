@@ -3,8 +3,6 @@
 ResidentLoader needs no workers: it calls __getitem__ once a batch, with a tensor of indices.
 """
 
-import itertools
-
 import torch
 
 import tf2torch
@@ -23,8 +21,12 @@ class Grid(torch.utils.data.Dataset):
         return len(self.t) * len(self.xy) ** 2
 
     def __getitem__(self, index):
-        index, n = torch.as_tensor(index, device=DEVICE), len(self.xy)
-        return torch.stack([self.t[index // n**2], self.xy[index // n % n], self.xy[index % n]], -1)
+        index = torch.as_tensor(index, device=DEVICE)
+        side = len(self.xy)
+        t = self.t[index // side**2]
+        x = self.xy[index // side % side]
+        y = self.xy[index % side]
+        return torch.stack([t, x, y], dim=-1)
 
 
 if __name__ == "__main__":
@@ -34,5 +36,5 @@ if __name__ == "__main__":
         print(error)
 
     loader = tf2torch.ResidentLoader(Grid(), 50_000, shuffle=True)
-    shapes = {tuple(points.shape) for points in itertools.islice(loader, 10)}
-    print(f"{len(loader):,} batches of shape {shapes.pop()}")
+    points = next(iter(loader))
+    print(f"{len(loader):,} batches of shape {tuple(points.shape)}")

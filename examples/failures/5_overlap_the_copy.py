@@ -25,9 +25,14 @@ def train(batches):
     return time.perf_counter() - start
 
 
+def copied_in_the_loop(batches, device):
+    for batch in batches:
+        yield {"x": batch["x"].to(device)}
+
+
 if __name__ == "__main__":
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    print(f"In the loop: {train({'x': batch['x'].to(device)} for batch in SlowBatches()):.2f} s")
+    print(f"In the loop: {train(copied_in_the_loop(SlowBatches(), device)):.2f} s")
     loader = tf2torch.Loader(SlowBatches(), device=device)
     print(f"With Loader: {train(loader):.2f} s")
     print(f"{loader.stats.batches} batches, waiting {loader.stats.wait_fraction:.0%} of the time")

@@ -39,7 +39,7 @@ def only_row(value: Any, pad: Any, may_be_ragged: bool = True) -> Any:
 
 
 def collate(records: Sequence[Any]) -> Any:
-    """A `collate_fn` for records that `default_collate` rejects or transposes.
+    """A `collate_fn` for `records` that `default_collate` rejects or transposes.
 
     Variable-length tensors become a `Ragged`, tensors that differ in several dimensions a list,
     and lists of strings a list of lists. Only a `VarLen` of numbers is padded.

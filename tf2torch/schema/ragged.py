@@ -17,8 +17,9 @@ from tf2torch.schema.indexing import indexable, select_rows
 class Ragged:
     """Rows of different lengths, stored end to end: row i is `values[offsets[i]:offsets[i + 1]]`.
 
-    `values` is a tensor, or another `Ragged` when the rows' items vary in length too. If the
-    varying dimension is not a row's first, `dim` names it; in `values` it always comes first.
+    `values` is a tensor, or another `Ragged` when the rows' items vary in length too. `offsets` has
+    each row's start, and then the last one's end. If the varying dimension is not a row's first,
+    `dim` names it; in `values` it always comes first.
 
     >>> Ragged(torch.tensor([1, 2, 3]), torch.tensor([0, 1, 3])).to_padded()
     tensor([[1, 0],
@@ -32,7 +33,7 @@ class Ragged:
 
     @classmethod
     def from_rows(cls, rows: Sequence[Tensor], dim: int = 0) -> "Ragged":
-        """From one or more tensors that differ only in dimension `dim`."""
+        """From `rows`, one or more tensors that differ only in dimension `dim`."""
         values = torch.cat([row.movedim(dim, 0) for row in rows] if dim else list(rows))
         lengths = torch.tensor([0, *(row.shape[dim] for row in rows)], device=values.device)
         return cls(values, lengths.cumsum(0), dim)
@@ -57,7 +58,7 @@ class Ragged:
         return len(self), *row
 
     def mask(self, length: int | None = None) -> Tensor:
-        """[rows, length], True where `to_padded` has an item. By default as long as the longest."""
+        """[rows, `length`], True where `to_padded` has an item. By default as long as any row."""
         width = self._longest() if length is None else integer("length", length, 0)
         return torch.arange(width, device=self.offsets.device) < self.lengths[:, None]
 
@@ -104,12 +105,13 @@ class Ragged:
         return Ragged(select_rows(self.values, items), offsets, self.dim)
 
     def tolist(self) -> list[Any]:
+        """The rows as nested lists."""
         return [row.tolist() for row in self]
 
     def to_padded(
         self, pad: float = 0, length: int | None = None, truncate: bool = False
     ) -> Tensor:
-        """A tensor with each row filled out to `length`, by default that of the longest.
+        """A tensor with each row filled with `pad` to `length`, by default that of the longest.
 
         A longer row is an error, unless it may be cut short by `truncate`.
         """
@@ -144,21 +146,25 @@ class Ragged:
         return _unchecked((mapped, function(self.offsets)), self.dim)
 
     def to(self, *arguments: Any, **keywords: Any) -> "Ragged":
-        """As `Tensor.to`. A dtype applies to the values alone."""
+        """Takes `Tensor.to`'s `arguments` and `keywords`. A dtype applies to the values alone."""
         values = self.values.to(*arguments, **keywords)
         non_blocking = keywords.get("non_blocking", False)
         return Ragged(values, self.offsets.to(values.device, non_blocking=non_blocking), self.dim)
 
     def cpu(self) -> "Ragged":
+        """The same rows on the CPU."""
         return self.to("cpu")
 
     def cuda(self, device: int | torch.device | None = None) -> "Ragged":
+        """The same rows on the GPU `device`, by default the current one."""
         return self.map_tensors(lambda tensor: tensor.cuda(device))
 
     def pin_memory(self) -> "Ragged":
+        """The same rows in pinned memory."""
         return self.map_tensors(lambda tensor: tensor.pin_memory())
 
     def record_stream(self, stream: Any) -> None:
+        """Marks its memory as in use by `stream`, as `Tensor.record_stream` does."""
         self.map_tensors(lambda tensor: tensor.record_stream(stream))
 
     def __repr__(self) -> str:

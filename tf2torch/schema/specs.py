@@ -125,9 +125,9 @@ def set_fields(spec: Spec, **fields: Any) -> None:
 class Fixed(Simple):
     """A list of known length, as a tensor [B, *shape], or a list for `bytes` and `str`.
 
-    Integer and bool dtypes read an int64 list and float dtypes a float list; a value that the
-    dtype cannot hold is an error. `default` stands in for a missing feature, and must have as
-    many values as the shape.
+    An integer or bool `dtype` reads an int64 list and a float one a float list; a value that the
+    dtype cannot hold is an error. `shape` is that of one record's values, by default a scalar.
+    `default` stands in for a missing feature, and must have as many values as the shape.
 
     >>> Fixed(torch.int32, (3,), default=[0, 0, 0])
     """

@@ -35,8 +35,9 @@ def join_bytes(parts: Sequence[bytes]) -> tuple[Tensor, NDArray[np.int64]]:
 class Raw(Simple):
     """An array's `tobytes()`, little-endian: a tensor [B, *shape], or `Ragged` if one size varies.
 
-    A size varies if it is -1, or the name of an integer feature of the same record. If several do,
-    a batch is a tensor when its arrays are all alike, and otherwise a list.
+    `dtype` and `shape` are those of the array that was stored. A size varies if it is -1, or the
+    name of an integer feature of the same record. If several do, a batch is a tensor when its
+    arrays are all alike, and otherwise a list.
 
     >>> Raw(torch.uint8, (32, 32, 3))
     >>> Raw(torch.float32, (-1, 3))  # points
@@ -170,8 +171,8 @@ class Raw(Simple):
 class Serialized(Simple):
     """The output of `tf.io.serialize_tensor`, batched as by `Raw`, or as lists for strings.
 
-    Without a `shape`, the dataset settles one from a sample, with -1 for each size that varies.
-    If several sizes vary, a batch is a list of tensors.
+    `dtype` is that of the stored tensor. Without a `shape`, the dataset settles one from a sample,
+    with -1 for each size that varies. If several sizes vary, a batch is a list of tensors.
     """
 
     dtype: DType

@@ -100,6 +100,8 @@ def _user_chose(tf: Any) -> bool:
 def worker_init_fn(worker_id: int) -> None:
     """For any DataLoader whose dataset uses TensorFlow: keeps it off the GPU in the workers.
 
+    The DataLoader passes `worker_id`, which makes no difference.
+
     >>> DataLoader(dataset, num_workers=4, worker_init_fn=tf2torch.worker_init_fn)
     """
     confine_if_worker(True)

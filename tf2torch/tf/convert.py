@@ -18,7 +18,7 @@ _STEPS_AT_ONCE = 1 << 14
 
 
 def to_torch(nest: Any, *, copy: bool = False) -> Any:
-    """The same structure with torch values in place of TensorFlow's.
+    """The structure `nest`, with torch values in place of TensorFlow's.
 
     Ragged tensors become `Ragged`, sparse ones sparse COO, strings lists of bytes, and a nested
     dataset (RLDS's steps) its elements stacked. Variables and single numbers are always copied.
@@ -85,7 +85,7 @@ def _dataset_to_torch(tf: Any, dataset: Any) -> Any:
 
 
 def to_tensorflow(nest: Any) -> Any:
-    """The same structure with TensorFlow values in place of tensors, `Ragged`s and strings.
+    """The structure `nest`, with TensorFlow values in place of tensors, `Ragged`s and strings.
 
     Contiguous, aligned tensors share memory, so do not write to them while TensorFlow uses them.
     Others are copied, as are tensors on a GPU that is hidden from TensorFlow.
