@@ -106,6 +106,8 @@ def train(path, label, epochs):
         path, table.features, batch_size=128, shuffle=True, transform=encoder
     )
     training, held_out = encoded.random_split([0.8, 0.2])
+    if len(held_out) == 0:
+        raise ValueError(f"{path} has too few records to hold some out")
     loader = tf2torch.Loader(training)
     first_batch = next(iter(loader))  # on the accelerator, if there is one
 

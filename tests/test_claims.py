@@ -1,6 +1,7 @@
 """What the manual states without exception, and no test of a feature already holds."""
 
 import io
+import json
 import os
 import struct
 import threading
@@ -12,13 +13,16 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
+from tests.cli.test_command import command  # noqa: F401
 from tests.helpers import ids_of, numbered, write
 from tf2torch import (
     CorruptRecordError,
     Fixed,
     Image,
     Loader,
+    SchemaError,
     Seed,
+    Serialized,
     StepId,
     TFRecordDataset,
     VarLen,
@@ -106,15 +110,30 @@ def test_before_windows_derive_refuses_what_differs_between_them(tmp_path, spec)
 
 def test_an_image_of_over_80_million_pixels_is_refused_from_its_header(tmp_path):
     path = write(tmp_path / "a", [{"image": png(9000)}])
-    with pytest.raises(CorruptRecordError, match="80"):
+    with pytest.raises(CorruptRecordError, match=r"80,?000,?000|80 million"):
         list(TFRecordDataset(path, {"image": Image()}))
+
+
+def test_a_tensor_that_would_expand_past_1_gib_is_refused(tmp_path):
+    # A TensorProto of floats, of 2**28 + 1 values, of which only one is stored.
+    tensor = b"\x08\x01\x12\x08\x12\x06\x08\x81\x80\x80\x80\x01\x2a\x04" + bytes(4)
+    path = write(tmp_path / "a", [{"x": tensor}])
+    with pytest.raises(SchemaError, match=r"limit|1 GiB"):
+        list(TFRecordDataset(path, {"x": Serialized(torch.float32, (-1,))}))
 
 
 def test_tfds_metadata_of_over_64_mib_is_refused(tmp_path):
     with open(tmp_path / "dataset_info.json", "wb") as file:
         file.truncate((64 << 20) + 1)
-    with pytest.raises(ValueError, match="64 MiB"):
+    with pytest.raises(ValueError, match=f"limit for it is {64 << 20}"):
         from_tfds(tmp_path, "train")
+
+
+def test_inspect_counts_much_data_only_when_asked(tmp_path, monkeypatch, command):  # noqa: F811
+    monkeypatch.setattr("tf2torch.cli.count._LARGEST_COUNTED", 10)
+    numbered(tmp_path, [3])
+    assert json.loads(command("inspect", tmp_path, "--json")[1])["records"] is None
+    assert json.loads(command("inspect", tmp_path, "--json", "--count")[1])["records"] == 3
 
 
 def test_a_dead_worker_gives_the_words_that_troubleshooting_has(tmp_path):

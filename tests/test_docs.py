@@ -58,7 +58,7 @@ def test_the_tutorial_learns_and_two_ranks_go_on_from_its_checkpoint(folder, cap
         return {int(epoch): float(score) for epoch, score in found}
 
     script.write_text(code)
-    runpy.run_path(script, run_name="__main__")
+    runpy.run_path("train.py", run_name="__main__")
     whole = torch.load("checkpoint.pt")
     found = scores(capsys.readouterr().out)
     assert list(found) == [0, 1, 2] and found[2] > 95
@@ -66,9 +66,9 @@ def test_the_tutorial_learns_and_two_ranks_go_on_from_its_checkpoint(folder, cap
     (folder / "checkpoint.pt").unlink()
     script.write_text(code.replace("if step % 20", "assert step < 50\n            if step % 20"))
     with pytest.raises(AssertionError):
-        runpy.run_path(script, run_name="__main__")
+        runpy.run_path("train.py", run_name="__main__")
     script.write_text(code)
-    runpy.run_path(script, run_name="__main__")
+    runpy.run_path("train.py", run_name="__main__")
     torch.testing.assert_close(torch.load("checkpoint.pt")["model"], whole["model"])
 
     on_the_cpu = code.replace("torch.cuda.is_available()", "False")  # there may be only one GPU
