@@ -234,7 +234,7 @@ class BaseDataset(IterableDataset[Any]):
         return len(self.__tf2torch__.source)
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the next pass's order. `Loader` does this by itself."""
+        """Makes `epoch` the next one, which decides the order. `Loader` does this by itself."""
         self.__tf2torch__.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:

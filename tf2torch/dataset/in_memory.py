@@ -23,7 +23,7 @@ _GLANCE = 16
 
 
 def parse(records: Iterable[bytes], features: Features) -> dict[str, Any]:
-    """One batch from serialized Examples or SequenceExamples, as a dataset would make it.
+    """One batch from `records`, serialized Examples or SequenceExamples, as a dataset makes it.
 
     `features` is as in `TFRecordDataset`. What it leaves open is inferred from these records
     alone, so give full specs if batches must agree. Random crops and `Seed`s come from torch's

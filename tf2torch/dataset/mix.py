@@ -226,7 +226,7 @@ def mix(
     Each source is read again and again, reshuffled for each pass, and carries on from one epoch
     to the next. Sources are mixed within batches, and must agree on what they yield. A transform
     that all share runs on the mixed batch if their features agree; otherwise each source's runs
-    on its own rows.
+    on its own rows. `seed`, with each source's own, decides the order.
 
     >>> mixed = mix([web, books], [0.8, 0.2], steps=10_000)
     """

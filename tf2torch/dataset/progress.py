@@ -74,7 +74,7 @@ class Progress:
         return self.source.save(self.position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next iteration continue where `state_dict` was called."""
+        """Makes the next iteration continue from `state`, which `state_dict` returned."""
         self.move_to(self.source.load(state))
         self._loaded_epoch = self.epoch
 

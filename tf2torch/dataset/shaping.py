@@ -62,7 +62,7 @@ class RecordDataset(ParsedDataset):
         )
 
     def subset(self: D, ids: Iterable[int]) -> D:
-        """The records with these `RecordId`s, in the files' order.
+        """The records whose `RecordId`s are in `ids`, in the files' order.
 
         Ids that an earlier subset or filter left out stay out.
         """
@@ -81,6 +81,8 @@ class RecordDataset(ParsedDataset):
 
     def random_split(self: D, fractions: Iterable[float], *, seed: int = 0) -> list[D]:
         """Disjoint subsets that together hold every record, and are the same on every rank.
+
+        `fractions` are their shares of the records, and `seed` decides which record goes where.
 
         >>> train, validation = dataset.random_split([0.9, 0.1])
         """
@@ -112,7 +114,7 @@ class RecordDataset(ParsedDataset):
         return self._of_records(call, records, self._parser.with_schema(derived))
 
     def statistics(self, keys: Keys) -> dict[str, Statistics]:
-        """For each key: `count`, and `mean`, `std`, `min`, `max`, `q01` and `q99` by position.
+        """For each of `keys`: `count`; `mean`, `std`, `min`, `max`, `q01` and `q99` by position.
 
         They are taken over all records and steps, whatever the rank, before any transform.
 
@@ -155,7 +157,7 @@ class RecordDataset(ParsedDataset):
     def pack(self, keys: Keys, length: int, *, whole: bool = False) -> ParsedDataset:
         """A dataset of rows of `length` values, filled from several records and padded with 0.
 
-        A batch has [B, length] of each key, of "position_ids" (from 0 in each segment) and of
+        A batch has [B, length] of each of `keys`, of "position_ids" (from 0 in each segment) and of
         "segment_ids" (from 1 in each row; 0 is padding). Records are joined end to end and cut
         where a row ends, unless they are to stay `whole`.
 
@@ -173,7 +175,7 @@ class RecordDataset(ParsedDataset):
     def bucket(self, key: Keys, max_tokens: int) -> ParsedDataset:
         """A dataset of batches of similar length, where rows x the longest is at most `max_tokens`.
 
-        With several keys, a record's length is the longest of them.
+        `key` names the feature whose length counts. If it is a list, the longest of them does.
 
         >>> pairs.bucket(["source", "target"], 4096)
         """

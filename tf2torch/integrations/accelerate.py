@@ -14,7 +14,7 @@ __all__ = ["prepare"]
 
 
 def prepare(accelerator: Any, loader: Any) -> Any:
-    """`loader`, with all of its members, as one of the accelerator's own.
+    """`loader`, with all of its members, as one of the `accelerator`'s own.
 
     `save_state` and `load_state` then keep its position, `accumulate` syncs gradients at each
     epoch's last batch, and `gather_for_metrics` gives each record's results once.

@@ -34,8 +34,9 @@ _CUDA_FAILURE = re.compile(
 def check(dataset: Any, *, multiprocessing_context: ContextLike = None) -> None:
     """Raises `WorkerSafetyError`, naming each attribute that would break a worker, and the fix.
 
-    It looks for tensors on an accelerator, live TensorFlow objects and, unless workers are
-    forked, whatever cannot be pickled. An accelerator's `torch.device` only gets a warning.
+    It looks in `dataset` for tensors on an accelerator, live TensorFlow objects and, unless workers
+    are forked, whatever cannot be pickled. An accelerator's `torch.device` only gets a warning.
+    `multiprocessing_context` is how workers will start, by default the global start method.
     Given a DataLoader, it checks that loader's dataset and `collate_fn` for its start method.
     """
     context = as_context(multiprocessing_context)

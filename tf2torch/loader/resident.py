@@ -39,10 +39,20 @@ class ResidentLoader(BaseLoader):
     >>> for x, y in ResidentLoader((inputs, targets), 50_000, shuffle=True):
     ...     loss = model(x, y)
 
-    `data` is a tensor, a tuple or dict of tensors, a `TFRecordDataset` (loaded onto the device
-    once), or a map-style dataset whose `__getitem__` accepts a CPU tensor of int64 indices.
-    A `Subset` of a dataset will do too. Batches are moved to `device`, and then passed through
-    `transform`. A dataset is loaded whole and in order, so shuffle and shard it here.
+    Args:
+        data: A tensor, a tuple or dict of tensors, a `TFRecordDataset` (loaded onto the device
+            once), or a map-style dataset whose `__getitem__` accepts a CPU tensor of int64
+            indices. A `Subset` of a dataset will do too. A dataset is loaded whole and in order,
+            so shuffle and shard it here.
+        batch_size: The rows in one rank's batch.
+        shuffle: Whether each epoch has a random order of its own.
+        seed: With the epoch, decides the order.
+        drop_last: Yield only full batches.
+        even: Give every rank the same number of steps.
+        device: Where batches are moved. By default this rank's accelerator, or else the CPU.
+        transform: Called on each batch, on the device.
+        rank: By default from torch.distributed, then the environment.
+        world_size: Likewise. `rank=0, world_size=1` serves everything.
     """
 
     def __init__(
@@ -72,9 +82,11 @@ class ResidentLoader(BaseLoader):
         return f"ResidentLoader(epoch={self.epoch}{device}) of {self._source}"
 
     def state_dict(self) -> dict[str, Any]:
+        """A small, JSON-able record of the batches handed over so far."""
         return self.sampler.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration continue from `state`, which `state_dict` returned."""
         self.sampler.load_state_dict(state)
 
     def __iter__(self) -> Generator[Any, None, None]:

@@ -16,8 +16,8 @@ from tf2torch.schema.image.resize import Pixels
 class Mask(Picture):
     """Class ids, as int64 [B, H, W]: a palette image's indices, or a grey image's values.
 
-    Resizing takes the nearest pixel, so it makes no new id. Given the crop of an `Image` in the
-    same record or window, it gets the same box and flip.
+    `size` is a side or (height, width). Resizing takes the nearest pixel, so it makes no new id.
+    Given the `crop` of an `Image` in the same record or window, it gets the same box and flip.
 
     >>> crop = RandomCrop(area=(0.5, 1), flip=True)
     >>> {"image": Image(256, crop), "classes": Mask(256, crop)}

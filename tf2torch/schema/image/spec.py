@@ -25,6 +25,7 @@ class Image(Picture):
     `size`, a side or (height, width), resizes with antialiasing; without it, a batch of unequal
     images is a list. `crop` is a `CenterCrop` or a `RandomCrop`, or "center" or "random" for their
     defaults. `mode` is "RGB", "L" or "RGBA", for uint8; None keeps the stored channels and depth.
+    `resample` is "bilinear", "bicubic", or "nearest", which blends no pixels.
 
     >>> Image(224, RandomCrop(flip=True), resample="bicubic")
     >>> Image(mode=None)  # a 16-bit depth map
