@@ -4,6 +4,8 @@ import bz2
 import collections
 import contextlib
 import functools
+import gzip
+import io
 import itertools
 import lzma
 import re
@@ -11,8 +13,9 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, Literal
 
-from isal import igzip_lib
+from isal import igzip_lib, isal_zlib
 
+from tf2torch.files.reuse import ReusedBytes
 from tf2torch.native import HEADER_SIZE, _core
 
 Compression = Literal["none", "gzip", "zlib", "bzip2", "xz"]
@@ -25,6 +28,8 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "bzip2": bz2.BZ2Decompressor,
     "xz": lzma.LZMADecompressor,
 }
+# The only part of `isal` that inflates into the caller's memory. It is private, and so optional.
+_GzipReader: Any = getattr(isal_zlib, "_GzipReader", None)
 _MAGIC: dict[Compression, re.Pattern[bytes]] = {
     "gzip": re.compile(b"\x1f\x8b"),
     "bzip2": re.compile(b"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
@@ -58,8 +63,54 @@ def detect(head: bytes) -> Compression:
     return "none"
 
 
-def inflate(pieces: Iterator[bytes], kind: Compression, reopen: Callable[[], Pieces]) -> Pieces:
-    """All members of the file, inflated. What precedes any damage is delivered first."""
+def inflating_memory() -> ReusedBytes:
+    return ReusedBytes(_LARGEST_PIECE)
+
+
+def inflate(
+    pieces: Iterator[bytes],
+    kind: Compression,
+    reopen: Callable[[], Pieces],
+    memory: ReusedBytes | None = None,
+) -> Pieces:
+    """All members of the file, inflated. What precedes any damage is delivered first.
+
+    With `memory`, gzip is inflated into that, in whole pieces.
+    """
+    if not (memory and kind == "gzip" and _GzipReader):
+        yield from _inflate_any(pieces, kind, reopen)
+        return
+    reader, delivered = _GzipReader(_PieceReader(pieces), _LARGEST_FEED), 0
+    try:
+        while data := memory.fill(reader.readinto):
+            delivered += len(data)
+            yield data
+    except (gzip.BadGzipFile, EOFError, igzip_lib.IsalError):  # type: ignore[misc]
+        with contextlib.closing(reopen()) as again:  # to find out how much is sound, and why
+            yield from _without_first(delivered, _inflate_any(again, kind, reopen))
+
+
+class _PieceReader(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._rest = pieces, memoryview(b"")
+
+    def readinto(self, room: Any) -> int:
+        rest = self._rest or memoryview(next(self._pieces, b""))
+        count = min(len(room), len(rest))
+        room[:count], self._rest = rest[:count], rest[count:]
+        return count
+
+
+def _without_first(count: int, pieces: Pieces) -> Pieces:
+    for data in pieces:
+        if len(data) > count:
+            yield data[count:]
+        count = max(0, count - len(data))
+
+
+def _inflate_any(
+    pieces: Iterator[bytes], kind: Compression, reopen: Callable[[], Pieces]
+) -> Pieces:
     delivered = 0
     try:
         for data in _joined(_inflate_members(pieces, kind)):
@@ -69,10 +120,7 @@ def inflate(pieces: Iterator[bytes], kind: Compression, reopen: Callable[[], Pie
         if kind in ("gzip", "zlib"):
             # An error discards the output of its whole call, so go over that ground again in steps.
             with contextlib.closing(reopen()) as again:
-                for data in _inflate_carefully(again, kind):
-                    if len(data) > delivered:
-                        yield data[delivered:]
-                    delivered = max(0, delivered - len(data))
+                yield from _without_first(delivered, _inflate_carefully(again, kind))
         raise
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from tf2torch.files.catalog import Catalog
 from tf2torch.files.records import Integers, Records
+from tf2torch.files.reuse import ReusedBytes
 from tf2torch.files.stream import Chunk, Gap, RecordStream
 
 
@@ -23,9 +24,9 @@ def without_waste(records: Records, buffer: bytes) -> Records:
 class Cursor:
     """Moves only forward."""
 
-    def __init__(self, catalog: Catalog, file: int) -> None:
+    def __init__(self, catalog: Catalog, file: int, memory: ReusedBytes) -> None:
         self._catalog, self._file = catalog, file
-        self._stream = iter(RecordStream(catalog.files[file], catalog.storage))
+        self._stream = iter(RecordStream(catalog.files[file], catalog.storage, memory=memory))
         self._chunk: Chunk | None = None
         self._end = 0  # the number of the record after the chunk
         self._damaged = False

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tf2torch.files.arrivals import Arrivals, Budget
 from tf2torch.files.catalog import Catalog
+from tf2torch.files.compression import inflating_memory
 from tf2torch.files.cursor import Cursor, without_waste
 from tf2torch.files.records import NUMBER, OFFSET, PLACE_BYTES, SIZE, Integers, Records
 from tf2torch.runtime.ahead import keep_ahead
@@ -94,6 +95,7 @@ class _Reader:
     def __init__(self, catalog: Catalog, pool: ThreadPoolExecutor) -> None:
         self._catalog, self._pool = catalog, pool
         self._lanes: list[_Lane] = []
+        self._memory = inflating_memory()
 
     def start(
         self, ids: Integers, arrivals: Arrivals, room: Future[None] | None
@@ -140,7 +142,7 @@ class _Reader:
             is_obsolete = span.start < lane.latest.stop and lane.latest.start < span.stop
             if is_obsolete or lane is nearest:
                 self._lanes.remove(lane)
-        lane = nearest or _Lane(Cursor(self._catalog, file), file)
+        lane = nearest or _Lane(Cursor(self._catalog, file, self._memory), file)
         lane.latest = span
         if span.stop < self._catalog.counts[file]:
             self._lanes = [*self._lanes, lane][-_MOST_CURSORS:]

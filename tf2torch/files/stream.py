@@ -11,9 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, Place
-from tf2torch.files.compression import Compression, InflateError, detect, inflate, is_sound
+from tf2torch.files.compression import (
+    Compression,
+    InflateError,
+    detect,
+    inflate,
+    inflating_memory,
+    is_sound,
+)
 from tf2torch.files.foreign import OTHER_FORMATS, TOO_SHORT, UNKNOWN, diagnose
 from tf2torch.files.location import DataFile
+from tf2torch.files.reuse import ReusedBytes
 from tf2torch.files.storage import Storage
 from tf2torch.native import DAMAGE, HEADER_SIZE, _core
 
@@ -69,10 +77,18 @@ class Gap(NamedTuple):
 class RecordStream:
     """Iterates over `Chunk`s and `Gap`s. Records are numbered without the gaps."""
 
-    def __init__(self, file: DataFile, storage: Storage, read_ahead: bool = True) -> None:
+    def __init__(
+        self,
+        file: DataFile,
+        storage: Storage,
+        read_ahead: bool = True,
+        memory: ReusedBytes | None = None,
+    ) -> None:
         self.compression: Compression = "none"  # known once iteration has begun
         self.bytes_read = 0  # of the file as it is stored
         self._file, self._storage, self._read_ahead = file, storage, read_ahead
+        # Filling a whole piece would make one who wants only a few records download more.
+        self._memory = memory or (inflating_memory() if read_ahead else None)
 
     def __iter__(self) -> Generator[Chunk | Gap, None, None]:
         with contextlib.closing(self._storage.pieces(self._file, self._read_ahead)) as stored:
@@ -82,7 +98,8 @@ class RecordStream:
             del head
             size: int | None = self._file.size
             if self.compression != "none":
-                pieces = inflate(pieces, self.compression, lambda: self._storage.pieces(self._file))
+                reopen = functools.partial(self._storage.pieces, self._file)
+                pieces = inflate(pieces, self.compression, reopen, self._memory)
                 size = None
             sound = functools.cache(self._inflates_soundly)
             for part in _cut(_Unread(pieces, size)):
