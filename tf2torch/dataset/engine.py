@@ -142,11 +142,13 @@ class TaskSource(Source, Generic[M]):
             )
         settle_shuffles(position, self.shuffles())
         pairs = zip(position.shuffles or (), self.shuffles(), strict=True)
-        if any((loaded.mode, own.mode) == ("global", "block") for loaded, (own, _) in pairs):
+        scattered = ("global", "runs")
+        if any(loaded.mode in scattered and own.mode == "block" for loaded, (own, _) in pairs):
             warnings.warn(
-                "This state was saved with a global shuffle, which it keeps, but on this data that "
-                "is slow: it is compressed or remote, or each unit is only a part of a record. To "
-                "start the next epoch with a block shuffle instead, do not load the state, and "
+                "This state was saved with a global shuffle or one of runs, which it keeps, but "
+                "on this data that is slow: it is compressed or remote, or each unit is only a "
+                "part of a record. To start the next epoch with a block shuffle instead, do not "
+                "load the state, and "
                 f"call set_epoch({position.epoch + bool(position.history)}).",
                 stacklevel=3,
             )

@@ -16,6 +16,7 @@ from tf2torch.dataset.options import Options
 from tf2torch.dataset.source import Pass, Setup
 from tf2torch.dataset.tasks import Task, U, cut_tasks, cut_turns, split_heavy, steps_per_task
 from tf2torch.dataset.units import Assemble, Spans, Units
+from tf2torch.dataset.units.records import RecordUnits
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.errors import CorruptRecordError, Tf2TorchError
 from tf2torch.files.records import PLACE_BYTES
@@ -57,7 +58,10 @@ class Pipeline(TaskSource[U]):
 
     @lazy
     def _shuffle(self) -> Shuffle:
-        return self.units.make_shuffle(self.options.shuffle)
+        units, choice = self.units, self.options.shuffle
+        # Not in `make_shuffle`, which a mixture asks too: each member would fill a buffer.
+        runs = choice is True and isinstance(units, RecordUnits) and units.shuffle_of_runs()
+        return runs or units.make_shuffle(choice)
 
     def shuffles(self) -> list[tuple[Shuffle, bool]]:
         return [(self._shuffle, isinstance(self.options.shuffle, str))]
@@ -72,12 +76,13 @@ class Pipeline(TaskSource[U]):
         key = derive_key("layout", options.seed, epoch) if self.is_shuffled else None
         squeeze = options.batch_size is None and not setup.joined
         keep_steps, slot = world > 1 and options.even, setup.slot
+        is_alone = slot.total == 1 and not setup.start_workers
 
         def tasks(bench: Workbench, most: int) -> Generator[Task[U], None, None]:
             size = slot.turn if setup.joined else options.batching.size
             most = min(most, steps_per_task(size * (units.unit_bytes + PLACE_BYTES)))
             ids = schedule.lots(units.lot_size(shuffle))
-            lots = self.read(((lot, key) for lot in ids), shuffle, bench)
+            lots = self.read(((lot, key) for lot in ids), shuffle, bench, is_alone)
             if setup.joined:
                 cut = cut_turns(lots, range(schedule.first, schedule.steps.count), most, slot)
             else:
@@ -97,14 +102,23 @@ class Pipeline(TaskSource[U]):
         )
 
     def read(
-        self, lots: Iterator[tuple[Ids, int | None]], shuffle: Shuffle, bench: Workbench
+        self,
+        lots: Iterator[tuple[Ids, int | None]],
+        shuffle: Shuffle,
+        bench: Workbench,
+        is_alone: bool = False,
     ) -> Generator[U, None, None]:
-        """The material of each lot of units, given as its ids and the key for their `spans`."""
+        """The material of each lot of units, given as its ids and the key for their `spans`.
+
+        Unless this process `is_alone` in parsing them, each worker reads its own plain records.
+        """
         spans: Iterator[Spans] = itertools.starmap(self.units.spans, lots)
         if shuffle.mode == "global":  # the next lot is unlikely to need this one's neighbours
             spans = (each._replace(neighbours=None) for each in spans)
         budget, early = self.units.read_budget(self.is_shuffled), self.options.shuffle == "block"
         read = functools.partial(self.store.read, threads=bench.threads, budget=budget, early=early)
+        if shuffle.mode == "runs" and is_alone:
+            read = functools.partial(self.store.read_runs, threads=bench.threads, budget=budget)
         with contextlib.closing(read_spans(spans, read)) as arriving:
             yield from itertools.starmap(
                 functools.partial(self.assemble.prepare, bench=bench), arriving

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tf2torch.native import _core
 
 Integers = NDArray[np.int64]
+Memory = bytes | NDArray[np.uint8]
 
 # The table's fields. The native code reads the first five.
 BUFFER, START, SIZE, FILE, OFFSET, NUMBER = range(6)
@@ -31,7 +32,7 @@ class Records:
     """
 
     table: Integers
-    buffers: tuple[bytes | Spilled, ...] = ()
+    buffers: tuple[Memory | Spilled, ...] = ()
     tokens: tuple[object, ...] = ()  # weak references to these tell when the buffers are let go
 
     @classmethod
@@ -71,7 +72,7 @@ class Records:
         if len(parts) == 1:
             return parts[0]
         table = np.concatenate([part.table for part in parts], axis=1)
-        buffers: list[bytes | Spilled] = []
+        buffers: list[Memory | Spilled] = []
         at = 0
         for part in parts:
             if buffers:
@@ -89,17 +90,17 @@ class Records:
                 continue
             chosen, buffer = np.flatnonzero(self.table[BUFFER] == old), self.buffers[old]
             starts, sizes = table[START, chosen], table[SIZE, chosen]
-            if isinstance(buffer, bytes):
+            if isinstance(buffer, bytes | np.ndarray):
                 buffers.append(_core.gather(buffer, starts, sizes))
             else:
                 buffers.append(buffer.gather(starts, sizes))
             table[BUFFER, chosen], table[START, chosen] = len(buffers) - 1, np.cumsum(sizes) - sizes
         return Records(table, tuple(buffers))
 
-    def for_parsing(self) -> tuple[tuple[bytes, ...], Integers]:
+    def for_parsing(self) -> tuple[tuple[Memory, ...], Integers]:
         """The buffers and the table that the native code takes, with spilled records read back."""
-        own = self if {*map(type, self.buffers)} <= {bytes} else self.compact()
-        return cast("tuple[bytes, ...]", own.buffers), own.table
+        own = self if {*map(type, self.buffers)} <= {bytes, np.ndarray} else self.compact()
+        return cast("tuple[Memory, ...]", own.buffers), own.table
 
 
 NO_RECORDS = Records(np.zeros((6, 0), np.int64))

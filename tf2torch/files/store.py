@@ -13,6 +13,7 @@ from tf2torch.files.fetch import fetch
 from tf2torch.files.lengths import stored_lengths
 from tf2torch.files.location import DataFile
 from tf2torch.files.records import FILE, NUMBER, Integers, Records
+from tf2torch.files.runs import read_runs
 from tf2torch.files.scan import tail_of
 from tf2torch.files.storage import Storage
 from tf2torch.order.groups import Lengths
@@ -31,6 +32,7 @@ class Access(NamedTuple):
     total_size: int
     is_remote: bool
     has_streams: bool  # files that can only be read from their start
+    has_runs: bool = False  # records that lie together are read sooner than one by one
 
     @property
     def is_direct(self) -> bool:
@@ -63,6 +65,12 @@ class Store(Protocol):
 
         Direct records are only located, and read when they are parsed, unless wanted `early`.
         """
+
+    def read_runs(
+        self, lots: Iterator[Integers], threads: int, budget: int
+    ) -> Generator[Records, None, None]:
+        """`read`, for lots that are made of short runs, and will all be parsed in this process."""
+        return self.read(lots, threads, budget)
 
     def load(self, records: Records) -> Records:
         """Records from `read`, as the parser needs them: in memory, or framed on disk."""
@@ -175,7 +183,8 @@ class TFRecordStore(FileStore):
     def access(self) -> Access:
         catalog, remote = self._catalog, any(file.remote for file in self.files)
         total = int(catalog.bytes.sum())
-        return Access(catalog.record_size, total, remote, catalog.has_streams)
+        has_runs = not (remote or catalog.has_streams)
+        return Access(catalog.record_size, total, remote, catalog.has_streams, has_runs)
 
     def read(
         self, lots: Iterator[Integers], threads: int, budget: int, early: bool = False
@@ -185,6 +194,13 @@ class TFRecordStore(FileStore):
             yield from map(self._catalog.locate, lots)
         else:
             yield from fetch(self._catalog, lots, max(1, threads), budget)
+
+    def read_runs(
+        self, lots: Iterator[Integers], threads: int, budget: int
+    ) -> Generator[Records, None, None]:
+        if not self.access.has_runs:
+            return self.read(lots, threads, budget)
+        return read_runs(self._catalog, map(self._serials, lots), max(1, threads), budget)
 
     def load(self, records: Records) -> Records:
         return records

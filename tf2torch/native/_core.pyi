@@ -33,7 +33,9 @@ def find_next_frame(data: bytes, /) -> int:
 def check(data: bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64], /) -> bytes:
     """The value of each frame's `Damage`; 0 is a good one."""
 
-def gather(data: bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64], /) -> bytes: ...
+def gather(
+    data: bytes | NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64], /
+) -> bytes: ...
 def split_rgb(images: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]], /) -> None:
     """Writes each [height, width, 3] into its [3, height, width]."""
 
@@ -65,6 +67,16 @@ class Files:
 
     def copy(self) -> Files:
         """The same list, at no cost for each file. What is read through it stays open with it."""
+
+    def read(
+        self,
+        files: NDArray[np.int64],
+        offsets: NDArray[np.int64],
+        sizes: NDArray[np.int64],
+        out: NDArray[np.uint8],
+        /,
+    ) -> bool:
+        """Lays these runs of bytes end to end in `out`. False if a file failed, or has changed."""
 
 class Pool:
     def __init__(self, threads: int, /) -> None: ...
@@ -98,7 +110,7 @@ class Job:
         pool: Pool,
         schema: Schema,
         files: Files,
-        buffers: tuple[bytes, ...],
+        buffers: tuple[bytes | NDArray[np.uint8], ...],
         places: NDArray[np.int64],
         bounds: list[int],
         skip_damaged: bool,

@@ -17,6 +17,7 @@ import numpy as np
 from tf2torch.order.permutation import Ids, Permutation, derive_key
 from tf2torch.order.sequences import (
     Identity,
+    MixedRuns,
     Runs,
     Sequence,
     ShuffledBlocks,
@@ -29,9 +30,9 @@ from tf2torch.order.steps import divide_up, share_edges
 
 @dataclass(frozen=True)
 class Shuffle:
-    """The last three fields apply to mode "block"."""
+    """`block` and `lot` apply to the modes "block" and "runs", and `lanes` to "block"."""
 
-    mode: Literal["none", "global", "block"] = "none"
+    mode: Literal["none", "global", "block", "runs"] = "none"
     block: int = 0  # ids in one; 0 if the blocks are the data's own groups, such as files
     lot: int = 0  # how many ids are read and mixed together
     lanes: int = 1  # how many groups are read side by side into one lot
@@ -53,6 +54,8 @@ class Plan:
             sequence = Identity(size)
         elif shuffle.mode == "global":
             sequence = Permutation(size, key)
+        elif shuffle.mode == "runs":
+            sequence = MixedRuns(size, shuffle.block, shuffle.lot, key)
         elif shuffle.block:
             sequence = ShuffledBlocks(size, shuffle.block, key)
         else:
@@ -89,11 +92,14 @@ class Stretch:
         self._lane_starts, self._lane_sizes = cuts[:-1], np.diff(cuts)
 
     def lots(self, start: int, lot_size: int) -> Iterator[Ids]:
-        """The ids from the `start`th on, a lot at a time. Block shuffling sets its own size."""
-        take = self._plan.sequence.take
+        """The ids from the `start`th on, a lot at a time. A shuffle with lots sets their size."""
+        sequence, take = self._plan.sequence, self._plan.sequence.take
         if not self._lot_count:
-            for at in range(self._start + start, self._start + self.size, lot_size):
-                yield take(np.arange(at, min(at + lot_size, self._start + self.size)))
+            at, stop = self._start + start, self._start + self.size
+            while at < stop:
+                end = sequence.end_of_lot(at) if isinstance(sequence, MixedRuns) else at + lot_size
+                yield take(np.arange(at, min(end, stop)))
+                at = end
             return
         for lot in range(self._lot_of(start), self._lot_count):
             positions = self._positions(lot)[max(0, start - self._first_of(lot)) :]

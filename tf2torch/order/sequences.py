@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tf2torch.order.permutation import Ids, Permutation, derive_key
+from tf2torch.order.steps import divide_up, share_edges
 
 
 class Sequence(Protocol):
@@ -62,11 +63,53 @@ class ShuffledBlocks:
         self._rotation = derive_key(key, "rotation") % max(size, 1)
 
     def take(self, positions: Ids) -> Ids:
-        blocks, within = np.divmod(positions, self._block)
-        whole = blocks < self._order.size
-        blocks[whole] = self._order.take(blocks[whole])
-        ids: Ids = (blocks * self._block + within + self._rotation) % self.size
+        blocks = positions // self._block
+        if len(blocks) and (last := blocks.max()) - (first := blocks.min()) < len(blocks):
+            shifts = self._shifts(np.arange(first, last + 1)).take(blocks - first)  # once a block
+        else:
+            shifts = self._shifts(blocks)
+        ids: Ids = positions + shifts
+        ids -= self.size * (ids >= self.size)
         return ids
+
+    def _shifts(self, blocks: Ids) -> Ids:
+        """How far each block's ids are from its positions. A short last block stays last."""
+        moved, whole = blocks.copy(), blocks < self._order.size
+        moved[whole] = self._order.take(blocks[whole])
+        return (moved - blocks) * self._block + self._rotation
+
+
+class MixedRuns:
+    """Shuffled blocks, cut into even lots of at most `lot` ids, each of which is then shuffled.
+
+    Unlike a block shuffle's, these lots do not depend on the ranks. So a rank whose share is less
+    than a lot still draws on a whole lot's blocks.
+    """
+
+    def __init__(self, size: int, block: int, lot: int, key: int) -> None:
+        self.size, self._key = size, key
+        self._blocks = ShuffledBlocks(size, block, key)
+        self._lots = share_edges(size, max(1, divide_up(size, lot)))
+
+    def take(self, positions: Ids) -> Ids:
+        if not len(positions):
+            return positions
+        first, last = group_of(self._lots, np.array([positions.min(), positions.max()]))
+        if first == last:
+            return self._blocks.take(self._mixed(int(first), positions))
+        lots, mixed = group_of(self._lots, positions), np.empty_like(positions)
+        for lot in np.unique(lots).tolist():
+            mixed[lots == lot] = self._mixed(lot, positions[lots == lot])
+        return self._blocks.take(mixed)
+
+    def end_of_lot(self, position: int) -> int:
+        return int(self._lots[np.searchsorted(self._lots, position, side="right")])
+
+    def _mixed(self, lot: int, positions: Ids) -> Ids:
+        start, stop = self._lots[lot : lot + 2].tolist()
+        order = Permutation(stop - start, derive_key(self._key, "lot", lot))
+        mixed: Ids = start + order.take(positions - start)
+        return mixed
 
 
 def shuffled_groups(lengths: Ids, key: int) -> Runs:

@@ -12,6 +12,9 @@ VERSION = 1
 # Keys that only some kinds of dataset save. Where this one saves none, the state must have none.
 _KINDS = ("fingerprint", "subset", "windows", "packs", "buckets", "sources", "source")
 
+# Of a block and of a lot, by mode.
+_LEAST_SIZES = {"none": (0, 0), "global": (0, 0), "block": (0, 1), "runs": (1, 1)}
+
 _LIST_THE_FILES = (
     " It counts more files. If it was saved when a folder or pattern also gave those under "
     "_temporary/, those reached again through a link, or ones that are no TFRecord files, pass all "
@@ -68,8 +71,8 @@ def load_state(identity: Mapping[str, Any], state: Mapping[str, Any]) -> Positio
         )
         bounded = [(state["epoch"], 0), *((n, 1) for entry in history for n in entry)]
         for shuffle in shuffles:
-            least_lot = {"none": 0, "global": 0, "block": 1}[shuffle.mode]
-            bounded += [(shuffle.block, 0), (shuffle.lot, least_lot), (shuffle.lanes, 1)]
+            least_block, least_lot = _LEAST_SIZES[shuffle.mode]
+            bounded += [(shuffle.block, least_block), (shuffle.lot, least_lot), (shuffle.lanes, 1)]
         if not all(type(number) is int and number >= least for number, least in bounded):
             raise ValueError("a count is out of range")
     except (KeyError, TypeError, ValueError) as error:
@@ -100,5 +103,6 @@ def settle_shuffles(position: Position, own: list[tuple[Shuffle, bool]]) -> None
     if not fits:
         raise ValueError(
             f"This state does not fit: its shuffle is {[s.mode for s in loaded]}, but here it is "
-            f"{[s.mode for s, _ in own]}. Pass the shuffle= that it was saved with."
+            f"{[s.mode for s, _ in own]}. Pass the shuffle= that it was saved with"
+            + (", which for 'runs' is True." if any(s.mode == "runs" for s in loaded) else ".")
         )

@@ -14,11 +14,13 @@ from tf2torch.dataset.units import Spans, Units
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.device.transfer import WORTH_PINNING
 from tf2torch.files.records import PLACE_BYTES, Records
+from tf2torch.files.runs import LOTS_HELD
 from tf2torch.files.store import Store
 from tf2torch.native import Kind
 from tf2torch.order.permutation import Ids, digest_of
 from tf2torch.order.plan import Shuffle
 from tf2torch.order.sequences import edges_of
+from tf2torch.order.steps import divide_up
 from tf2torch.runtime.lazy import lazy
 from tf2torch.schema.dtypes import STORED_AS
 from tf2torch.schema.schema import WHOLE_RECORD
@@ -28,6 +30,13 @@ _BLOCK_BYTES = 1 << 20
 _FEWEST_BLOCKS = 64
 _SEQUENTIAL_BYTES = 4 << 20
 _DIRECT_LOT = 1 << 14
+# With so many runs in a lot, a batch of 256 has 92% of the classes that a permutation gives it, if
+# there are 1,000 and the files are sorted by them.
+_FEWEST_RUNS = 1500
+_SHORTEST_RUN = 3
+_RUN_BYTES = 32 << 10  # longer ones are read no faster
+_LARGEST_LOT_OF_RUNS = 1 << 17
+_SMALL_DATA = 128 << 20
 
 
 def default_buffer(record_size: float) -> int:
@@ -88,6 +97,19 @@ class RecordUnits(Units):
         block = min(math.ceil(_BLOCK_BYTES / self.unit_bytes), largest_block)
         return Shuffle("block", max(1, block), lot)
 
+    def shuffle_of_runs(self) -> Shuffle | None:
+        """What `shuffle=True` means for much data in small records, where one read each is slow."""
+        access = self.store.access
+        if self.chosen is not None or not access.has_runs:
+            return None
+        fitting = int(self.buffer_bytes / LOTS_HELD / (self.unit_bytes + PLACE_BYTES))
+        largest = max(1, min(fitting, _LARGEST_LOT_OF_RUNS))
+        if self.size * self.unit_bytes < max(_SMALL_DATA, self.buffer_bytes):
+            return None
+        lot = divide_up(self.size, divide_up(self.size, largest))
+        run = min(lot // _FEWEST_RUNS, int(_RUN_BYTES / self.unit_bytes))
+        return Shuffle("runs", run, lot) if run >= _SHORTEST_RUN else None
+
     def _largest_lot(self) -> int:
         """Half of the buffer is used while the other half is read."""
         return max(1, int(self.buffer_bytes / 2 / (self.unit_bytes + PLACE_BYTES)))
@@ -96,6 +118,8 @@ class RecordUnits(Units):
         return np.diff(self.piece_edges)
 
     def lot_size(self, shuffle: Shuffle) -> int:
+        if shuffle.mode == "runs":
+            return shuffle.lot
         if self.store.access.is_direct:
             return _DIRECT_LOT
         in_order = math.ceil(_SEQUENTIAL_BYTES / (self.unit_bytes + PLACE_BYTES))

@@ -21,6 +21,14 @@ inline Span span_of(nb::handle bytes) {
   return {begin, begin + size};
 }
 
+// Of bytes, or of an array of uint8. It is valid for as long as that lives.
+inline Span memory_of(nb::handle buffer) {
+  if (PyBytes_Check(buffer.ptr())) return span_of(buffer);
+  using Array = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  const auto array = nb::cast<Array>(buffer, false);
+  return {array.data(), array.data() + array.size()};
+}
+
 inline Span slice(Span whole, int64_t start, int64_t size) {
   if (start < 0 || size < 0 || static_cast<uint64_t>(start) + size > whole.size())
     throw nb::index_error("the range lies outside the buffer");

@@ -19,16 +19,16 @@ Scan scan(nb::bytes data, int64_t start) {
   return scan_frames(slice(whole, start, whole.size() - start));
 }
 
-std::vector<Span> slices(nb::bytes data, const Integers& starts, const Integers& sizes) {
+std::vector<Span> slices(Span data, const Integers& starts, const Integers& sizes) {
   if (starts.size() != sizes.size()) throw nb::value_error("starts and sizes differ in length");
   std::vector<Span> parts;
   for (size_t i = 0; i < starts.size(); ++i)
-    parts.push_back(slice(span_of(data), starts(i), sizes(i)));
+    parts.push_back(slice(data, starts(i), sizes(i)));
   return parts;
 }
 
 nb::bytes check(nb::bytes data, Integers starts, Integers sizes) {
-  const std::vector<Span> frames = slices(data, starts, sizes);
+  const std::vector<Span> frames = slices(span_of(data), starts, sizes);
   std::string damage;
   {
     nb::gil_scoped_release release;
@@ -37,8 +37,8 @@ nb::bytes check(nb::bytes data, Integers starts, Integers sizes) {
   return to_bytes(damage);
 }
 
-nb::bytes gather(nb::bytes data, Integers starts, Integers sizes) {
-  const std::vector<Span> parts = slices(data, starts, sizes);
+nb::bytes gather(nb::handle data, Integers starts, Integers sizes) {
+  const std::vector<Span> parts = slices(memory_of(data), starts, sizes);
   size_t total = 0;
   for (const Span part : parts) total += part.size();
   uint8_t* out;

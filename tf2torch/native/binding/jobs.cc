@@ -17,6 +17,7 @@ namespace {
 // The rows of a table of places that the native code reads.
 enum PlaceRow { kBuffer, kStart, kSize, kFile, kOffset, kPlaceRows };
 using Places = nb::ndarray<const int64_t, nb::ndim<2>, nb::device::cpu>;
+using Memory = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 struct Output {
   nb::object key;
@@ -56,6 +57,26 @@ struct PyFiles {
     files = std::make_shared<FileTable>(std::move(table));
   }
   PyFiles(const PyFiles& other) : files(std::make_shared<FileTable>(other.files->files())) {}
+
+  bool read(Integers numbers, Integers offsets, Integers sizes, Memory out) const {
+    if (offsets.size() != numbers.size() || sizes.size() != numbers.size())
+      throw nb::value_error("the runs' arrays differ in length");
+    std::vector<Run> runs;
+    size_t room = out.size();
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      if (size_t(numbers(i)) >= files->files()->size() || offsets(i) < 0 || size_t(sizes(i)) > room)
+        throw nb::index_error("a run lies outside the files or the memory");
+      runs.push_back({numbers(i), offsets(i), sizes(i)});
+      room -= sizes(i);
+    }
+    nb::gil_scoped_release release;
+    try {
+      files->read(runs, out.data());
+    } catch (const FileError&) {
+      return false;
+    }
+    return true;
+  }
 
   std::shared_ptr<FileTable> files;
 };
@@ -157,12 +178,14 @@ class PyJob {
     Job& job = ticket_->job;
     const auto places = table.view();
     const size_t files = job.files->files()->size();
+    std::vector<Span> wholes;
+    for (const nb::handle buffer : buffers) wholes.push_back(memory_of(buffer));
     job.places.reserve(places.shape(1));
     for (size_t i = 0; i < places.shape(1); ++i) {
       Place place{nullptr, false, places(kFile, i), places(kOffset, i), places(kSize, i)};
       if (const int64_t buffer = places(kBuffer, i); buffer >= 0) {
         if (static_cast<size_t>(buffer) >= buffers.size()) throw nb::index_error("no such buffer");
-        const Span whole = span_of(PyTuple_GET_ITEM(buffers.ptr(), buffer));
+        const Span whole = wholes[buffer];
         const Span frame = slice(whole, places(kStart, i), place.size);
         place.memory = frame.begin;
         place.has_slack = static_cast<size_t>(whole.end - frame.end) >= kSlack;
@@ -182,8 +205,6 @@ class PyJob {
     const auto& memory = borrowed_.emplace_back(nb::cast<Memory>(destination[2], false));
     columns.at(nb::cast<size_t>(destination[1])).values = Buffer::borrow(memory.data(), memory.size());
   }
-
-  using Memory = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
   PyPool& pool_;
   const PySchema& schema_;
@@ -223,6 +244,7 @@ void bind_jobs(nb::module_& module) {
   nb::class_<PySchema>(module, "Schema").def(nb::init<nb::list, bool>());
   nb::class_<PyFiles>(module, "Files")
       .def(nb::init<nb::list>())
+      .def("read", &PyFiles::read, nb::arg(), nb::arg(), nb::arg(), nb::arg().noconvert())
       .def("copy", [](const PyFiles& self) { return self; }, nb::rv_policy::copy);
   nb::class_<PyPool>(module, "Pool").def(nb::init<size_t>()).def("close", [](PyPool& self) {
     if (self.inherited()) return;

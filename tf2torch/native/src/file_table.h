@@ -15,6 +15,11 @@ struct FileError {
   int error_number;  // 0: the file is no longer the one that was listed
 };
 
+// Bytes that lie together in a file.
+struct Run {
+  int64_t file, offset, size;
+};
+
 class FileTable {
  public:
   struct File {
@@ -33,8 +38,12 @@ class FileTable {
   // These throw FileError.
   void read(int64_t file, int64_t offset, uint8_t* out, size_t size);
   void check_unchanged(int64_t file) const;
+  // Lays the runs end to end in `out`, and then checks that their files are unchanged.
+  void read(const std::vector<Run>& runs, uint8_t* out);
 
  private:
+  template <typename Use>
+  void with_descriptor(int64_t file, Use use);
   void check_unchanged(int64_t file, int descriptor) const;
 
   const std::shared_ptr<const Files> files_;

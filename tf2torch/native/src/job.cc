@@ -7,6 +7,8 @@ namespace {
 
 // Small enough that the bytes are still in the core's cache when they are checked and parsed.
 constexpr int64_t kReadSize = 192 << 10;
+// How much of a record in memory is prefetched two records early, and how much more one early.
+constexpr int64_t kHead = 1024, kTail = 4096;
 
 // Gives each record's frame in turn, followed by kSlack, reading neighbours together.
 class FrameReader {
@@ -15,7 +17,10 @@ class FrameReader {
 
   Span read(size_t record) {
     const Place& place = job_.places[record];
-    if (record + 2 < job_.places.size()) prefetch(job_.places[record + 2]);
+    if (record + 2 < job_.places.size()) {
+      prefetch(job_.places[record + 1], kHead, kHead + kTail);
+      prefetch(job_.places[record + 2], 0, kHead);
+    }
     if (place.size == 0) return {};
     if (place.memory && place.has_slack) return {place.memory, place.memory + place.size};
     if (record >= loaded_until_) load(record);
@@ -32,9 +37,9 @@ class FrameReader {
   }
 
  private:
-  static void prefetch(const Place& place) {
+  static void prefetch(const Place& place, int64_t from, int64_t to) {
     if (!place.memory) return;
-    for (int64_t at = 0; at < std::min<int64_t>(place.size, 1024); at += 64)
+    for (int64_t at = from; at < std::min(place.size, to); at += 64)
       __builtin_prefetch(place.memory + at);
   }
 
