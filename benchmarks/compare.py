@@ -11,7 +11,15 @@ from benchmarks.measure import in_process, print_table
 from benchmarks.peers import DESCRIPTIONS
 from benchmarks.workloads import WORKLOADS, files_of
 
-CASES = [*WORKLOADS, "jpeg_crop"]
+# A case is a workload, with options for our dataset and for tf.data's pipeline.
+CASES = {name: (name, {}, {}) for name in [*WORKLOADS, "jpeg_crop"]}
+CASES |= {
+    f"{name}_shuffled": (name, {"shuffle": True}, {"shuffle": 10_000})
+    for name in ("tabular", "gzip", "tokens", "vectors")
+}
+CASES["tabular_threaded"] = ("tabular", {"threaded": True}, {})
+# Ours always are. tf.data's default resize is not, which is less work.
+CASES["jpeg_antialiased"] = ("jpeg", {}, {"antialias": True})
 
 
 def median_of(results):
@@ -19,10 +27,14 @@ def median_of(results):
 
 
 def compare(case, rounds, peers):
-    tuning = in_process("tf_data.run", case)
+    name, our_options, their_options = CASES[case]
+    tuning = in_process("tf_data.run", name, None, their_options)
     # Turn about, so that a slow spell of the machine falls on both.
     pairs = [
-        (in_process("ours.run", case), in_process("tf_data.run", case, tuning))
+        (
+            in_process("ours.run", name, our_options),
+            in_process("tf_data.run", name, tuning, their_options),
+        )
         for _ in range(rounds)
     ]
     ours, theirs = map(median_of, zip(*pairs, strict=True))
@@ -63,7 +75,7 @@ def draw(rows, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument(
-        "cases", nargs="*", default=CASES, metavar="WORKLOAD", help=", ".join(CASES)
+        "cases", nargs="*", default=list(CASES), metavar="WORKLOAD", help=", ".join(CASES)
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only-tf", action="store_true", help="leave out the other peers")
@@ -72,7 +84,7 @@ def main():
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"there is no workload {unknown.pop()}")
     for case in arguments.cases:
-        files_of(case.removesuffix("_crop"))
+        files_of(CASES[case][0].removesuffix("_crop"))
     rows = {
         case: compare(case, arguments.rounds, not arguments.only_tf) for case in arguments.cases
     }

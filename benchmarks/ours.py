@@ -26,7 +26,10 @@ def dataset(case, **options):
     return records.windows(WINDOW, keys=features) if name == "episodes" else records
 
 
-def epoch_of(case, **options):
+def epoch_of(case, threaded=False, **options):
+    """`threaded` takes the background thread that a GPU does. On a CPU any transform does that."""
+    if threaded:
+        options["transform"] = lambda batch: batch
     loader = tf2torch.Loader(dataset(case, **options))
     return lambda: count_rows(loader)
 

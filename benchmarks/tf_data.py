@@ -90,7 +90,7 @@ def decode_window(window, frames):
     return {**window, "steps/image": tf.stack(decoded)}
 
 
-def pipeline(case, buffer, reads, calls, antialias=True, batch=None, shuffle=0):
+def pipeline(case, buffer, reads, calls, antialias=False, batch=None, shuffle=0):
     name = case.removesuffix("_crop")
     workload, files = WORKLOADS[name], files_of(name)
 
@@ -150,14 +150,14 @@ def spell_of(dataset):
     return spell({key: to_torch(v) for key, v in batch.items()} for batch in dataset.repeat())
 
 
-def run(case, tuning=None, antialias=True):
+def run(case, tuning=None, options=None):
     """Without a `tuning`, tries each and returns the best one's number."""
     if tuning is None:
         rates = []
         for settings in TUNINGS:
-            KEPT.append(spell_of(pipeline(case, **settings, antialias=antialias)))
+            KEPT.append(spell_of(pipeline(case, **settings, **options or {})))
             KEPT[-1]()
             rates.append(rate_of(KEPT[-1]))
         return rates.index(max(rates))
-    KEPT.append(spell_of(pipeline(case, **TUNINGS[tuning], antialias=antialias)))
+    KEPT.append(spell_of(pipeline(case, **TUNINGS[tuning], **options or {})))
     return {"rate": median_rate(KEPT[-1]), "memory_mb": peak_memory_mb()}

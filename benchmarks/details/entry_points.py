@@ -45,7 +45,7 @@ def tf_dataset():
 
     found = {}
     for name, copy in [("vectors", True), ("vectors", False), ("jpeg", True)]:
-        bare = pipeline(name, **TUNINGS[0], antialias=False).repeat()
+        bare = pipeline(name, **TUNINGS[0]).repeat()
         ours = iter(tf2torch.TFDataset(bare, copy=copy))
         KEPT.append((spell(ours, 1), spell(iter(bare), 1)))
         share = ratio_of(*KEPT[-1], 3)[2]
@@ -53,13 +53,4 @@ def tf_dataset():
     return found
 
 
-def plain_resize():
-    """Our images over tf.data's when it skips antialiasing, which is less work than ours."""
-    found = {}
-    for case in ("jpeg", "jpeg_crop"):
-        ours, theirs = in_process("ours.run", case), in_process("tf_data.run", case, 0, False)
-        found[case] = f"{ours['rate'] / theirs['rate']:.2f}x"
-    return found
-
-
-MEASUREMENTS = [stock_dataloader, resident, tf_dataset, plain_resize]
+MEASUREMENTS = [stock_dataloader, resident, tf_dataset]

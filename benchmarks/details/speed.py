@@ -56,6 +56,14 @@ def shuffled():
     return {name: f"{rate:,.0f}/s, {share:.0%}" for name, (rate, _, share) in found.items()}
 
 
+def background_thread():
+    """The path that a GPU takes, as a share of the one that runs in the caller's thread."""
+    return {
+        name: f"{ratio_of(epoch_of(name, threaded=True), epoch_of(name), 9)[2]:.0%}"
+        for name in ("tabular", "tokens", "vectors")
+    }
+
+
 def small_batches():
     """Tabular records a second."""
     return {
@@ -96,6 +104,7 @@ def cold():
     paths, found = files_of("tabular"), {}
     epochs = {"plain reads": lambda: read(paths), "in order": epoch_of("tabular")}
     epochs |= {mode: epoch_of("tabular", shuffle=mode) for mode in ("block", "global")}
+    epochs["shuffle=True"] = epoch_of("tabular", shuffle=True)
     for name, epoch in epochs.items():
         epoch()
         evict(paths)
@@ -165,6 +174,7 @@ MEASUREMENTS = [
     limit,
     threads,
     shuffled,
+    background_thread,
     small_batches,
     first_batch,
     cold,
