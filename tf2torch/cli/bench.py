@@ -107,7 +107,7 @@ def _features(data: Data, image_size: int) -> tuple[Any, dict[str, Any]]:
     images = {}
     for key, profile in profiles.items():
         if profile.is_image:
-            image = tf2torch.Image(image_size)
+            image = tf2torch.Image(image_size, mode=None if profile.is_deep else "RGB")
             spec = image if profile.seen.shape == () else tf2torch.VarLen(image)
             images[key] = tf2torch.FeatureList(spec, True) if profile.seen.is_list else spec
     return {key: infer(profile.seen) for key, profile in profiles.items()} or bytes, images

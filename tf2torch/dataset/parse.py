@@ -48,9 +48,17 @@ class Parser:
             seed,
         )
         self.report_unexpected = False
+        self.warned: dict[str, object] = {}  # shared with the parsers made from this one
 
     def with_schema(self, schema: Schema) -> "Parser":
-        return Parser(self.files, self._store, schema, self.skip, self.seed)
+        parser = Parser(self.files, self._store, schema, self.skip, self.seed)
+        parser.warned = self.warned
+        return parser
+
+    def _warn_once(self, message: str) -> None:
+        mine = object()
+        if self.warned.setdefault(message, mine) is mine:  # of several threads, only one
+            warnings.warn(message, stacklevel=1)
 
     @lazy
     def _native(self) -> tuple[_core.Schema, _core.Files]:
@@ -59,6 +67,11 @@ class Parser:
             for file in self.files
         ]
         return self.schema.native(), _core.Files(files)
+
+    @lazy
+    def _salts(self) -> Ids:
+        """Each file's number, mixed with its size so that a mixture's members differ."""
+        return scramble(1, np.array([f.size for f in self.files])) ^ np.arange(len(self.files))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_native"}
@@ -123,11 +136,12 @@ class Parser:
             if numbering == "record":
                 assert self._store
                 return self._store.ids_of(records)
-            seeds = scramble(derive_key("seed", self.seed, epoch), records.table[FILE])
+            seeds = scramble(derive_key("seed", self.seed, epoch), self._salts[records.table[FILE]])
             return scramble(0, scramble(0, seeds ^ records.table[NUMBER]) ^ timesteps)
 
         place_of = functools.partial(self.place, records)
-        return Context(place_of, random_key, numbers, bench.allocate, {} if self.skip else None)
+        dropped: dict[int, str] | None = {} if self.skip else None
+        return Context(place_of, random_key, numbers, bench.allocate, dropped, self._warn_once, {})
 
     def hand_over(
         self,

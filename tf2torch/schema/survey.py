@@ -1,7 +1,7 @@
 """What sampled records hold. Imports no torch, so that the command can use it."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +9,14 @@ from tf2torch.errors import Place, SchemaError
 from tf2torch.native import Kind, _core, name_to_bytes, name_to_text
 
 LIST_PREFIX = "feature_lists/"
+_MOST_HELD = 16 << 20
+_OBJECT_BYTES = 200  # what a sampled record takes beside its payload
+
+_LONGEST_NAME, _MOST_NAMES, _LONGEST_LIST = 120, 20, 500  # in messages
+
+
+def stored_name(key: str, is_list: bool) -> str:
+    return key.removeprefix(LIST_PREFIX) if is_list else key
 
 
 def not_an_example(place: Place) -> SchemaError:
@@ -16,7 +24,38 @@ def not_an_example(place: Place) -> SchemaError:
     return SchemaError("the record is not an Example or SequenceExample.", advice, place=place)
 
 
+def is_other_message(payload: bytes) -> bool:
+    """Whether a record has no value that an Example could hold, but something else.
+
+    Many messages parse as an Example with unknown fields and nothing in it. In a TF-Ranking list,
+    whole features pass for the names of empty ones.
+    """
+    try:
+        features, lists = _core.decode_record(payload)
+        found = [*features.values(), *(step for steps in lists.values() for step in steps)]
+        if any(kind for kind, _ in found):
+            return False
+        for entries in _only(payload, (1, 2)):
+            for entry in _only(entries, (1,)):
+                _only(entry, (1, 2))
+    except ValueError:
+        return True
+    return not all(name_to_text(name).isprintable() for name in [*features, *lists])
+
+
+def _only(message: bytes, numbers: tuple[int, ...]) -> list[bytes]:
+    """The fields' contents. Raises ValueError unless all are messages with these numbers."""
+    fields = _core.fields(message)
+    if not all(number in numbers and isinstance(value, bytes) for number, value in fields):
+        raise ValueError
+    return [value for _, value in fields]
+
+
 class Sample(Protocol):
+    @property
+    def data(self) -> bytes | memoryview:
+        """The payload, which may not yet be copied out of what was read."""
+
     @property
     def payload(self) -> bytes: ...
     @property
@@ -49,17 +88,47 @@ class Seen:
         return () if self.most == 1 else (self.most,)
 
 
+class _Samples:
+    """A sample that is held if it is small, and otherwise read again each time it is wanted."""
+
+    def __init__(self, source: Iterable[Sample], look_at: Callable[[Sample], None]) -> None:
+        kept: list[Sample] = []
+        self._count = cost = 0
+        for sample in source:
+            look_at(sample)
+            self._count, cost = self._count + 1, cost + len(sample.data) + _OBJECT_BYTES
+            if cost <= _MOST_HELD:
+                kept.append(sample)
+            del sample  # or a huge one would be held while the next is read
+        self._all = kept if cost <= _MOST_HELD else source
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self._all)
+
+    @property
+    def first(self) -> Sample:
+        return next(iter(self))
+
+
 class Survey:
-    """`features` has a batch's keys: a list that clashes with a feature gets LIST_PREFIX."""
+    """`features` has a batch's keys: a list that clashes with a feature gets LIST_PREFIX.
+
+    `samples` may be iterated several times.
+    """
 
     def __init__(self, samples: Iterable[Sample]) -> None:
-        self.samples = list(samples)
         native = _core.Survey()
-        for sample in self.samples:
+
+        def tally(sample: Sample) -> None:
             try:
-                native.add(sample.payload)
+                native.add(sample.data)
             except ValueError:
                 raise not_an_example(sample.place) from None
+
+        self.samples = _Samples(samples, tally)
         found: dict[str, Seen] = {}
         tallies = sorted(native.tallies(), key=lambda tally: tally[1])
         for raw_name, is_list, bits, records, *counts in tallies:
@@ -68,12 +137,16 @@ class Survey:
             key = LIST_PREFIX + name if name in found else name
             found[key] = Seen(name, is_list, kinds, records, records == native.records, *counts)
         self.features = dict(sorted(found.items()))
+        valueless = [seen.name for seen in found.values() if not seen.kinds]
+        if len(valueless) == len(found) or not all(map(str.isprintable, valueless)):
+            for sample in self.samples:
+                if is_other_message(sample.payload):
+                    raise not_an_example(sample.place)
 
     def require_features(self) -> None:
-        # Other messages often parse as an Example with nothing, or nothing usable, in it.
         usable = any(seen.kinds or (seen.is_list and seen.name) for seen in self.features.values())
         if self.samples and not usable:
-            raise not_an_example(self.samples[0].place)
+            raise not_an_example(self.samples.first.place)
 
     def values_of(self, name: str, is_list: bool) -> Iterator[tuple[Sample, int, Any]]:
         """The kind and values of each sampled Feature of that name."""
@@ -84,6 +157,22 @@ class Survey:
             yield from ((sample, kind, values) for kind, values in found)
 
 
+def quoted(name: str) -> str:
+    """A name for a message. One from a record can be of any length."""
+    text = repr(name[:_LONGEST_NAME])
+    return text if len(text) < _LONGEST_NAME else f"{text:.80}..."
+
+
+def listed(names: Iterable[str]) -> str:
+    """As many of the names as a message has room for."""
+    names, shown = list(names), ""
+    for count, name in enumerate(names):
+        if count == _MOST_NAMES or len(shown) > _LONGEST_LIST:
+            return f"{shown} and {len(names) - count:,} more"
+        shown += f"{', ' * bool(count)}{quoted(name)}"
+    return shown or "none"
+
+
 def near_names(name: str, names: Iterable[str]) -> list[str]:
     by_case = {other.lower(): other for other in names}
     return [by_case[match] for match in difflib.get_close_matches(name.lower(), by_case, 4)]
@@ -92,6 +181,5 @@ def near_names(name: str, names: Iterable[str]) -> list[str]:
 def suggest(name: str, names: Iterable[str]) -> str:
     names = sorted(names)
     if near := near_names(name, names):
-        return f"Did you mean {' or '.join(map(repr, near))}?"
-    listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
-    return f"The features are: {listed or 'none'}."
+        return f"Did you mean {' or '.join(map(quoted, near))}?"
+    return f"The features are: {listed(names)}."
