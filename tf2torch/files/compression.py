@@ -191,6 +191,8 @@ def _inflate_carefully(pieces: Iterator[bytes], kind: Compression) -> Pieces:
     for data in steps:
         while data:
             if member.eof:
+                if not (data := data.lstrip(b"\0")):
+                    break
                 member = zlib.decompressobj(bits)
             before = member.copy()
             try:
