@@ -105,11 +105,12 @@ class RecordView(Dataset[Any]):
         if self._inflated is not None:
             spans = pipeline.units.spans(ids, None)
             return pipeline.assemble.prepare(spans, self._inflated[spans.records], bench)
-        if not self._warned:
+        if not (self._warned or store.keeps_copies()):
             self._warned = True
             warnings.warn(
                 "Each look-up in a compressed file inflates it from its start. Iterate over the "
-                "dataset with shuffle=True instead, or raise shuffle_buffer_mb until it all fits.",
+                "dataset with shuffle=True instead, or raise shuffle_buffer_mb or cache_mb until "
+                "it all fits, inflated.",
                 stacklevel=3,
             )
         return pipeline.material_of(ids, bench)

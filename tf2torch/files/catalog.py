@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tf2torch.errors import CorruptRecordError
 from tf2torch.files.compression import detect
@@ -51,7 +52,7 @@ class Catalog:
             self.bytes = np.array([index.record_bytes for index in indexes], np.int64)
             marks = [index.tail for index in indexes]
             streams = [index.compression != "none" for index in indexes]
-            self.has_streams = any(streams)
+            self.has_streams, compressed = any(streams), streams
         else:
             self._indexes = self._indexer.existing(files)
             self.counts = np.array(declared, np.int64)
@@ -65,6 +66,8 @@ class Catalog:
                 for file, index in zip(files, self._indexes, strict=True)
             ]
             self.has_streams = packed or self.is_remote
+            compressed = [packed or bool(i and i.compression != "none") for i in self._indexes]
+        self.is_compressed = np.array(compressed)  # as far as is known
         self.is_stream = np.array(streams)  # whether a file can only be read from its start
         self.edges = np.concatenate([[0], np.cumsum(self.counts)])
         for number, index in enumerate(self._indexes):
@@ -136,11 +139,16 @@ class Catalog:
                 list(map(load, missing))
 
     def locate(self, ids: Integers) -> Records:
-        """Where the records are. The places of those in streams are left at 0."""
+        """Where the records are. The places of those in streams are 0 until `note_sizes`."""
         numbers = self.files_of(ids)
         self.load_places(numbers)
         places = self._places.take(ids)
         return Records.of(numbers, ids - self.edges[numbers], places["start"], places["size"])
+
+    def note_sizes(self, number: int, sizes: NDArray[np.uint32]) -> None:
+        """Takes the sizes of all of an undamaged stream's frames."""
+        places = self._places[self.edges[number] :][: len(sizes)]
+        places["start"], places["size"] = sizes.cumsum(dtype=np.int64) - sizes, sizes
 
     def _load(self, number: int, advance: Advance) -> None:
         file, index = self.files[number], self._indexes[number]

@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 from tf2torch.files.arrivals import Arrivals, Budget
 from tf2torch.files.catalog import Catalog
 from tf2torch.files.compression import inflating_memory
+from tf2torch.files.copies import Copies
 from tf2torch.files.cursor import Cursor, without_waste
-from tf2torch.files.records import NUMBER, OFFSET, PLACE_BYTES, SIZE, Integers, Records
+from tf2torch.files.records import FILE, NUMBER, OFFSET, PLACE_BYTES, SIZE, Integers, Records
+from tf2torch.order.sequences import edges_of
 from tf2torch.runtime.ahead import keep_ahead
 from tf2torch.runtime.threads import REMOTE_THREADS, raise_if_abandoned, thread_pool
 
@@ -27,6 +29,7 @@ _LARGEST_GAP = 16 << 10
 # A lot draws on 8 streams at most, and an idle cursor holds about 2 MiB.
 _MOST_CURSORS = 12
 _MOST_LOTS = 64
+_COPIES = -1  # in place of a file's number
 _SLACK = 8 << 20  # by how much lots may exceed their budget before they are spilled
 
 
@@ -40,7 +43,11 @@ class _Reading(NamedTuple):
 
 
 def fetch(
-    catalog: Catalog, lots: Iterable[Integers], threads: int, budget: int
+    catalog: Catalog,
+    lots: Iterable[Integers],
+    threads: int,
+    budget: int,
+    copies: Copies | None = None,
 ) -> Generator[Records, None, None]:
     """Each lot's records, in its order. Lots being read or used take about `budget` bytes."""
     record_size, memory = catalog.record_size + PLACE_BYTES, Budget(budget + _SLACK)
@@ -63,7 +70,10 @@ def fetch(
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: reader.close())  # last, when no thread is in a cursor
         pool = stack.enter_context(thread_pool(REMOTE_THREADS if catalog.is_remote else threads))
-        reader, waiter = _Reader(catalog, pool), stack.enter_context(thread_pool(1))
+        reader, waiter = (
+            _Reader(catalog, pool, copies, threads),
+            stack.enter_context(thread_pool(1)),
+        )
         for reading in keep_ahead(map(start, lots), enough):
             reading.is_due.set()
             for read in reading.reads:
@@ -92,8 +102,10 @@ class _Lane:
 
 
 class _Reader:
-    def __init__(self, catalog: Catalog, pool: ThreadPoolExecutor) -> None:
-        self._catalog, self._pool = catalog, pool
+    def __init__(
+        self, catalog: Catalog, pool: ThreadPoolExecutor, copies: Copies | None, threads: int
+    ) -> None:
+        self._catalog, self._pool, self._copies, self._threads = catalog, pool, copies, threads
         self._lanes: list[_Lane] = []
         self._memory = inflating_memory()
 
@@ -104,9 +116,19 @@ class _Reader:
         catalog = self._catalog
         files = catalog.files_of(ids)
         catalog.load_places(files)
-        for part in _runs(np.diff(files) != 0):
-            file = int(files[part.start])
-            if catalog.is_stream[file]:
+        # Records from copies are read together, whichever files they are in.
+        sources = files
+        if self._copies:
+            sources = np.where(self._copies.prepare(files, self._threads), _COPIES, files)
+        for part in _runs(np.diff(sources) != 0):
+            file = int(sources[part.start])
+            if file == _COPIES:
+                located = catalog.locate(ids[part])
+                for some in _filling(located.sizes, self._memory.size):
+                    records = self._read_copies(located[some])
+                    read = functools.partial(arrivals.add, part.start + some.start, records)
+                    yield _after([room], self._pool, read)
+            elif catalog.is_stream[file]:
                 numbers = ids[part] - catalog.edges[file]
                 # Lanes far apart in one file each keep a cursor of their own.
                 for run in _runs(np.diff(numbers) > len(ids)):
@@ -130,6 +152,17 @@ class _Reader:
         data = self._catalog.storage.read(self._catalog.files[file], start, stop - start)
         records = Records.of(file, wanted.table[NUMBER], offsets, sizes, data, offsets - start)
         yield without_waste(records, data)
+
+    def _read_copies(self, wanted: Records) -> Iterator[Records]:
+        assert self._copies
+        if records := self._copies.read(wanted, self._memory):
+            yield records
+            return
+        files, numbers = wanted.table[FILE], wanted.table[NUMBER]
+        for part in _runs(np.diff(files) != 0):
+            cursor = Cursor(self._catalog, int(files[part.start]), self._memory)
+            with contextlib.closing(cursor):
+                yield from cursor.take(numbers[part])
 
     def _lane_for(self, file: int, numbers: Integers) -> _Lane:
         """The lane that has come nearest to these records, or a new one. It is booked for them."""
@@ -189,6 +222,15 @@ def _ranges(located: Records) -> Iterator[Records]:
     for near in _runs((gaps > _LARGEST_GAP) | (offsets[1:] < offsets[:-1])):
         reads = (offsets[near] - offsets[near.start]) // _LARGEST_READ
         yield from (located[near][read] for read in _runs(np.diff(reads) != 0))
+
+
+def _filling(sizes: Integers, room: int) -> Iterator[slice]:
+    """As many records at a time as fit into `room`, or one."""
+    edges, first = edges_of(sizes), 0
+    while first < len(sizes):
+        stop = max(first + 1, int(np.searchsorted(edges, edges[first] + room, side="right")) - 1)
+        yield slice(first, stop)
+        first = stop
 
 
 def _runs(ends_after: NDArray[np.bool_]) -> Iterator[slice]:

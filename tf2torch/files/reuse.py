@@ -18,7 +18,7 @@ class ReusedBytes:
     """
 
     def __init__(self, size: int) -> None:
-        self._size, self._lock = size, threading.Lock()
+        self.size, self._lock = size, threading.Lock()
         self._kept: list[io.BytesIO] = []
 
     def fill(self, read_into: Callable[[memoryview], int]) -> bytes:
@@ -37,7 +37,7 @@ class ReusedBytes:
             for number, box in enumerate(self._kept):
                 if _references(box) == _UNSHARED:
                     return self._kept.pop(number)
-        return io.BytesIO(bytes(self._size))
+        return io.BytesIO(bytes(self.size))
 
 
 def _references(box: io.BytesIO) -> int:

@@ -4,11 +4,12 @@ import hashlib
 import warnings
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tf2torch.files.catalog import Catalog
+from tf2torch.files.copies import Copies
 from tf2torch.files.fetch import fetch
 from tf2torch.files.lengths import stored_lengths
 from tf2torch.files.location import DataFile
@@ -74,6 +75,10 @@ class Store(Protocol):
 
     def load(self, records: Records) -> Records:
         """Records from `read`, as the parser needs them: in memory, or framed on disk."""
+
+    def keeps_copies(self) -> bool:
+        """Whether its streams are read from inflated copies. This must never decide an order."""
+        return False
 
     def mark_of(self, file: DataFile, storage: Storage) -> int:
         """See `MarkOf`. Stored lengths are checked by it."""
@@ -192,8 +197,31 @@ class TFRecordStore(FileStore):
         lots = map(self._serials, lots)
         if self.access.is_direct and not early:
             yield from map(self._catalog.locate, lots)
+        elif self._copies and not threads:
+            yield from (self._look_up(self._copies, ids, budget) for ids in lots)
         else:
-            yield from fetch(self._catalog, lots, max(1, threads), budget)
+            yield from fetch(self._catalog, lots, max(1, threads), budget, self._copies)
+
+    def _look_up(self, copies: Copies, ids: Integers, budget: int) -> Records:
+        """A batch is read from copies in less time than it takes to start threads."""
+        catalog = self._catalog
+        is_copied = len(ids) and copies.prepare(catalog.files_of(ids), 1).all()
+        if not (is_copied and (records := copies.read(catalog.locate(ids)))):
+            (records,) = fetch(catalog, [ids], 1, budget, copies)
+        return records
+
+    @lazy
+    def _copies(self) -> Copies | None:
+        catalog = self._catalog
+        return (
+            Copies(catalog) if self._storage.cache_bytes and catalog.is_compressed.any() else None
+        )
+
+    def keeps_copies(self) -> bool:
+        return bool(self._copies and self._copies.cover_all)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_copies"}
 
     def read_runs(
         self, lots: Iterator[Integers], threads: int, budget: int

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from tf2torch.native import Column
 
 MAX_PAYLOAD: int
+ANY_SIZE: int  # of one of `Files` that is never checked for changes
 
 def use_portable_code(only: bool, /) -> None:
     """Ignore the CPU's optional instructions. For tests."""
@@ -73,7 +74,7 @@ class Files:
         files: NDArray[np.int64],
         offsets: NDArray[np.int64],
         sizes: NDArray[np.int64],
-        out: NDArray[np.uint8],
+        out: NDArray[np.uint8] | memoryview,
         /,
     ) -> bool:
         """Lays these runs of bytes end to end in `out`. False if a file failed, or has changed."""

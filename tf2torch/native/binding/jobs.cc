@@ -241,6 +241,7 @@ void bind_failures(nb::module_& module) {
 
 void bind_jobs(nb::module_& module) {
   bind_failures(module);
+  module.attr("ANY_SIZE") = FileTable::kAnySize;
   nb::class_<PySchema>(module, "Schema").def(nb::init<nb::list, bool>());
   nb::class_<PyFiles>(module, "Files")
       .def(nb::init<nb::list>())

@@ -54,6 +54,7 @@ FileTable::~FileTable() {
 }
 
 void FileTable::check_unchanged(int64_t file, int descriptor) const {
+  if ((*files_)[file].size == kAnySize) return;
   struct stat status;
   if (fstat(descriptor, &status)) throw FileError{file, errno};
 #ifdef __APPLE__

@@ -22,6 +22,8 @@ struct Run {
 
 class FileTable {
  public:
+  static constexpr int64_t kAnySize = -1;  // of a file that is never checked for changes
+
   struct File {
     std::string path;
     int64_t size, modified_ns;
