@@ -6,7 +6,7 @@ NATIVE := tf2torch/native
 # The extension is compiled at install time, so a change to these needs a new install.
 BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(NATIVE)/*/*.cc $(NATIVE)/*/*.h)
 
-.PHONY: demo check test lint bench torch-versions fuzz fuzz-parser fuzz-index tsan packages image lint-packaging
+.PHONY: demo check test lint bench torch-versions fuzz fuzz-parser fuzz-runs fuzz-index tsan packages image lint-packaging
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train.py
@@ -95,7 +95,7 @@ CLANG := clang++ -std=c++17 -O1 -g -pthread -I$(NATIVE)/src $(wildcard $(NATIVE)
 CHECKS := address,undefined -fno-sanitize-recover=all -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 LIMITS := -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(FUZZ)/
 
-fuzz: fuzz-parser fuzz-index
+fuzz: fuzz-parser fuzz-runs fuzz-index
 
 $(FUZZ)/parser: tests/fuzz/seeds.py $(VENV)/.dev
 	$(BIN)/python -m tests.fuzz.seeds $(FUZZ)
@@ -103,6 +103,11 @@ $(FUZZ)/parser: tests/fuzz/seeds.py $(VENV)/.dev
 fuzz-parser: $(FUZZ)/parser
 	$(CLANG) -fsanitize=fuzzer,$(CHECKS) tests/fuzz/parser.cc -o $(FUZZ)/fuzz-parser
 	$(FUZZ)/fuzz-parser $(LIMITS) $(FUZZ)/parser
+
+fuzz-runs:
+	mkdir -p $(FUZZ)
+	$(CLANG) -fsanitize=fuzzer,$(CHECKS) tests/fuzz/runs.cc -o $(FUZZ)/fuzz-runs
+	$(FUZZ)/fuzz-runs $(LIMITS) -max_len=200
 
 fuzz-index: $(FUZZ)/parser
 	$(INSTALL) atheris

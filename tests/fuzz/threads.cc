@@ -43,6 +43,9 @@ void use_pool(std::shared_ptr<const Schema> schema, std::shared_ptr<FileTable> f
     ticket.job.bounds = {0, 3 * kRecords};
     pool.submit(ticket);
   }
+  uint8_t frames[2 * kFrame];
+  files->read({{round % kFiles, 3 * kFrame, kFrame}, {0, 0, kFrame}}, frames);
+  require(frames[kFrame - 5] == 3 && frames[2 * kFrame - 5] == 0);
   const auto collect = [&](size_t first) {
     for (size_t i = first; i < tickets.size(); i += 2) {
       if ((i + round) % 3 == 0) {
