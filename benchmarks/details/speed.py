@@ -8,9 +8,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from torch.utils.data import DataLoader
 
 import tf2torch
-from benchmarks.measure import median_rate, rate_of, ratio_of
+from benchmarks.measure import count_rows, median_rate, rate_of, ratio_of
 from benchmarks.ours import dataset, epoch_of
 from benchmarks.workloads import SHARDS, WORKLOADS, files_of
 
@@ -62,6 +63,24 @@ def background_thread():
         name: f"{ratio_of(epoch_of(name, threaded=True), epoch_of(name), 9)[2]:.0%}"
         for name in ("tabular", "tokens", "vectors")
     }
+
+
+def inflated_copies():
+    """gzip with `cache_mb`, from the second epoch on, as a share of the same records when plain."""
+
+    def look_ups(name, **options):
+        view = dataset(name, **options).records
+        ids = np.random.default_rng(0).integers(len(view), size=(50, 1024)).tolist()
+        return lambda: count_rows(DataLoader(view, batch_sampler=ids))
+
+    def shuffled(name, **options):
+        return epoch_of(name, shuffle="global", **options)
+
+    with tempfile.TemporaryDirectory() as os.environ["TF2TORCH_CACHE"]:
+        return {
+            name: f"{ratio_of(make('gzip', cache_mb=1000), make('tabular'))[2]:.0%}"
+            for name, make in [("global", shuffled), ("records", look_ups)]
+        }
 
 
 def small_batches():
@@ -175,6 +194,7 @@ MEASUREMENTS = [
     threads,
     shuffled,
     background_thread,
+    inflated_copies,
     small_batches,
     first_batch,
     cold,
