@@ -148,8 +148,8 @@ class TaskSource(Source, Generic[M]):
                 "This state was saved with a global shuffle or one of runs, which it keeps, but "
                 "on this data that is slow: it is compressed or remote, or each unit is only a "
                 "part of a record. To start the next epoch with a block shuffle instead, do not "
-                "load the state, and "
-                f"call set_epoch({position.epoch + bool(position.history)}).",
+                "load the state, and call "
+                f"set_epoch({position.epoch + bool(position.history)}).",
                 stacklevel=3,
             )
         if position.history and not self.is_resumable:
