@@ -4,15 +4,22 @@ import errno
 import gzip
 import os
 import pickle
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 
 from tests.files.server import Server
 from tests.helpers import example, flip, frames, ids_of, ints, numbered, plain
 from tf2torch import CorruptRecordError, Fixed, Loader, TFRecordDataset
 from tf2torch.files import stream
+from tf2torch.files.catalog import Catalog
+from tf2torch.files.copies import Copies
+from tf2torch.files.find import find_files
 from tf2torch.files.ledger import SECTION
+from tf2torch.files.storage import Storage
 
 COUNTS = [300, 0, 300, 300]
 
@@ -134,3 +141,12 @@ def test_remote_files_get_copies_too(paths, tmp_path, inflations):
         inflations.clear()
         assert ids_of(dataset(urls, cache_mb=5)) == ids_of(dataset(urls, cache_mb=5)) == expected
     assert len(inflations) == 3
+
+
+def test_a_file_without_a_version_gets_no_copy(paths, cache):
+    storage = Storage(cache_bytes=5 << 20)
+    catalog = Catalog(find_files(paths[:1], storage), storage, False, 1)
+    catalog.files = [replace(catalog.files[0], stamp="")]
+    with mock.patch("tf2torch.files.copies.replacing") as writing:
+        assert not Copies(catalog).prepare(np.array([0]), 1).any()
+    writing.assert_not_called()

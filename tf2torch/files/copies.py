@@ -38,8 +38,10 @@ class Copies:
         self._catalog, self._limit = catalog, catalog.storage.cache_bytes
         files, counts = catalog.files, catalog.counts
         room = self._limit - sum(file.size for file in files if file.remote)
-        sizes = (catalog.bytes + _SIZE.itemsize * counts + _CRC_BYTES) * catalog.is_compressed
-        self._makings_left = _MOST_MAKINGS * (catalog.is_compressed & (sizes.cumsum() <= room))
+        # Without a stamp, a replaced file could not be told from the one that was copied.
+        is_wanted = catalog.is_compressed & np.array([bool(file.stamp) for file in files])
+        sizes = (catalog.bytes + _SIZE.itemsize * counts + _CRC_BYTES) * is_wanted
+        self._makings_left = _MOST_MAKINGS * (is_wanted & (sizes.cumsum() <= room))
         self._is_ready = np.zeros(len(files), bool)
         self._paths = [cache_path(SECTION, "inflated", *file.version) for file in files]
         self._listed = _core.Files([(os.fsencode(path), _core.ANY_SIZE, 0) for path in self._paths])

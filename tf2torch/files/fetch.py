@@ -70,10 +70,8 @@ def fetch(
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: reader.close())  # last, when no thread is in a cursor
         pool = stack.enter_context(thread_pool(REMOTE_THREADS if catalog.is_remote else threads))
-        reader, waiter = (
-            _Reader(catalog, pool, copies, threads),
-            stack.enter_context(thread_pool(1)),
-        )
+        reader = _Reader(catalog, pool, copies, threads)
+        waiter = stack.enter_context(thread_pool(1))
         for reading in keep_ahead(map(start, lots), enough):
             reading.is_due.set()
             for read in reading.reads:

@@ -32,7 +32,8 @@ class _Reading(NamedTuple):
     calls: list[Future[bool]]
 
     def result(self) -> Records:
-        if not all(call.result() for call in self.calls):
+        outcomes = [call.result() for call in self.calls]  # none may write after this
+        if not all(outcomes):
             self.records.table[BUFFER] = ON_DISK
         return self.records
 
