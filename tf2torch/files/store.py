@@ -4,15 +4,17 @@ import hashlib
 import warnings
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tf2torch.files.catalog import Catalog
+from tf2torch.files.copies import Copies
 from tf2torch.files.fetch import fetch
 from tf2torch.files.lengths import stored_lengths
 from tf2torch.files.location import DataFile
 from tf2torch.files.records import FILE, NUMBER, Integers, Records
+from tf2torch.files.runs import read_runs
 from tf2torch.files.scan import tail_of
 from tf2torch.files.storage import Storage
 from tf2torch.order.groups import Lengths
@@ -31,6 +33,7 @@ class Access(NamedTuple):
     total_size: int
     is_remote: bool
     has_streams: bool  # files that can only be read from their start
+    has_runs: bool = False  # records that lie together are read sooner than one by one
 
     @property
     def is_direct(self) -> bool:
@@ -64,8 +67,18 @@ class Store(Protocol):
         Direct records are only located, and read when they are parsed, unless wanted `early`.
         """
 
+    def read_runs(
+        self, lots: Iterator[Integers], threads: int, budget: int
+    ) -> Generator[Records, None, None]:
+        """`read`, for lots that are made of short runs, and will all be parsed in this process."""
+        return self.read(lots, threads, budget)
+
     def load(self, records: Records) -> Records:
         """Records from `read`, as the parser needs them: in memory, or framed on disk."""
+
+    def keeps_copies(self) -> bool:
+        """Whether its streams are read from inflated copies. This must never decide an order."""
+        return False
 
     def mark_of(self, file: DataFile, storage: Storage) -> int:
         """See `MarkOf`. Stored lengths are checked by it."""
@@ -175,7 +188,8 @@ class TFRecordStore(FileStore):
     def access(self) -> Access:
         catalog, remote = self._catalog, any(file.remote for file in self.files)
         total = int(catalog.bytes.sum())
-        return Access(catalog.record_size, total, remote, catalog.has_streams)
+        has_runs = not (remote or catalog.has_streams)
+        return Access(catalog.record_size, total, remote, catalog.has_streams, has_runs)
 
     def read(
         self, lots: Iterator[Integers], threads: int, budget: int, early: bool = False
@@ -183,8 +197,38 @@ class TFRecordStore(FileStore):
         lots = map(self._serials, lots)
         if self.access.is_direct and not early:
             yield from map(self._catalog.locate, lots)
+        elif self._copies and not threads:
+            yield from (self._look_up(self._copies, ids, budget) for ids in lots)
         else:
-            yield from fetch(self._catalog, lots, max(1, threads), budget)
+            yield from fetch(self._catalog, lots, max(1, threads), budget, self._copies)
+
+    def _look_up(self, copies: Copies, ids: Integers, budget: int) -> Records:
+        """A batch is read from copies in less time than it takes to start threads."""
+        catalog = self._catalog
+        is_copied = len(ids) and copies.prepare(catalog.files_of(ids), 1).all()
+        if not (is_copied and (records := copies.read(catalog.locate(ids)))):
+            (records,) = fetch(catalog, [ids], 1, budget, copies)
+        return records
+
+    @lazy
+    def _copies(self) -> Copies | None:
+        catalog = self._catalog
+        return (
+            Copies(catalog) if self._storage.cache_bytes and catalog.is_compressed.any() else None
+        )
+
+    def keeps_copies(self) -> bool:
+        return bool(self._copies and self._copies.cover_all)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_copies"}
+
+    def read_runs(
+        self, lots: Iterator[Integers], threads: int, budget: int
+    ) -> Generator[Records, None, None]:
+        if not self.access.has_runs:
+            return self.read(lots, threads, budget)
+        return read_runs(self._catalog, map(self._serials, lots), max(1, threads), budget)
 
     def load(self, records: Records) -> Records:
         return records
