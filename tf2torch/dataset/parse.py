@@ -14,6 +14,7 @@ from tf2torch.dataset.workbench import Workbench, from_dlpack, writable_bytes
 from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, Place
 from tf2torch.files.location import DataFile
 from tf2torch.files.records import FILE, NUMBER, OFFSET, SIZE, Records
+from tf2torch.files.runs import native_files
 from tf2torch.files.store import Store
 from tf2torch.native import DAMAGE, _core
 from tf2torch.order.permutation import Ids, derive_key, scramble
@@ -63,11 +64,7 @@ class Parser:
 
     @lazy
     def _native(self) -> tuple[_core.Schema, _core.Files]:
-        files = [
-            (b"", 0, 0) if file.remote else (os.fsencode(file.path), file.size, int(file.stamp))
-            for file in self.files
-        ]
-        return self.schema.native(), _core.Files(files)
+        return self.schema.native(), native_files(self.files)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_native"}

@@ -62,7 +62,7 @@ class TFRecordDataset(RecordDataset):
         rank: By default from torch.distributed, then the environment.
         world_size: Likewise. `rank=0, world_size=1` reads everything.
         storage_options: For fsspec.
-        cache_mb: Keep up to this much remote data in the cache folder.
+        cache_mb: Keep up to this much remote and inflated data in the cache folder.
         retry_seconds: How long to wait out a remote store's outage, once reading has begun.
     """
 

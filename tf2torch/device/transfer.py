@@ -175,7 +175,8 @@ def move_now(batch: Any, device: torch.device) -> Any:
 
 def _move(leaf: Any, device: torch.device) -> Any:
     if isinstance(leaf, Tensor):
-        return leaf.to(device)
+        # Even a `to` that does nothing lets go of the GIL, and wakes the background thread.
+        return leaf if type(leaf) is Tensor and leaf.device == device else leaf.to(device)
     if not callable(getattr(leaf, "to", None)):
         return leaf
     # Many objects move in place, PyG's among them, and the source may yield them again.
