@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tf2torch.errors import import_extra
+from tf2torch.schema.image import jpeg
 
 MOST_PIXELS = 80_000_000  # under the size at which Pillow starts to warn
 FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP or TIFF"
@@ -35,18 +36,25 @@ def require_codecs() -> None:
 class EncodedImage:
     """Reads only the header, so that the size is checked before any pixel is allocated.
 
-    `channels` and `dtype` are those of `decode_exactly`.
+    `channels` and `dtype` are those of `decode_exactly`. `is_usual_jpeg` says that
+    `jpeg.decode_all` can take it.
     """
 
     def __init__(self, data: bytes) -> None:
-        import simplejpeg
-
-        self._data, self._turbo = data, False
+        self.data, self._turbo = data, False
         self.dtype: np.dtype[Any] = _UINT8
         self.has_palette = False
         if not data:
             raise BadImageError("it is empty")
-        if data.startswith(b"\xff\xd8"):
+        is_jpeg = data.startswith(b"\xff\xd8")
+        header = jpeg.read_header(data) if is_jpeg else None
+        self.is_usual_jpeg = header is not None
+        if header:
+            self.height, self.width, self.channels = header
+            self._turbo = True
+        elif is_jpeg:
+            import simplejpeg
+
             try:
                 self.height, self.width, space, _ = simplejpeg.decode_jpeg_header(data)
                 self._turbo = space not in ("CMYK", "YCCK")
@@ -71,14 +79,14 @@ class EncodedImage:
         import PIL.Image
 
         try:
-            return PIL.Image.open(io.BytesIO(self._data), formats=_FORMATS)
+            return PIL.Image.open(io.BytesIO(self.data), formats=_FORMATS)
         except PIL.Image.DecompressionBombError:
             raise BadImageError(f"it is over the limit of {MOST_PIXELS:,} pixels") from None
         except PIL.UnidentifiedImageError:
-            if self._data[:4] in (b"II*\0", b"MM\0*"):
+            if self.data[:4] in (b"II*\0", b"MM\0*"):
                 raise _unreadable_tiff() from None
             raise BadImageError(
-                f"it is no {FORMAT_NAMES}. If its {len(self._data):,} bytes are plain pixels, "
+                f"it is no {FORMAT_NAMES}. If its {len(self.data):,} bytes are plain pixels, "
                 "read them with Raw(torch.uint8, (height, width, channels))"
             ) from None
         except Exception as error:
@@ -89,10 +97,10 @@ class EncodedImage:
         import simplejpeg
 
         if self._turbo:
-            height, width = math.ceil(self.height / shrink), math.ceil(self.width / shrink)
+            height, width = jpeg.shrunk(self.shape, shrink)
             scaling = {"min_height": height, "min_width": width} if shrink > 1 else {}
             try:
-                return simplejpeg.decode_jpeg(self._data, _TURBO_MODES[mode], **scaling)
+                return simplejpeg.decode_jpeg(self.data, _TURBO_MODES[mode], **scaling)
             except ValueError:
                 pass  # it also refuses harmless faults that are common in scraped data
         import PIL.Image

@@ -37,10 +37,10 @@ class Mask(Picture):
     def last_sizes(self) -> list[int | None]:
         return list(self.size or (None, None))
 
-    def _format(self, image: Any) -> tuple[int | None, torch.dtype]:
+    def _format(self, image: EncodedImage | None) -> tuple[int | None, torch.dtype]:
         return None, torch.int64
 
-    def _decode(self, image: EncodedImage, box: Box | None, item: int, context: Context) -> Pixels:
+    def _decode(self, image: EncodedImage, box: Box, item: int, context: Context) -> Pixels:
         pixels: Pixels = image.decode_ids()
         colours = pixels[..., : 3 if pixels.shape[2] > 2 else 1]
         alpha = pixels[..., colours.shape[2] :]

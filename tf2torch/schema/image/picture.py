@@ -1,20 +1,21 @@
 """What `Image` and `Mask` share: a size, a crop, and the making of a batch."""
 
+import itertools
 from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 import torch
 
-from tf2torch.native import Column, Kind, _core
+from tf2torch.native import Column, Kind
 from tf2torch.schema.context import Context, Stored
-from tf2torch.schema.dtypes import as_shape
+from tf2torch.schema.dtypes import as_shape, numeric_dtype
+from tf2torch.schema.image import jpeg
+from tf2torch.schema.image.canvas import Canvas
 from tf2torch.schema.image.codecs import BadImageError, EncodedImage, require_codecs
 from tf2torch.schema.image.crops import NAMED, Box, CenterCrop, Crop, RandomCrop, Size, by_name
-from tf2torch.schema.image.resize import Pixels, mirror, resize
+from tf2torch.schema.image.resize import Pixels
 from tf2torch.schema.specs import Simple, set_fields
-
-_PLACED_TOGETHER = 1 << 20
 
 Layout = tuple[tuple[int, ...], torch.dtype]  # of one decoded picture, channels first
 
@@ -32,19 +33,27 @@ class Picture(Simple):
             raise ValueError("crop needs a size")
 
     @abstractmethod
-    def _format(self, image: Any) -> tuple[int | None, torch.dtype]:
-        """The channels and dtype that an `EncodedImage`, pixels made earlier or None come as.
+    def _format(self, image: EncodedImage | None) -> tuple[int | None, torch.dtype]:
+        """The channels and dtype that an `EncodedImage`, or None, comes as.
 
         Channels are None if there is no dimension for them.
         """
 
     @abstractmethod
-    def _decode(self, image: EncodedImage, box: Box | None, item: int, context: Context) -> Pixels:
+    def _decode(self, image: EncodedImage, box: Box, item: int, context: Context) -> Pixels:
         """The whole picture. It may be shrunk, as far as `box` still has enough pixels."""
 
     @property
     @abstractmethod
     def _resample(self) -> str: ...
+
+    def _shrink(self, box: Box) -> int:
+        """How many times smaller a JPEG may be decoded."""
+        return 1
+
+    def _takes_as_decoded(self, image: EncodedImage) -> bool:
+        """Whether `_decode` would only decode this JPEG, to the channels of `_format`."""
+        return False
 
     @property
     def cropping(self) -> CenterCrop | RandomCrop | None:
@@ -91,38 +100,43 @@ class Picture(Simple):
         return drawn.setdefault(stored, crop.box(stored, context.random_key_of(row)))
 
     def finish(self, value: "list[bytes | Pixels]", context: Context) -> Any:
+        """An item that is no bytes is one that was noted in `context.made` earlier."""
         headers = _read_headers(value, context)
         batch, targets = self._allocate(headers, len(value), context)
-        # Overlapping windows hold the same image several times.
+        canvas = Canvas(self._resample)
+        # Overlapping windows hold the same image several times. The first use decodes it.
         uses: dict[int, list[int]] = {}
         is_reusable = self.is_reusable
         for item, image in headers.items():
-            uses.setdefault(id(image) if is_reusable else item, []).append(item)
-        placer = _Placer()
-        for items in uses.values():
-            first = items[0]
+            if isinstance(image, EncodedImage):
+                uses.setdefault(id(image) if is_reusable else item, []).append(item)
+            else:
+                canvas.copy(image, targets[item])
+        boxes = {
+            first: self.box(headers[first].shape, first, context) for first, *_ in uses.values()
+        }
+        drawn = self._draw_jpegs(headers, boxes, targets)
+        for first, *others in uses.values():
             try:
-                pixels = headers[first]
-                if isinstance(pixels, EncodedImage):
-                    pixels = np.ascontiguousarray(self._pixels(pixels, first, context))
+                if first not in drawn:
+                    self._draw(headers[first], boxes[first], targets[first], canvas, first, context)
             except BadImageError as error:
-                for item in items:
+                for item in (first, *others):
                     context.undecodable(item, f"is not a usable image: {error}")
                 continue
-            *channels, height, width = targets[first].shape
-            if pixels.shape != (height, width, *(channels or [1])):
-                problem = f"is an image of shape {pixels.shape}, unlike {self!r}."
-                raise context.error(first, problem)
-            for item in items:
-                placer.place(pixels, targets[item])
-            if context.made is not None:
-                context.made[first] = pixels
-        placer.flush()
+            for item in others:
+                canvas.copy(targets[first], targets[item])
+            if context.made is not None:  # a copy, since the batch is the user's to change
+                context.made[first] = np.empty_like(targets[first])
+                canvas.copy(targets[first], context.made[first])
+        canvas.finish()
         return batch
 
-    def _layout(self, image: Any) -> Layout:
+    def _layout(self, image: EncodedImage | Pixels | None) -> Layout:
+        if isinstance(image, np.ndarray):
+            return image.shape, numeric_dtype(image.dtype)
         channels, dtype = self._format(image)
-        size = self.size or ((0, 0) if image is None else image.shape[:2])
+        size = self.size or ((0, 0) if image is None else image.shape)
         return (size if channels is None else (channels, *size)), dtype
 
     def _allocate(self, headers: dict[int, Any], count: int, context: Context) -> tuple[Any, Any]:
@@ -136,36 +150,34 @@ class Picture(Simple):
         images = [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in each]
         return images, [image.numpy() for image in images]
 
-    def _pixels(self, image: EncodedImage, item: int, context: Context) -> Pixels:
-        if self.size is None:
-            return self._decode(image, None, item, context)
-        box = self.box(image.shape, item, context)
+    def _draw_jpegs(self, headers: dict[int, Any], boxes: dict[int, Box], targets: Any) -> set[int]:
+        """Decodes what it can straight into the batch, and returns those items."""
+        jobs = {}
+        for item, box in boxes.items():
+            image = headers[item]
+            if image.is_usual_jpeg and self._takes_as_decoded(image):
+                if (shrink := self._shrink(box)) > 1:
+                    box = box.scaled(image.shape, jpeg.shrunk(image.shape, shrink))
+                jobs[item] = jpeg.JpegJob(image.data, shrink, box, targets[item])
+        return set(itertools.compress(jobs, jpeg.decode_all(list(jobs.values()), self._resample)))
+
+    def _draw(
+        self,
+        image: EncodedImage,
+        box: Box,
+        target: Any,
+        canvas: Canvas,
+        item: int,
+        context: Context,
+    ) -> None:
         pixels = self._decode(image, box, item, context)
+        shape = (*(self.size or pixels.shape[:2]), pixels.shape[2])
+        *channels, height, width = target.shape
+        if shape != (height, width, *(channels or [1])):
+            raise context.error(item, f"is an image of shape {shape}, unlike {self!r}.")
         if pixels.shape[:2] != image.shape:
             box = box.scaled(image.shape, pixels.shape[:2])
-        pixels = resize(box.of(pixels), self.size, self._resample)
-        return mirror(pixels) if box.flipped else pixels
-
-
-class _Placer:
-    """Writes pixels channels first, many images at a time: every native call waits for the GIL."""
-
-    def __init__(self) -> None:
-        self._pairs: list[tuple[Pixels, Any]] = []
-        self._bytes = 0
-
-    def place(self, pixels: Pixels, target: Any) -> None:
-        if pixels.shape[2] != 3 or not pixels.dtype == target.dtype == np.uint8:
-            target[...] = pixels.transpose(2, 0, 1)
-            return
-        self._pairs.append((pixels, target))
-        self._bytes += pixels.nbytes
-        if self._bytes >= _PLACED_TOGETHER:
-            self.flush()
-
-    def flush(self) -> None:
-        _core.split_rgb(self._pairs)
-        self._pairs, self._bytes = [], 0
+        canvas.draw(pixels, box, target)
 
 
 def _read_headers(value: list[Any], context: Context) -> dict[int, Any]:

@@ -1,4 +1,7 @@
-"""Resizes and mirrors pixels, [height, width, channels], and keeps their dtype."""
+"""Resizes and mirrors pixels, [height, width, channels], and keeps their dtype.
+
+This is for masks and for depths other than 8 bits. Native code does the rest.
+"""
 
 from typing import Any
 
@@ -17,8 +20,6 @@ def resize(pixels: Pixels, size: Size, resample: str) -> Pixels:
     if resample == "nearest":
         rows, columns = map(_nearest, pixels.shape, size)
         return pixels.take(rows, axis=0).take(columns, axis=1)
-    if pixels.dtype == np.uint8:
-        return _interpolate(pixels, size, resample)
     # In float64, a flat region keeps its value to the last bit of a float32.
     resized = _interpolate(pixels.astype(np.float64), size, resample)
     if pixels.dtype.kind != "f":
@@ -33,8 +34,7 @@ def _nearest(before: int, after: int) -> NDArray[Any]:
 
 
 def _interpolate(pixels: Pixels, size: Size, resample: str) -> Pixels:
-    # On contiguous channels-last uint8, torch has a vectorised kernel. NumPy's new axis would
-    # have a stride of 0, which torch takes as a request to reorder the result.
+    # NumPy's new axis would have a stride of 0, which torch takes as a request to reorder.
     source = torch.from_numpy(np.ascontiguousarray(pixels)).unsqueeze(0).permute(0, 3, 1, 2)
     resized = torch.nn.functional.interpolate(source, size, mode=resample, antialias=True)
     result: Pixels = resized.numpy()[0].transpose(1, 2, 0)

@@ -63,13 +63,12 @@ class Image(Picture):
     def last_sizes(self) -> list[int | None]:
         return [CHANNELS[self.mode] if self.mode else None, *(self.size or (None, None))]
 
-    def _format(self, image: Any) -> tuple[int | None, torch.dtype]:
+    def _format(self, image: EncodedImage | None) -> tuple[int | None, torch.dtype]:
         if self.mode or image is None:
             return CHANNELS.get(self.mode or "", 0), torch.uint8
-        channels = image.channels if isinstance(image, EncodedImage) else image.shape[2]
-        return channels, numeric_dtype(image.dtype)
+        return image.channels, numeric_dtype(image.dtype)
 
-    def _decode(self, image: EncodedImage, box: Box | None, item: int, context: Context) -> Any:
+    def _decode(self, image: EncodedImage, box: Box, item: int, context: Context) -> Any:
         if self.mode is None:
             return image.decode_exactly(self._shrink(box))
         if image.dtype != np.uint8:
@@ -83,11 +82,14 @@ class Image(Picture):
             )
         return image.decode(self.mode, self._shrink(box))
 
-    def _shrink(self, box: Box | None) -> int:
-        if box is None or self.size is None or self.resample == "nearest":
+    def _shrink(self, box: Box) -> int:
+        if self.size is None or self.resample == "nearest":
             return 1
         spare = min(box.height // self.size[0], box.width // self.size[1])
         return next(n for n in (8, 4, 2, 1) if n <= max(spare, 1))
+
+    def _takes_as_decoded(self, image: EncodedImage) -> bool:
+        return True
 
 
 @dataclass(frozen=True, init=False)
@@ -106,10 +108,13 @@ class ExactImage(Image):
     def last_sizes(self) -> list[int | None]:
         return [self.channels, *super().last_sizes()[1:]]
 
-    def _format(self, image: Any) -> tuple[int | None, torch.dtype]:
+    def _format(self, image: EncodedImage | None) -> tuple[int | None, torch.dtype]:
         return self.channels or super()._format(image)[0], self.dtype
 
-    def _decode(self, image: EncodedImage, box: Box | None, item: int, context: Context) -> Any:
+    def _takes_as_decoded(self, image: EncodedImage) -> bool:
+        return self.dtype == torch.uint8 and self.channels in (None, image.channels)
+
+    def _decode(self, image: EncodedImage, box: Box, item: int, context: Context) -> Any:
         if self.dtype == torch.float32:
             return image.decode("RGBA").view("<f4")
         pixels = super()._decode(image, box, item, context)

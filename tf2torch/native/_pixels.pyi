@@ -1,0 +1,22 @@
+"""Works on decoded images, many in a call and without the GIL. All arrays are C-contiguous."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+def use_portable_code(only: bool, /) -> None:
+    """For tests: has this module do without optional CPU instructions."""
+
+def resample(
+    images: Sequence[tuple[NDArray[Any], tuple[int, int, int, int, bool], NDArray[Any]]],
+    filter: str,
+    /,
+) -> None:
+    """For each (pixels, box, planes): crops uint8 [H, W, C], and resizes it to fill [C, h, w].
+
+    A box is top, left, height, width and whether to mirror it.
+    """
+
+def copy(pairs: Sequence[tuple[NDArray[Any], NDArray[Any]]], /) -> None:
+    """Copies the bytes of each (source, target), in order."""

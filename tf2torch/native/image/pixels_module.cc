@@ -1,0 +1,42 @@
+// The module for decoded pixels. `_pixels.pyi` documents it.
+#include <cstring>
+
+#include "arguments.h"
+#include "cpu.h"
+
+namespace tf2torch {
+namespace {
+
+using Resampling = std::tuple<ImageArray<const uint8_t>, BoxFields, ImageArray<uint8_t>>;
+using Copying = std::tuple<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>,
+                           nb::ndarray<nb::c_contig, nb::device::cpu>>;
+
+void resample_all(const std::vector<Resampling>& images, std::string_view filter_name) {
+  const Filter filter = filter_of(filter_name);
+  nb::gil_scoped_release release;
+  for (const auto& [pixels, fields, planes] : images) {
+    const Box box = box_of(fields);
+    const Planes out = planes_of(planes);
+    if (pixels.shape(2) != out.channels || !box.lies_within(pixels.shape(0), pixels.shape(1)))
+      throw nb::value_error("the pixels do not fit the box or the planes");
+    resample(pixels.data(), pixels.shape(1), box, filter, out);
+  }
+}
+
+void copy_all(const std::vector<Copying>& pairs) {
+  nb::gil_scoped_release release;
+  for (const auto& [source, target] : pairs) {
+    if (source.nbytes() != target.nbytes()) throw nb::value_error("the arrays differ in size");
+    if (source.nbytes()) std::memmove(target.data(), source.data(), source.nbytes());
+  }
+}
+
+}  // namespace
+}  // namespace tf2torch
+
+NB_MODULE(_pixels, module) {
+  using namespace tf2torch;
+  module.def("use_portable_code", [](bool only) { cpu::portable_only = only; });
+  module.def("resample", resample_all, nb::arg().noconvert(), nb::arg());
+  module.def("copy", copy_all, nb::arg().noconvert());
+}
