@@ -16,6 +16,8 @@ constexpr size_t kPadding = 512 * D_MAX_BLOCKS_IN_MCU;
 // Colours are interpolated from their neighbours, so the edges of a decoded part are inexact.
 constexpr size_t kMargin = 4;
 constexpr size_t kStripRows = 16;
+// The library writes aligned rows around the cache, but we read them again at once.
+constexpr size_t kMisalignment = 8;
 
 // One for each image: the library would lend an earlier image's tables to one that lacks them.
 class Decoder {
@@ -132,9 +134,9 @@ bool decode_jpeg(const uint8_t* data, size_t size, unsigned shrink, const Box& b
   if (!decoder.attempt(seek) || info.output_scanline != box.top) return false;
 
   const size_t stride = (info.output_width * step + 2 * kRowSlack - 1) / kRowSlack * kRowSlack;
-  const std::unique_ptr<uint8_t[]> strip(new uint8_t[kStripRows * stride]);
+  const std::unique_ptr<uint8_t[]> strip(new uint8_t[kMisalignment + kStripRows * stride]);
   JSAMPROW rows[kStripRows];
-  for (size_t i = 0; i < kStripRows; ++i) rows[i] = &strip[i * stride];
+  for (size_t i = 0; i < kStripRows; ++i) rows[i] = &strip[kMisalignment + i * stride];
   Resampler resampler(box, step, filter, out);
   for (size_t done = 0; done < box.height; done += kStripRows) {
     const size_t count = std::min(kStripRows, box.height - done);
@@ -142,7 +144,7 @@ bool decode_jpeg(const uint8_t* data, size_t size, unsigned shrink, const Box& b
       for (size_t i = 0; i < count;) i += jpeg_read_scanlines(&info, rows + i, count - i);
     };
     if (!decoder.attempt(read)) return false;
-    resampler.add(&strip[(box.left - left) * step], stride, count);
+    resampler.add(rows[0] + (box.left - left) * step, stride, count);
   }
   return true;
 }

@@ -1,6 +1,7 @@
 #include "rows.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "cpu.h"
@@ -45,12 +46,29 @@ void blend_rows_portable(const uint8_t* in, size_t stride, size_t size, const Ta
 #if defined(__x86_64__)
 #define AVX2 __attribute__((target("avx2")))
 
-// A byte shuffle, the same in both halves, whose byte i comes from `source(i)`; -1 gives 0.
+// A byte shuffle for each size of a pixel, from 1 to 4.
+using Shuffles = std::array<std::array<int8_t, 16>, 4>;
+
+// Byte i of the result comes from `source(i, size)`, where -1 gives 0.
 template <typename Source>
-AVX2 __m256i shuffle_of(Source source) {
-  int8_t bytes[16];
-  for (size_t i = 0; i < 16; ++i) bytes[i] = source(i);
-  return _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<__m128i*>(bytes)));
+constexpr Shuffles make_shuffles(Source source) {
+  Shuffles shuffles{};
+  for (int size = 1; size <= 4; ++size)
+    for (int i = 0; i < 16; ++i) shuffles[size - 1][i] = source(i, size);
+  return shuffles;
+}
+
+// Two pixels as 16-bit r0 r1 g0 g1 b0 b1 a0 a1.
+constexpr Shuffles kPairUp =
+    make_shuffles([](int i, int size) { return i % 2 ? -1 : i / 4 + i / 2 % 2 * size; });
+// Four pixels of four bytes, without the bytes that do not count.
+constexpr Shuffles kCloseUp = make_shuffles([](int i, int size) { return i / size * 4 + i % size; });
+// Four pixels as rrrr gggg bbbb aaaa.
+constexpr Shuffles kByChannel = make_shuffles([](int i, int size) { return i / 4 + i % 4 * size; });
+
+AVX2 __m256i shuffle_for(size_t size, const Shuffles& shuffles) {
+  return _mm256_broadcastsi128_si256(
+      _mm_loadu_si128(reinterpret_cast<const __m128i*>(shuffles[size - 1].data())));
 }
 
 AVX2 __m256i load_halves(const uint8_t* low, const uint8_t* high) {
@@ -76,10 +94,10 @@ template <size_t kCount>
 AVX2 void resize_rows_avx2(const uint8_t* const in[2], PixelFormat format, const Taps& taps,
                            uint8_t* const out[2]) {
   const size_t step = format.step, channels = format.channels, count = kCount ? kCount : taps.count;
-  // From four pixels, the first two and the last two as 16-bit r0 r1 g0 g1 b0 b1 a0 a1.
-  const __m256i near = shuffle_of([=](size_t i) { return i % 2 ? -1 : i / 4 + i / 2 % 2 * step; });
+  // One load has four pixels, which are two pairs.
+  const __m256i near = shuffle_for(step, kPairUp);
   const __m256i far = _mm256_add_epi16(near, _mm256_set1_epi16(2 * step));
-  const __m256i close_up = shuffle_of([=](uint8_t i) { return i / channels * 4 + i % channels; });
+  const __m256i close_up = shuffle_for(channels, kCloseUp);
   const __m256i half = _mm256_set1_epi32(half_of(taps)), shift = _mm256_set1_epi32(taps.shift);
   const uint8_t *upper = in[0], *lower = in[1];
   uint8_t *upper_out = out[0], *lower_out = out[1];
@@ -129,16 +147,17 @@ AVX2 void blend_rows_avx2(const uint8_t* in, size_t stride, size_t size, const T
 AVX2 size_t split_row_avx2(const uint8_t* in, PixelFormat format, size_t width, uint8_t* out,
                            size_t plane_size) {
   const size_t step = format.step, channels = format.channels;
-  const __m256i by_channel = shuffle_of([=](size_t i) { return i / 4 + i % 4 * step; });
+  const __m256i by_channel = shuffle_for(step, kByChannel);
   const __m256i join_halves = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
   size_t x = 0;
   for (; x + 8 <= width; x += 8, in += 8 * step) {
     const __m256i planes = _mm256_permutevar8x32_epi32(
         _mm256_shuffle_epi8(load_halves(in, in + 4 * step), by_channel), join_halves);
-    uint64_t eights[4];
-    std::memcpy(eights, &planes, sizeof eights);
-    for (size_t c = 0; c < 4; ++c)
-      if (c < channels) std::memcpy(out + c * plane_size + x, &eights[c], 8);
+#pragma GCC unroll 4
+    for (size_t c = 0; c < 4; ++c) {
+      const int64_t eight = planes[c];
+      if (c < channels) std::memcpy(out + c * plane_size + x, &eight, sizeof eight);
+    }
   }
   return x;
 }
