@@ -98,12 +98,12 @@ def test_resizing_and_centre_cropping_match_pillow(tmp_path, kind, height, width
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_resized_pixels_need_no_reordering(channels):
-    resized = resize(np.zeros((40, 60, channels), np.uint8)[5:30, 7:50], (8, 12), "bilinear")
+    resized = resize(np.zeros((40, 60, channels), np.uint16)[5:30, 7:50], (8, 12), "bilinear")
     assert resized.shape == (8, 12, channels)
     assert resized.flags.c_contiguous
 
 
-def test_jpeg_equals_tensorflows_accurate_decoder(tf, code_path, tmp_path):
+def test_jpeg_equals_tensorflows_accurate_decoder(tf, tmp_path):
     data = encoded(picture(41, 67), "JPEG")
     theirs = tf.io.decode_jpeg(data, dct_method="INTEGER_ACCURATE").numpy()
     assert distance(decode(tmp_path, Image(), data)[0], theirs) == 0

@@ -1,7 +1,6 @@
 """The spec for images of class ids."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 

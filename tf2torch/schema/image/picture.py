@@ -1,5 +1,6 @@
 """What `Image` and `Mask` share: a size, a crop, and the making of a batch."""
 
+import functools
 import itertools
 from abc import abstractmethod
 from typing import Any
@@ -18,6 +19,8 @@ from tf2torch.schema.image.resize import Pixels
 from tf2torch.schema.specs import Simple, set_fields
 
 Layout = tuple[tuple[int, ...], torch.dtype]  # of one decoded picture, channels first
+
+_torch_dtype = functools.cache(numeric_dtype)  # NumPy is slow to name a dtype
 
 
 class Picture(Simple):
@@ -134,7 +137,7 @@ class Picture(Simple):
 
     def _layout(self, image: EncodedImage | Pixels | None) -> Layout:
         if isinstance(image, np.ndarray):
-            return image.shape, numeric_dtype(image.dtype)
+            return image.shape, _torch_dtype(image.dtype)
         channels, dtype = self._format(image)
         size = self.size or ((0, 0) if image is None else image.shape)
         return (size if channels is None else (channels, *size)), dtype
