@@ -43,6 +43,12 @@ void blend_rows_portable(const uint8_t* in, size_t stride, size_t size, const Ta
   }
 }
 
+// With a constant step, compilers vectorise this for Arm.
+template <size_t kStep>
+void take_channel(const uint8_t* __restrict in, size_t count, uint8_t* __restrict out) {
+  for (size_t x = 0; x < count; ++x) out[x] = in[x * kStep];
+}
+
 #if defined(__x86_64__)
 #define AVX2 __attribute__((target("avx2")))
 
@@ -194,8 +200,10 @@ void split_row(const uint8_t* in, PixelFormat format, size_t width, uint8_t* out
 #if defined(__x86_64__)
   if (cpu::has_avx2()) done = split_row_avx2(in, format, width, out, plane_size);
 #endif
-  for (size_t c = 0; c < format.channels; ++c)
-    for (size_t x = done; x < width; ++x) out[c * plane_size + x] = in[x * format.step + c];
+  static constexpr decltype(&take_channel<1>) kByStep[] = {take_channel<1>, take_channel<2>,
+                                                           take_channel<3>, take_channel<4>};
+  for (size_t c = 0; c < format.channels && done < width; ++c)
+    kByStep[format.step - 1](in + done * format.step + c, width - done, out + c * plane_size + done);
 }
 
 }  // namespace tf2torch
