@@ -2,16 +2,18 @@
 ARG BASE=docker.io/library/debian:bookworm-slim
 
 FROM ${BASE} AS python
+# libjpeg-turbo has one name on Debian and another on Ubuntu.
 # Debian drops old versions from its archive, so pinning them would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates python3 \
+    '?not(?virtual)?or(?exact-name(libjpeg62-turbo),?exact-name(libjpeg-turbo8))' \
     && rm -rf /var/lib/apt/lists/*
 
 FROM python AS build
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends g++ python3-dev python3-venv \
+    && apt-get install --yes --no-install-recommends g++ libjpeg-dev python3-dev python3-venv \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/venv
 WORKDIR /src

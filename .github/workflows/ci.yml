@@ -17,8 +17,10 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: sudo apt-get update && sudo apt-get install --yes libjpeg-dev
       - run: .ci/run
         env:
+          SKBUILD_CMAKE_DEFINE: TF2TORCH_JPEG=ON
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
 
   wheels:
