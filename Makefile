@@ -6,7 +6,7 @@ NATIVE := tf2torch/native
 # The extension is compiled at install time, so a change to these needs a new install.
 BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(NATIVE)/*/*.cc $(NATIVE)/*/*.h)
 
-.PHONY: demo check test lint bench torch-versions fuzz fuzz-parser fuzz-runs fuzz-index tsan packages image lint-packaging
+.PHONY: demo check test lint bench torch-versions fuzz fuzz-parser fuzz-runs fuzz-index fuzz-images tsan packages image lint-packaging
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train.py
@@ -95,7 +95,7 @@ CLANG := clang++ -std=c++17 -O1 -g -pthread -I$(NATIVE)/src $(wildcard $(NATIVE)
 CHECKS := address,undefined -fno-sanitize-recover=all -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 LIMITS := -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(FUZZ)/
 
-fuzz: fuzz-parser fuzz-runs fuzz-index
+fuzz: fuzz-parser fuzz-runs fuzz-index fuzz-images
 
 $(FUZZ)/parser: tests/fuzz/seeds.py $(VENV)/.dev
 	$(BIN)/python -m tests.fuzz.seeds $(FUZZ)
@@ -116,6 +116,13 @@ fuzz-index: $(FUZZ)/parser
 	FUZZED_CORE=$$(ls $(FUZZ)/core/$(NATIVE)/_core*.so) ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD=$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
 		$(BIN)/python tests/fuzz/index.py $(LIMITS) $(FUZZ)/index
+
+# This one needs libjpeg-turbo's headers too.
+fuzz-images: $(VENV)/.dev
+	$(BIN)/python -m tests.fuzz.image_seeds $(FUZZ)/images
+	$(CLANG) -I$(NATIVE)/image $(filter-out %_module.cc,$(wildcard $(NATIVE)/image/*.cc)) \
+		-fsanitize=fuzzer,$(CHECKS) tests/fuzz/images.cc -ljpeg -o $(FUZZ)/fuzz-images
+	$(FUZZ)/fuzz-images $(LIMITS) $(FUZZ)/images
 
 tsan:
 	mkdir -p $(FUZZ)
