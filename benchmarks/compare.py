@@ -20,6 +20,17 @@ CASES |= {
 CASES["tabular_threaded"] = ("tabular", {"threaded": True}, {})
 # Ours always are. tf.data's default resize is not, which is less work.
 CASES["jpeg_antialiased"] = ("jpeg", {}, {"antialias": True})
+# The chart shows what training gets: shuffled records, and tf.data's defaults.
+CHARTED = {
+    "tabular_shuffled": "Table rows",
+    "gzip_shuffled": "Table rows, in gzip",
+    "tokens_shuffled": "Rows of 1,024 tokens",
+    "vectors_shuffled": "Vectors of 1,024 floats",
+    "jpeg": "JPEGs, resized",
+    "jpeg_crop": "JPEGs, randomly cropped",
+    "episodes": "Robot episodes: 4 frames",
+    "robot": "Robot episodes: 1 frame, 8 actions",
+}
 
 
 def median_of(results):
@@ -58,13 +69,13 @@ def draw(rows, path):
     import matplotlib.pyplot as plt
 
     plt.rcParams.update({"svg.hashsalt": "0", "svg.fonttype": "none", "font.family": "sans-serif"})
-    ratios = dict(
-        sorted(
-            ((case, statistics.median(row["ratios"])) for case, row in rows.items()),
-            key=lambda item: item[1],
-        )
-    )
-    figure, axes = plt.subplots(figsize=(7, 0.3 * len(rows) + 0.9))
+    medians = {
+        label: statistics.median(rows[case]["ratios"])
+        for case, label in CHARTED.items()
+        if case in rows
+    }
+    ratios = dict(sorted(medians.items(), key=lambda item: item[1]))
+    figure, axes = plt.subplots(figsize=(7, 0.3 * len(ratios) + 0.9))
     axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color="#e8590c"), fmt=" %.1fx")
     axes.axvline(1, color="#343a40", linewidth=1)
     axes.set_xlabel("Records a second, as a multiple of best-tuned tf.data (the line)")

@@ -37,9 +37,6 @@ def check(data: bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64], /) -
 def gather(
     data: bytes | NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64], /
 ) -> bytes: ...
-def split_rgb(images: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]], /) -> None:
-    """Writes each [height, width, 3] into its [3, height, width]."""
-
 def empty(shape: tuple[int, ...], /) -> Any:
     """A DLPack capsule of uninitialised uint8, in memory that is reused once it is freed."""
 

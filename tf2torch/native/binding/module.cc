@@ -1,25 +1,12 @@
 // The module, and its functions on plain memory. `_core.pyi` documents them.
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "binding.h"
+#include "cpu.h"
 #include "dlpack.h"
-#include "pixels.h"
 
 namespace tf2torch {
 namespace {
-
-template <typename Byte>
-using Array = nb::ndarray<Byte, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
-
-void split_channels(std::vector<std::pair<Array<const uint8_t>, Array<uint8_t>>> images) {
-  for (const auto& [pixels, planes] : images)
-    if (pixels.shape(2) != 3 || pixels.size() != planes.size())
-      throw nb::value_error("the pixels do not fit the planes");
-  nb::gil_scoped_release release;
-  for (const auto& [pixels, planes] : images)
-    split_rgb(pixels.data(), pixels.size() / 3, planes.data());
-}
 
 nb::object empty(std::vector<int64_t> shape) {
   size_t size = 1;
@@ -38,7 +25,6 @@ NB_MODULE(_core, module) {
   // Objects that a user's script still holds at exit are no leak of ours.
   nb::set_leak_warnings(false);
   module.def("use_portable_code", [](bool only) { cpu::portable_only = only; });
-  module.def("split_rgb", split_channels, nb::arg().noconvert());
   module.def("empty", empty);
   bind_frames(module);
   bind_messages(module);
