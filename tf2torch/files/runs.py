@@ -74,11 +74,13 @@ class _Reader:
             return _Reading(Records(table)[ranks], [])
         table[BUFFER, :count], table[START] = 0, starts[:-1]
         edges = starts[np.append(firsts, count)]
-        runs = np.stack([files[firsts], offsets[firsts], np.diff(edges)])
+        files, offsets, sizes = files[firsts], offsets[firsts], np.diff(edges)
         cuts = np.flatnonzero(np.diff(edges[:-1] // _CALL_BYTES, prepend=-1, append=-1))
         calls = [
-            self._pool.submit(self._files.read, *runs[:, first:stop], memory[edges[first] :])
-            for first, stop in itertools.pairwise(cuts)
+            self._pool.submit(
+                self._files.read, files[part], offsets[part], sizes[part], memory[edges[part][0] :]
+            )
+            for part in itertools.starmap(slice, itertools.pairwise(cuts))
         ]
         return _Reading(Records(table, (memory,))[ranks], calls)
 
