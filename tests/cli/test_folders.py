@@ -132,3 +132,9 @@ def test_the_commands_read_array_record_files(command, tmp_path, monkeypatch):
     code, report = report_of(command, "verify", folder, "--salvage", tmp_path / "good")
     assert (code, [(d["record"], d["offset"]) for d in report["damage"]]) == (1, [(1, None)])
     assert [record["n"] for record in TFRecordDataset(tmp_path / "good")] == [0, 2, 3]
+
+
+def test_verify_counts_the_files_of_no_bytes(command, tmp_path):
+    write(tmp_path / "a-0", [{"id": 1}])
+    (tmp_path / "a-1").touch()
+    assert "no damage; 1 file(s) of 0 bytes" in command("verify", tmp_path)[1]

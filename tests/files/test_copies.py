@@ -150,3 +150,12 @@ def test_a_file_without_a_version_gets_no_copy(paths, cache):
     with mock.patch("tf2torch.files.copies.replacing") as writing:
         assert not Copies(catalog).prepare(np.array([0]), 1).any()
     writing.assert_not_called()
+
+
+def test_a_copy_that_keeps_being_lost_is_warned_of(paths, cache):
+    running = dataset(paths, cache_mb=5)
+    for _ in range(2):
+        expected = ids_of(running.records[i] for i in (0, 450))
+        HARMS["deleted"](copies_in(cache))
+    with pytest.warns(UserWarning, match="keeps being lost"):
+        assert ids_of(running.records[i] for i in (0, 450)) == expected

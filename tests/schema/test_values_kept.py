@@ -133,3 +133,9 @@ def test_an_image_that_an_earlier_release_pickled_is_the_same_spec():
     old = Image(8, "random")
     del vars(old)["resample"]
     assert pickle.loads(pickle.dumps(old)) == Image(8, RandomCrop()) != Image(8, "center")
+
+
+def test_a_mask_stored_as_jpeg_is_warned_of(tmp_path):
+    PIL.Image.fromarray(IDS).save(stored := io.BytesIO(), "JPEG")
+    with pytest.warns(UserWarning, match="'m' is stored as JPEG"):
+        list(TFRecordDataset(write(tmp_path / "a", [{"m": stored.getvalue()}]), {"m": Mask()}))

@@ -129,6 +129,8 @@ def _print_verdict(report: dict[str, Any], data: Data, other_formats: int) -> No
     verdicts.append(f"damage in {damage} place(s)" if damage else "no damage")
     if other_formats:
         verdicts.append(f"{other_formats:,} file(s) in another format")
+    if empty := sum(not file.size for file in data.files):  # legal, but a failed download is too
+        verdicts.append(f"{empty:,} file(s) of 0 bytes")
     if missing:
         verdicts.append(f"{len(missing):,} shard(s) missing")
     if report["mixed_sets"]:

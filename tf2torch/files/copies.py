@@ -6,6 +6,7 @@ those sizes. Nothing in it is trusted: what fails a check is read from the file 
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -120,6 +121,13 @@ class Copies:
     def _make(self, number: int) -> NDArray[np.uint32] | None:
         path, parts = self._paths[number], [np.zeros(0, _SIZE)]
         self._makings_left[number] -= 1
+        if not self._makings_left[number]:
+            warnings.warn(
+                "An inflated copy keeps being lost from the cache folder. If that happens again, "
+                "its file is inflated whenever it is read. Raise cache_mb, if other datasets share "
+                "the folder.",
+                stacklevel=1,
+            )
         try:
             for unfinished in path.parent.glob(f".{path.name}.*.tmp"):  # of a killed process
                 unfinished.unlink()

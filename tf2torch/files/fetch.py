@@ -188,7 +188,10 @@ class _Reader:
 def _after(
     earlier: list[Future[None] | None], pool: ThreadPoolExecutor, read: Callable[[], None]
 ) -> Future[None]:
-    """Runs `read` once all `earlier` are done, without holding a thread meanwhile."""
+    """Runs `read` once all `earlier` are done, without holding a thread meanwhile.
+
+    It runs even if one failed. Results are awaited in order, so that failure is raised first.
+    """
     future: Future[None] = Future()
 
     def run() -> None:

@@ -1,5 +1,6 @@
 """The spec for images of class ids."""
 
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -40,6 +41,12 @@ class Mask(Picture):
         return None, torch.int64
 
     def _decode(self, image: EncodedImage, box: Box, item: int, context: Context) -> Pixels:
+        if image.data[:2] == b"\xff\xd8":
+            warnings.warn(
+                f"The mask {context.name!r} is stored as JPEG, which blurs class ids into others "
+                "at their borders. Store masks as PNG.",
+                stacklevel=1,
+            )
         pixels: Pixels = image.decode_ids()
         colours = pixels[..., : 3 if pixels.shape[2] > 2 else 1]
         alpha = pixels[..., colours.shape[2] :]
