@@ -146,7 +146,7 @@ def instance(request, tmp_path):
 
 
 def methods_of(instance):
-    public = {name: getattr(instance, name) for name in dir(instance) if name[0] != "_"}
+    public = {name: getattr(instance, name, None) for name in dir(instance) if name[0] != "_"}
     return {
         name: method
         for name, method in public.items()

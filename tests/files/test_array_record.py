@@ -1,10 +1,13 @@
 """ArrayRecord files keep every promise that TFRecord files do."""
 
+import multiprocessing
 import os
 import pickle
 import resource
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -12,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from tests.files.array_records import write_array_documents, write_array_record
 from tests.files.server import Server
-from tests.helpers import flat, flip, plain, write_raw
+from tests.helpers import example, flat, flip, ints, plain, write_raw
 from tests.shaping.documents import small_groups, write_documents
 from tests.shaping.test_promises import ALL, KINDS, LENGTHS, assert_once_each, rows_of, shaped
 from tf2torch import CorruptRecordError, Loader, ResidentLoader, TFRecordDataset, mix
@@ -210,3 +213,18 @@ def test_without_the_package_the_error_names_the_extra(arrays, monkeypatch):
     monkeypatch.setitem(sys.modules, "array_record.python.array_record_module", None)
     with pytest.raises(ImportError, match=r"tf2torch\[array-record\]"):
         TFRecordDataset(arrays, bytes)
+
+
+def test_a_forked_child_may_start_threads_before_it_reads(tmp_path):
+    write_array_record(tmp_path / "a", [example(id=ints(n)) for n in range(20)])
+    records = TFRecordDataset(tmp_path / "a").records
+    assert records[3]["id"] == 3
+
+    def read():
+        with ThreadPoolExecutor(8) as pool:  # on the stacks of the package's dead threads
+            list(pool.map(time.sleep, [0.02] * 8))
+        assert records[5]["id"] == 5
+
+    (child := multiprocessing.get_context("fork").Process(target=read)).start()
+    child.join()
+    assert child.exitcode == 0

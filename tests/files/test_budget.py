@@ -1,8 +1,10 @@
 """Uneven data stays within its memory budget, and yields what it would with any other."""
 
 import errno
+import gc
 import io
 import tempfile
+import threading
 import time
 
 import fsspec
@@ -18,6 +20,7 @@ from tf2torch.files.fetch import fetch
 from tf2torch.files.find import find_files
 from tf2torch.files.records import NUMBER, Records
 from tf2torch.files.storage import Storage
+from tf2torch.runtime.threads import thread_pool
 
 FEATURES = {"id": Fixed(int), "x": VarLen(torch.int64)}
 
@@ -146,3 +149,21 @@ def test_a_sample_too_large_to_hold_is_read_again_and_infers_the_same(tmp_path, 
     assert TFRecordDataset(path).features == expected
     with pytest.raises(SchemaError, match=r"none of the 3 records sampled from .*record 0"):
         TFRecordDataset(path, ["y"])
+
+
+def test_the_garbage_collector_ends_a_pool_without_waiting_for_its_threads():
+    release, waited = threading.Event(), []
+
+    def reading():
+        with thread_pool(1) as pool:
+            started = threading.Event()
+            pool.submit(lambda: (started.set(), waited.append(release.wait(5))))
+            yield started.wait()
+
+    cycle = [reading()]
+    next(cycle[0])
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert not waited
+    release.set()

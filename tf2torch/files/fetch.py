@@ -201,18 +201,21 @@ def _after(
         except BaseException as error:
             future.set_exception(error)
 
-    def proceed(_: object = None) -> None:
-        if waiting:
-            waiting.pop().add_done_callback(proceed)
-            return
+    def submit() -> None:
         try:
             pool.submit(run)
         except RuntimeError as error:  # the pass, or Python, is ending
             future.set_exception(error)
 
-    waiting = [each for each in earlier if each]
-    proceed()
+    _when_done([each for each in earlier if each], submit)
     return future
+
+
+def _when_done(futures: list[Future[None]], then: Callable[[], None]) -> None:
+    if futures:
+        futures[0].add_done_callback(lambda _: _when_done(futures[1:], then))
+    else:
+        then()
 
 
 def _ranges(located: Records) -> Iterator[Records]:

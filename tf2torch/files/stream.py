@@ -95,8 +95,8 @@ class RecordStream:
         self.compression: Compression = "none"  # known once iteration has begun
         self.bytes_read = 0  # of the file as it is stored
         self._file, self._storage, self._read_ahead = file, storage, read_ahead
-        # Filling a whole piece would make one who wants only a few records download more.
-        self._memory = memory or (inflating_memory() if read_ahead else None)
+        # Filling a whole piece would make one who wants only a few records read or download more.
+        self._memory = (memory or inflating_memory()) if read_ahead and not file.remote else None
 
     def __iter__(self) -> Generator[Chunk | Gap, None, None]:
         with contextlib.closing(self._storage.pieces(self._file, self._read_ahead)) as stored:

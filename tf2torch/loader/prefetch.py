@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import Any
 
-from tf2torch.runtime.threads import abandoned_by, raise_if_abandoned
+from tf2torch.runtime.threads import abandoned_by, may_join, raise_if_abandoned
 
 # The iterator can be stuck in the user's own code, which must not make leaving the loop hang too.
 _PATIENCE = 10.0
@@ -95,5 +95,5 @@ def _stop(
     stop.set()
     room.put(None)
     interrupt()
-    if thread.is_alive() and thread is not threading.current_thread():
+    if may_join() and thread.is_alive() and thread is not threading.current_thread():
         thread.join(_PATIENCE)

@@ -1,6 +1,7 @@
 """Threads for waiting on storage, which stop promptly when their work is no longer wanted."""
 
 import contextlib
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -9,6 +10,19 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 REMOTE_THREADS = 32
 
 _local = threading.local()
+
+
+def _note_collecting(phase: str, _: object) -> None:
+    _local.is_collecting = phase == "start"
+
+
+gc.callbacks.append(_note_collecting)
+
+
+def may_join() -> bool:
+    """False within the garbage collector, which can run while `threading` holds its own locks."""
+    return not getattr(_local, "is_collecting", False)
+
 
 # Python joins a pool's threads before it runs `atexit`, or closes the generator that owns the pool.
 # This hook, which concurrent.futures uses to do that, runs the latest registered first.
@@ -56,5 +70,6 @@ def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     finally:
         if os.getpid() == owner:
             stop.set()
-            # The garbage collector can end a generator on one of the pool's own threads.
-            pool.shutdown(wait=threading.get_ident() not in members, cancel_futures=True)
+            # A generator can also be let go, and so ended, on one of the pool's own threads.
+            wait = may_join() and threading.get_ident() not in members
+            pool.shutdown(wait, cancel_futures=True)

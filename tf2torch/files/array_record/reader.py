@@ -1,15 +1,17 @@
-"""One open ArrayRecord file. This is the only module that calls the array-record package."""
+"""One open ArrayRecord file."""
 
 import itertools
 import os
 import re
 import sys
 import threading
+import weakref
 from typing import Any
 
 import numpy as np
 
 from tf2torch.errors import import_extra
+from tf2torch.files.array_record.apart import MODULE, Opened, OpenedApart
 from tf2torch.files.location import DataFile
 from tf2torch.files.records import Integers
 from tf2torch.files.sniff import mixed_formats, sniff
@@ -23,9 +25,6 @@ NO_OFFSET = -(1 << 62)
 BLOCK = 64 << 10  # a file's size is a multiple of this, and its last block locates its index
 DAMAGED_FRAME = _core.frame(b"")[:HEADER_SIZE] + bytes(4)
 
-_MODULE = "array_record.python.array_record_module"
-_NO_READ_AHEAD = "readahead_buffer_size:0,max_parallelism:0"
-_FILE_BUFFER = 32 << 10
 # Reading a list takes time for every record of the file, about a thousandth of one that is read.
 _SPARSEST_LIST = 1000
 _BLOCK_HEADER, _SIGNATURE, _CHUNK_HEADER = 24, 64, 40
@@ -36,15 +35,17 @@ _NO_INDEX = (
 # The package drops the errno, and only its text tells a failing disk from damage.
 _SYSTEM_CALL_FAILED = re.compile(r"\b\w+\(\) failed")
 
-# A child gets copies of the package's locks but not its threads. So a fork waits for any call to
-# return, and the child keeps off the thread pool. The lock also guards each reader's position.
+# A fork waits for any call to return. The lock also guards each reader's position.
 _calling = threading.RLock()
-_pool_is_dead = False
+_must_keep_apart = False  # in a child of a process that may have used the package
+_open_here: "weakref.WeakSet[Opened]" = weakref.WeakSet()
+_inherited: list[Opened] = []  # never closed, as that too would take the package's locks
 
 
 def _in_child() -> None:
-    global _pool_is_dead
-    _pool_is_dead = _MODULE in sys.modules
+    global _must_keep_apart
+    _must_keep_apart = MODULE in sys.modules
+    _inherited.extend(_open_here)
     _calling.release()
 
 
@@ -65,7 +66,7 @@ def require_readable(file: DataFile) -> None:
             f"{file.name} is an ArrayRecord file, and those are read only from a local disk. Copy "
             "its folder to one or mount it, or prepare the dataset with file_format='tfrecord'."
         )
-    import_extra(_MODULE, "array-record")
+    import_extra(MODULE, "array-record")
 
 
 def mark_of(file: DataFile, storage: Storage) -> int:
@@ -86,27 +87,26 @@ class Reader:
         self._file, self._storage = file, storage
         self.group_size = _group_size(file, storage)  # the records that are compressed together
         self._has_damage = False
-        self._opened = self._open()
-        self.count: int = self._opened.num_records()
+        self._open()
 
-    def _open(self) -> Any:
-        kind = import_extra(_MODULE, "array-record").ArrayRecordReader
+    def _open(self) -> None:
         with _calling:
-            path = os.fsencode(self._file.path)
-            opened = kind(path, _NO_READ_AHEAD, file_reader_buffer_size=_FILE_BUFFER)
             try:
-                if not opened.ok():
-                    opened.close()  # which raises the reason
+                opened = (OpenedApart if _must_keep_apart else Opened)(os.fsencode(self._file.path))
+                self.count = opened.count()
             except (RuntimeError, UnicodeDecodeError) as error:
                 self._raise_unless_damage(error)
                 if sniff(self._file, self._storage) == "TFRecord":
                     raise mixed_formats("the others", self._file) from None
                 raise NoIndexError from None
-        return opened
+        _open_here.add(opened)
+        self._opened, self._owner = opened, os.getpid()
 
     def frames(self, numbers: Integers) -> list[bytes]:
         """`numbers` rise."""
         with _calling:
+            if self._owner != os.getpid():
+                self._open()
             payloads = None if self._has_damage else self._read_quickly(numbers)
             if payloads is None:
                 payloads = self._read_around_damage(numbers)
@@ -114,29 +114,24 @@ class Reader:
         return [DAMAGED_FRAME if payload is None else _core.frame(payload) for payload in payloads]
 
     def _read_quickly(self, numbers: Integers) -> list[Any] | None:
-        # A list is read without the GIL, on the package's threads. One record at a time needs no
-        # threads, and keeps the group that was inflated last.
+        # A list is read without the GIL, on the package's threads, which workers do without.
         is_worth_listing = self.group_size == 1 and len(numbers) * _SPARSEST_LIST >= self.count
         try:
-            if is_worth_listing and not (_pool_is_dead or in_worker()):
-                return list(self._opened.read(numbers.tolist()))
-            return [self._read_one(number) for number in numbers.tolist()]
+            if is_worth_listing and not (_must_keep_apart or in_worker()):
+                return self._opened.read(numbers.tolist())
+            return self._opened.read_each(numbers.tolist())
         except (RuntimeError, UnicodeDecodeError) as error:
             try:
-                self._opened = self._open()  # a failure can be for good
+                self._open()  # a failure can be for good
             except NoIndexError:
                 raise self._file.changed() from None
             self._raise_unless_damage(error)
             self._has_damage = True
             return None
 
-    def _read_one(self, number: int) -> Any:
-        self._opened.seek(number)
-        return self._opened.read()
-
     def _read_around_damage(self, numbers: Integers) -> list[Any]:
         """A range within one group is read on this thread, and its failure spoils no other."""
-        payloads = []
+        payloads: list[Any] = []
         for _, in_group in itertools.groupby(numbers.tolist(), lambda n: n // self.group_size):
             wanted = np.fromiter(in_group, np.int64)
             try:
