@@ -143,7 +143,7 @@ def test_a_plain_file_that_starts_like_a_compressed_one_is_plain(tmp_path, size)
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS pointer"),
         (b"age,income\n31,low\n", "no TFRecord file"),
-        (gzip.compress(b"age,income\n31,low\n"), "no TFRecord file"),
+        (gzip.compress(b"age,income\n31,low\n", mtime=0), "no TFRecord file"),
         (b"hi", "too short"),
     ],
 )
