@@ -12,11 +12,9 @@ demo: $(VENV)/.demo
 	$(BIN)/python examples/train.py
 
 # These start few processes, and need neither TensorFlow nor a trainer.
-QUICK := tests/dataset tests/files tests/loader tests/order tests/released tests/schema \
-	tests/shaping tests/test_layout.py tests/test_writer.py \
-	--ignore tests/shaping/test_examples.py --ignore tests/dataset/test_corpus.py \
-	--ignore tests/dataset/test_faults.py --ignore tests/files/test_remote.py \
-	--ignore tests/files/test_leaving.py --ignore tests/files/test_stores.py
+QUICK := tests/loader tests/order tests/released tests/schema tests/test_layout.py tests/test_writer.py \
+	$(patsubst %,tests/dataset/test_%.py,dataset mix windows) \
+	$(patsubst %,tests/files/test_%.py,find folders index) tests/shaping/test_records.py
 
 check: lint
 	$(BIN)/python -m pytest -q -n 2 $(QUICK)
