@@ -7,8 +7,8 @@ namespace {
 
 // Small enough that the bytes are still in the core's cache when they are checked and parsed.
 constexpr int64_t kReadSize = 192 << 10;
-// How much of a record in memory is prefetched two records early, and how much more one early.
-constexpr int64_t kHead = 1024, kTail = 4096;
+// How much of a record in memory is prefetched, two records early. The CPU foresees the rest.
+constexpr int64_t kHead = 1024;
 
 // Gives each record's frame in turn, followed by kSlack, reading neighbours together.
 class FrameReader {
@@ -17,10 +17,7 @@ class FrameReader {
 
   Span read(size_t record) {
     const Place& place = job_.places[record];
-    if (record + 2 < job_.places.size()) {
-      prefetch(job_.places[record + 1], kHead, kHead + kTail);
-      prefetch(job_.places[record + 2], 0, kHead);
-    }
+    if (record + 2 < job_.places.size()) prefetch(job_.places[record + 2]);
     if (place.size == 0) return {};
     if (place.memory && place.has_slack) return {place.memory, place.memory + place.size};
     if (record >= loaded_until_) load(record);
@@ -37,9 +34,9 @@ class FrameReader {
   }
 
  private:
-  static void prefetch(const Place& place, int64_t from, int64_t to) {
+  static void prefetch(const Place& place) {
     if (!place.memory) return;
-    for (int64_t at = from; at < std::min(place.size, to); at += 64)
+    for (int64_t at = 0; at < std::min(place.size, kHead); at += 64)
       __builtin_prefetch(place.memory + at);
   }
 
