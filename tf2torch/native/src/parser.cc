@@ -9,8 +9,6 @@ namespace {
 
 constexpr size_t kSampleRows = 16;
 
-bool is_scalar(const Column& column) { return column.is_dense() && column.width == 1; }
-
 int64_t last_of(const Buffer& offsets) { return load<int64_t>(offsets.data() + offsets.size() - 8); }
 
 void start_offsets(Buffer& offsets, size_t count) {
@@ -94,12 +92,13 @@ Parser::Parser(const Schema& schema)
     : schema_(schema),
       states_(schema.columns.size() + 8, kDone),
       entries_(schema.columns.size()),
-      scalars_(schema.columns.size()) {}
+      scalars_(schema.columns.size()),
+      places_(schema.columns.size()) {}
 
 void Parser::begin(std::vector<ColumnData>& batch, size_t rows, size_t bytes) {
   batch.resize(schema_.columns.size());
   batch_ = batch.data();
-  rows_ = bytes_seen_ = 0, bytes_ = bytes;
+  rows_ = bytes_seen_ = in_other_orders_ = 0, bytes_ = bytes;
   for (size_t i = 0; i < batch.size(); ++i) {
     const Column& column = schema_.columns[i];
     ColumnData& data = batch[i];
@@ -120,7 +119,7 @@ void Parser::begin(std::vector<ColumnData>& batch, size_t rows, size_t bytes) {
 
 void Parser::finish() {
   for (size_t i = 0; i < schema_.columns.size(); ++i) {
-    if (!is_scalar(schema_.columns[i])) continue;
+    if (!schema_.columns[i].is_scalar()) continue;
     batch_[i].values.truncate(0);
     batch_[i].values.commit(rows_ * schema_.columns[i].value_size());
   }
@@ -147,7 +146,7 @@ void Parser::add(Span record) {
     for_each_message(map, 1, [&](Span entry) { note_entry(schema_.lists, entry); });
   });
   for (size_t word = 0; word < columns; word += 8) {
-    uint64_t open = load<uint64_t>(reinterpret_cast<const uint8_t*>(&states_[word]));
+    uint64_t open = load<uint64_t>(&states_[word]);
     for (; open; open &= open - 1) store(static_cast<int>(word + __builtin_ctzll(open) / 8));
   }
   // Too many columns are written at once for the CPU to see where each is heading.
@@ -174,20 +173,59 @@ void Parser::reserve_for_the_rest() {
 }
 
 void Parser::read_features(Span map) {
+  if (order_.empty()) learn_order(map);
+  const ScalarRow row{scalars_.data(), states_.data(), rows_};
+  for (const int* next = order_.data(); *next >= 0;) {
+    next = take_matching(map, schema_.patterns.data(), next, row);
+    if (map.empty()) return;
+    // What did not match is of another kind, or not wanted, or follows some missing entries.
+    const int column = read_entries<true>(map);
+    if (column < 0) continue;
+    if (order_.data() + places_[column] < next) {  // this record has another order
+      if (++in_other_orders_ > kSampleRows + rows_ / 4) order_ = {-1};
+      break;
+    }
+    next = order_.data() + places_[column] + 1;
+  }
+  read_entries<false>(map);
+}
+
+// Notes the order of the wanted keys in the first record.
+void Parser::learn_order(Span map) {
+  size_t entries = 0;
+  const auto note = [&](Span entry) {
+    ++entries;
+    const NameTable::Slot* slot = schema_.features.finder().find(key_of(entry));
+    if (slot) order_.push_back(slot->column);
+  };
+  if (can_match_patterns()) for_each_message(map, 1, note);
+  const auto has_pattern = [&](int column) { return schema_.patterns[column].size > 0; };
+  // Where most entries would not match, trying costs more than it saves.
+  if (2 * static_cast<size_t>(std::count_if(order_.begin(), order_.end(), has_pattern)) <= entries)
+    order_.clear();
+  for (size_t place = 0; place < order_.size(); ++place) places_[order_[place]] = place;
+  order_.push_back(-1);
+}
+
+// Takes all entries, or only the first, by looking their names up. Returns the last one's column,
+// or -1 if it has none.
+template <bool kOnlyFirst>
+int Parser::read_entries(Span& unread) {
   // Locals, which the compiler need not reload after each store.
   const NameTable::Finder names = schema_.features.finder();
   uint8_t* const* const scalars = scalars_.data();
-  State* const states = states_.data();
+  uint8_t* const states = states_.data();
   const size_t row = rows_;
-  const uint8_t* p = map.begin;
-  while (p < map.end) {
+  const uint8_t *p = unread.begin, *const stop = unread.end;
+  const NameTable::Slot* slot = nullptr;
+  for (bool more = true; more && p < stop; more = !kOnlyFirst) {
     // The commonest entry: 0a <size> 0a <name size> <name> 12 <size> ..., under 128 bytes in all.
     const uint32_t start = load<uint32_t>(p);
     const size_t size = p[1], name_size = p[3];
-    if ((start & 0x80ff80ff) == 0x000a000a && size + 2 <= static_cast<size_t>(map.end - p) &&
+    if ((start & 0x80ff80ff) == 0x000a000a && size + 2 <= static_cast<size_t>(stop - p) &&
         name_size + 4 <= size) {
       const uint8_t* value = p + 4 + name_size;
-      const NameTable::Slot* slot = names.find({p + 4, value});
+      slot = names.find({p + 4, value});
       if (slot && store_scalar(slot->scalar_prefix, slot->is_float, value, size - name_size - 8,
                                scalars[slot->column], row)) {
         states[slot->column] = kDone;
@@ -200,21 +238,25 @@ void Parser::read_features(Span map) {
         continue;
       }
     }
-    Span rest{p, map.end};
+    Span rest{p, stop};
     const Field field = read_field(rest);
-    if (field.is_message(1)) note_entry(schema_.features, field.bytes);
+    slot = field.is_message(1) ? note_entry(schema_.features, field.bytes) : nullptr;
     p = rest.begin;
   }
+  unread.begin = p;
+  return slot ? slot->column : -1;
 }
 
-void Parser::note_entry(const NameTable& names, Span entry) {
+const NameTable::Slot* Parser::note_entry(const NameTable& names, Span entry) {
   const Span name = key_of(entry);
-  if (const NameTable::Slot* slot = names.finder().find(name)) {
+  const NameTable::Slot* slot = names.finder().find(name);
+  if (slot) {
     states_[slot->column] = kFound;
     entries_[slot->column] = entry;
   } else if (!unknown_name_) {
     unknown_name_ = name.view();
   }
+  return slot;
 }
 
 void Parser::store(int index) {
@@ -225,7 +267,7 @@ void Parser::store(int index) {
   if (found) take_usual(rest, 1, value);  // the name
   const bool usual = found && is_only(rest, 2, value);
   if (!column.is_list) {
-    if (usual && !is_scalar(column) && store_usual(index, value, -1)) return;
+    if (usual && !column.is_scalar() && store_usual(index, value, -1)) return;
     return store_feature(index, Feature::of_entry(entry), -1);
   }
 
@@ -300,7 +342,7 @@ void Parser::store_feature(int index, const Feature& feature, int64_t timestep) 
   if (feature.kind() != kNoKind && feature.kind() != column.kind)
     throw Mismatch{Mismatch::kWrongKind, index, feature.kind(), feature.count(), timestep};
 
-  if (is_scalar(column)) {  // its rows are placed by position, not appended
+  if (column.is_scalar()) {  // its rows are placed by position, not appended
     data.values.truncate(0);
     data.values.commit(rows_ * column.value_size());
   }

@@ -44,7 +44,10 @@ class Parser {
 
   void reserve_for_the_rest();
   void read_features(Span map);
-  void note_entry(const NameTable& names, Span entry);
+  void learn_order(Span map);
+  template <bool kOnlyFirst>
+  int read_entries(Span& unread);
+  const NameTable::Slot* note_entry(const NameTable& names, Span entry);
   void store(int column);
   bool store_usual(int column, Span feature, int64_t timestep);
   void store_feature(int column, const Feature& feature, int64_t timestep);
@@ -54,9 +57,12 @@ class Parser {
   ColumnData* batch_ = nullptr;
   size_t rows_ = 0;
   size_t bytes_ = 0, bytes_seen_ = 0;  // of the batch
-  std::vector<State> states_;       // for the current record, padded to whole words
+  std::vector<uint8_t> states_;     // a State for the current record, padded to whole words
   std::vector<Span> entries_;       // the last map entry of each kFound column
   std::vector<uint8_t*> scalars_;   // where each column of single numbers starts
+  std::vector<int> order_;          // the columns in the first record's order, and then -1
+  std::vector<size_t> places_;      // each column's place in that; 0 if it has none
+  size_t in_other_orders_ = 0;      // records of the batch; if they are many, `order_` is given up
   std::optional<std::string> unknown_name_;
 };
 

@@ -19,7 +19,7 @@ NameTable::NameTable(const std::vector<Column>& columns, bool lists) {
     slot.name = column.name.data();
     slot.column = static_cast<int>(i);
     slot.is_float = column.kind == kFloat;
-    if (column.is_dense() && column.width == 1) slot.scalar_prefix = scalar_prefix(2, column.kind);
+    if (column.is_scalar()) slot.scalar_prefix = scalar_prefix(2, column.kind);
   }
   while ((size_t{1} << (64 - shift_)) < 8 * slots_.size()) --shift_;
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "example.h"
+#include "patterns.h"
 
 namespace tf2torch {
 
@@ -19,6 +19,7 @@ struct Column {
   std::optional<std::string> fallback;  // the default, as a serialized Feature plus kSlack
 
   bool is_dense() const { return !variable && !is_list && kind != kBytes; }
+  bool is_scalar() const { return is_dense() && width == 1; }
   size_t value_size() const { return kind == kInt64 ? 8 : kind == kFloat ? 4 : 1; }
 };
 
@@ -99,12 +100,16 @@ struct Schema {
       : columns(std::move(wanted)),
         features(columns, false),
         lists(columns, true),
-        whole_records(whole_records) {}
+        whole_records(whole_records) {
+    for (const Column& column : columns)
+      patterns.push_back(column.is_scalar() ? Pattern(column.name, column.kind) : Pattern());
+  }
   Schema(const Schema&) = delete;
 
   const std::vector<Column> columns;
   const NameTable features, lists;
   const bool whole_records;
+  std::vector<Pattern> patterns;  // of each column
 };
 
 }  // namespace tf2torch

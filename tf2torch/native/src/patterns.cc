@@ -1,0 +1,78 @@
+#include "patterns.h"
+
+#include <algorithm>
+
+#include "cpu.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+namespace tf2torch {
+
+Pattern::Pattern(const std::string& name, Kind kind) : is_float(kind == kFloat) {
+  if (name.size() + 10 > kBytes) return;
+  // A size is that of the whole entry, less what has come of it by then.
+  const auto add_message = [&](int field) {
+    expected[size++] = static_cast<uint8_t>(field << 3 | kDelimited);
+    adds_size[size] = 0xff;
+    expected[size] = static_cast<uint8_t>(1 - size);
+    ++size;
+  };
+  add_message(1);  // the entry
+  expected[size++] = 1 << 3 | kDelimited;
+  expected[size++] = static_cast<uint8_t>(name.size());
+  for (const char letter : name) expected[size++] = static_cast<uint8_t>(letter);
+  add_message(2);     // its Feature
+  add_message(kind);  // the list
+  add_message(1);     // the packed values
+  std::fill_n(is_compared, size, 0xff);
+}
+
+bool can_match_patterns() { return cpu::has_fast_pext(); }
+
+#if defined(__x86_64__)
+namespace {
+
+// Whether the 32 bytes from `at` on are as they should be.
+__attribute__((target("avx2"))) inline bool matches(const Pattern& pattern, const uint8_t* entry,
+                                                    size_t at) {
+  const auto vector = [at](const uint8_t* p) { return reinterpret_cast<const __m256i*>(p + at); };
+  const __m256i sizes = _mm256_set1_epi8(static_cast<char>(entry[1])) & *vector(pattern.adds_size);
+  const __m256i expected = _mm256_add_epi8(sizes, *vector(pattern.expected));
+  return _mm256_testz_si256(expected ^ _mm256_loadu_si256(vector(entry)), *vector(pattern.is_compared));
+}
+
+}  // namespace
+
+__attribute__((target("avx2,bmi,bmi2"))) const int* take_matching(Span& map, const Pattern* patterns,
+                                                                 const int* next, ScalarRow into) {
+  // Locals, which the compiler need not reload after each store.
+  const uint8_t *p = map.begin, *const stop = map.end;
+  const auto [columns, states, row] = into;
+  for (ptrdiff_t column; (column = *next) >= 0; ++next) {
+    const Pattern& pattern = patterns[column];
+    const size_t whole = p[1] + 2, head = pattern.size, size = whole - head;
+    if (!head || whole > static_cast<size_t>(stop - p) || !matches(pattern, p, 0)) break;
+    if (head > 32 && !matches(pattern, p, 32)) break;
+    const uint64_t word = load<uint64_t>(p + head);
+    if (pattern.is_float) {
+      if (size != 4) break;
+      std::memcpy(columns[column] + 4 * row, &word, 4);
+    } else {
+      const uint64_t ends = ~word & kContinuationBits;
+      if (_tzcnt_u64(ends) + 1 != 8 * size) break;
+      const uint64_t number = _pext_u64(word & _blsmsk_u64(ends), ~kContinuationBits);
+      std::memcpy(columns[column] + 8 * row, &number, 8);
+    }
+    states[column] = 0;
+    p += whole;
+  }
+  map.begin = p;
+  return next;
+}
+#else
+const int* take_matching(Span&, const Pattern*, const int* next, ScalarRow) { return next; }
+#endif
+
+}  // namespace tf2torch
