@@ -6,7 +6,7 @@ NATIVE := tf2torch/native
 # The extension is compiled at install time, so a change to these needs a new install.
 BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(NATIVE)/*/*.cc $(NATIVE)/*/*.h)
 
-.PHONY: demo check test lint bench torch-versions fuzz fuzz-parser fuzz-runs fuzz-index fuzz-images tsan packages image lint-packaging
+.PHONY: demo check test lint bench torch-versions fuzz fuzz-parser fuzz-runs fuzz-index fuzz-arrays fuzz-images tsan packages image lint-packaging
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train.py
@@ -93,7 +93,7 @@ CLANG := clang++ -std=c++17 -O1 -g -pthread -I$(NATIVE)/src $(wildcard $(NATIVE)
 CHECKS := address,undefined -fno-sanitize-recover=all -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 LIMITS := -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(FUZZ)/
 
-fuzz: fuzz-parser fuzz-runs fuzz-index fuzz-images
+fuzz: fuzz-parser fuzz-runs fuzz-index fuzz-arrays fuzz-images
 
 $(FUZZ)/parser: tests/fuzz/seeds.py $(VENV)/.dev
 	$(BIN)/python -m tests.fuzz.seeds $(FUZZ)
@@ -107,13 +107,22 @@ fuzz-runs:
 	$(CLANG) -fsanitize=fuzzer,$(CHECKS) tests/fuzz/runs.cc -o $(FUZZ)/fuzz-runs
 	$(FUZZ)/fuzz-runs $(LIMITS) -max_len=200
 
-fuzz-index: $(FUZZ)/parser
+# These two go through the bindings, so they need instrumented modules.
+ATHERIS = FUZZED_MODULES=$(FUZZ)/core/$(NATIVE) ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD=$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
+	$(BIN)/python -m
+
+$(FUZZ)/.core: $(VENV)/.dev
 	$(INSTALL) atheris
 	CXX=clang++ CXXFLAGS='-g -fsanitize=fuzzer-no-link,$(CHECKS) -fno-sanitize=vptr,function' \
 		$(INSTALL) --no-deps --upgrade --target $(FUZZ)/core -Cbuild-dir=$(FUZZ)/cmake .
-	FUZZED_CORE=$$(ls $(FUZZ)/core/$(NATIVE)/_core*.so) ASAN_OPTIONS=detect_leaks=0 \
-		LD_PRELOAD=$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
-		$(BIN)/python tests/fuzz/index.py $(LIMITS) $(FUZZ)/index
+	touch $@
+
+fuzz-index: $(FUZZ)/parser $(FUZZ)/.core
+	$(ATHERIS) tests.fuzz.index $(LIMITS) $(FUZZ)/index
+
+fuzz-arrays: $(FUZZ)/.core
+	$(ATHERIS) tests.fuzz.arrays $(LIMITS) -max_len=200
 
 # This one needs libjpeg-turbo's headers too.
 fuzz-images: $(VENV)/.dev

@@ -5,17 +5,15 @@ builds indexes runs in.
 """
 
 import contextlib
-import importlib.util
 import inspect
-import os
 import struct
 import sys
 
 import atheris
 
-spec = importlib.util.spec_from_file_location("tf2torch.native._core", os.environ["FUZZED_CORE"])
-sys.modules[spec.name] = _core = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(_core)
+from tests.fuzz.instrumented import load
+
+_core = load("_core")
 
 from tf2torch.files import compression, index_format, stream, text_index  # noqa: E402
 from tf2torch.files.location import DataFile  # noqa: E402

@@ -15,6 +15,7 @@ def record(n):
     features = {
         "i": ints(7 ** (5 * n)),
         "f": floats(n),
+        "one number with a name past one vector": ints(11 ** (4 * n)),
         "s": strings(b"s" * 40 * n),
         "two": ints(1, -n),
         "a name longer than sixteen bytes": ints(*numbers),
@@ -22,7 +23,11 @@ def record(n):
         "words": strings(*[b"word"] * n),
         "other": b"",
     }
-    lists = {"steps": ints(*numbers[:3]), "frames": floats(1, 2), "texts": strings(b"t")}
+    lists = {
+        "steps": ints(*(5 ** (i % 12) for i in range(30 * n))),
+        "frames": floats(1, 2),
+        "texts": strings(b"t"),
+    }
     lists["ids"] = ints(9 ** (4 * n))
     context = b"".join(entry(*item) for item in features.items())
     return field(1, context) + field(
