@@ -114,6 +114,26 @@ def case_a_stop_at_max_steps_resumes_from_a_checkpoint_of_that_step():
     assert model.seen["fit"] == epochs(2)[2:]
 
 
+def case_a_checkpoint_from_after_a_stop_at_max_steps_starts_the_next_epoch():
+    if WORLD > 1:
+        return
+    (job := trainer(max_steps=2)).fit(Model(), Loader(dataset(shuffle=True)))
+    job.save_checkpoint("ended.ckpt")
+    for model in (Model(), Model(asks_for_steps=False)):
+        trainer().fit(model, Loader(dataset(shuffle=True)), ckpt_path="ended.ckpt")
+        assert model.seen["fit"] == epochs(2)[len(epochs(1)) :]
+
+
+def case_resuming_with_fewer_steps_an_epoch_ends_that_epoch_early():
+    if WORLD > 1:
+        return
+    saver = ModelCheckpoint("resized", "{step}", every_n_train_steps=2)
+    trainer(max_steps=2, callbacks=[saver]).fit(Model(), Loader(dataset(10)))
+    half = Loader(dataset(10, rank=0, world_size=2))  # 6 steps an epoch, of which 5 are left
+    trainer(max_epochs=1).fit(model := Model(), half, ckpt_path="resized/step=2.ckpt")
+    assert flat(model.seen["fit"]) == list(range(20, 60))
+
+
 def case_buckets_and_packs_train_resume_validate_and_predict():
     for make, values in [(buckets, ALL), (packs, PACKED)]:
         whole, model = epochs(2, make), Model()

@@ -18,7 +18,7 @@ from tests.frameworks.jobs.common import (
     packs,
     warnings_with,
 )
-from tests.helpers import flat
+from tests.helpers import flat, steps_of
 from tf2torch import Loader, ResidentLoader
 from tf2torch.integrations.transformers import Trainer
 
@@ -260,6 +260,36 @@ def case_the_stock_trainer_sees_every_single_record_in_workers_or_refuses_to_sha
         return
     with pytest.raises(ValueError, match=r"integrations\.transformers\.Trainer"):
         job().train()
+
+
+def case_the_workers_are_a_loaders_and_the_default_padding_gets_only_ragged_batches():
+    class Tokenizer:
+        def pad(self, records, **_):
+            return {"padded": len(records)}
+
+    def first(*features):
+        inputs = job.get_test_dataloader(dataset(features=list(features)))
+        assert "num_workers=1" in repr(inputs)
+        return next(iter(inputs))
+
+    options = {"data_collator": transformers.DataCollatorWithPadding(Tokenizer())}
+    job = trainer(Echo(), options=options, dataloader_num_workers=1, remove_unused_columns=False)
+    job.args.dataloader_multiprocessing_context = "fork"
+    assert (list(first("id")), first("id", "some")) == (["id"], {"padded": 25})
+
+
+def case_results_that_are_not_joined_keep_the_order_of_the_steps():
+    def metrics(found, compute_result):
+        by_batch.append(found.predictions[:, 0].tolist())
+        return {}
+
+    by_batch, data = [], dataset(transform=labelled)
+    ranks = [steps_of(dataset(rank=rank, world_size=WORLD)) for rank in range(WORLD)]
+    trainer(Echo(), options={"compute_metrics": metrics}, batch_eval_metrics=True).evaluate(data)
+    apart = trainer(Echo(), eval_do_concat_batches=False).predict(data).predictions
+    assert (
+        by_batch == [x[:, 0].tolist() for x in apart] == list(map(flat, zip(*ranks, strict=True)))
+    )
 
 
 def case_a_batch_that_is_no_dict_is_refused():

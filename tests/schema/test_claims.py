@@ -1,0 +1,149 @@
+"""What docs/images.md states without exception, and no test of a feature already holds."""
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+
+from tests.helpers import ids_of, write
+from tests.schema.test_crops import CROP, IMAGE
+from tests.schema.test_image import decode, distance, encoded, picture
+from tests.schema.test_native_images import noisy_jpeg
+from tests.schema.test_values_kept import tiff
+from tests.tfds.test_images import first, folder_of, image, png
+from tf2torch import CenterCrop, CropBox, Fixed, Image, Mask, SchemaError, TFRecordDataset, mix
+from tf2torch.schema.image import jpeg
+from tf2torch.schema.image.codecs import EncodedImage
+from tf2torch.schema.image.crops import Box
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "uint32"])
+def test_a_tiff_of_signed_or_32_bit_integers_has_no_8_bit_form(tmp_path, dtype):
+    with pytest.raises(SchemaError, match=f"of {dtype}, .*mode=None"):
+        decode(tmp_path, Image(), tiff(np.ones((2, 2, 1), dtype)))
+
+
+@pytest.mark.parametrize("kind", ["GIF", "TIFF"])
+def test_several_frames_give_the_first(tmp_path, kind):
+    one, other = (PIL.Image.new("L", (3, 2), value) for value in (10, 200))
+    data = encoded(one, kind, save_all=True, append_images=[other])
+    assert decode(tmp_path, Image(), data).unique().tolist() == [10]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_an_orientation_tag_turns_only_a_tiff(tmp_path, kind):
+    (exif := PIL.Image.Exif())[274] = 3  # upside down
+    files = encoded(picture(), kind), encoded(picture(), kind, exif=exif)
+    untagged, tagged = decode(tmp_path, Image(), *files)
+    assert torch.equal(tagged, untagged.flip(1, 2) if kind == "TIFF" else untagged)
+
+
+@pytest.mark.parametrize(
+    ("spec", "mode", "shrink"),
+    [
+        (Image((2, 33)), "RGB", 1),
+        (Image(32), "RGB", 2),
+        (Image(16), "L", 4),
+        (Image(2), "RGB", 8),
+        (Image(2), "CMYK", 1),
+        (Image(32, CenterCrop(0.9)), "RGB", 1),
+        (Image(2, resample="nearest"), "RGB", 1),
+    ],
+    ids=repr,
+)
+def test_a_jpeg_is_decoded_smaller_if_its_crop_is_twice_the_size(
+    tmp_path, monkeypatch, spec, mode, shrink
+):
+    sides, whole = [], EncodedImage.decode
+
+    def noting(*arguments):
+        sides.append(len(pixels := whole(*arguments)))
+        return pixels
+
+    monkeypatch.setattr(jpeg, "IS_AVAILABLE", False)  # a test holds the other decoder to this one
+    monkeypatch.setattr(EncodedImage, "decode", noting)
+    decode(tmp_path, spec, noisy_jpeg(64, 64, mode))
+    assert sides == [64 // shrink]
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("options", [{"subsampling": 0}, {"progressive": True}], ids=str)
+def test_other_kinds_of_jpeg_equal_tensorflows_too(tf, tmp_path, mode, options):
+    data = noisy_jpeg(41, 67, mode, **options)
+    theirs = tf.io.decode_jpeg(data, dct_method="INTEGER_ACCURATE").numpy()
+    assert distance(decode(tmp_path, Image(mode=None), data)[0], theirs) == 0
+
+
+@pytest.mark.filterwarnings("ignore:Skipped", "ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("progressive", [False, True])
+def test_which_damaged_jpegs_are_errors_depends_on_neither_crop_nor_install(
+    tmp_path, monkeypatch, progressive
+):
+    rng, sound = np.random.default_rng(0), noisy_jpeg(120, 16, progressive=progressive)
+
+    def damaged(number):
+        at, byte = rng.integers(2, len(sound) - 2), rng.bytes(1)
+        return sound[:at] + [byte, b"\xff" + byte, b""][number % 3] + sound[at + 2 :]
+
+    path = write(tmp_path / "a", [{"id": i, "x": damaged(i)} for i in range(90)])
+
+    def kept(spec):
+        features = {"id": Fixed(int), "x": spec}
+        return ids_of(TFRecordDataset(path, features, batch_size=90, on_error="skip"))
+
+    whole = kept(Image(16))
+    assert 0 < len(whole) < 90 and kept(Image(4, "center")) == whole
+    monkeypatch.setattr(jpeg, "IS_AVAILABLE", False)
+    assert kept(Image(16)) == kept(Image(4, "center")) == whole
+
+
+def test_another_size_shares_the_flip_and_with_mode_none_the_box(tmp_path):
+    small = encoded(picture(6, 6))
+    path = write(tmp_path / "a", [{"depth": small, "image": IMAGE, "other": small}] * 40)
+    features = {"depth": Image(4, CROP, mode=None), "image": Image(4, CROP)}
+    features |= {f"of {key}": CropBox(key) for key in features}
+    (batch,) = TFRecordDataset(path, features, batch_size=40)
+    assert (batch["of depth"] - batch["of image"]).abs().max() <= 0.501 / 6
+    features = {"image": Image(4, CROP), "other": Image(4, CROP)}
+    features |= {f"of {key}": CropBox(key) for key in features}
+    (batch,) = TFRecordDataset(path, features, batch_size=40)
+    one, other = (batch[key][:, 1] > batch[key][:, 3] for key in ("of image", "of other"))
+    assert torch.equal(one, other) and 0 < one.sum() < 40
+
+
+def test_a_record_gets_a_new_crop_at_each_step_of_a_mixture(tmp_path):
+    features = {"image": Image(4, CROP), "box": CropBox("image")}
+    dataset = TFRecordDataset(write(tmp_path / "a", [{"image": IMAGE}]), features)
+    assert len({tuple(row["box"].tolist()) for row in mix([dataset], [1], steps=3)}) == 3
+
+
+def test_derive_takes_a_crop_box_without_decoding(tmp_path, monkeypatch):
+    path = write(tmp_path / "a", [{"image": IMAGE}] * 3)
+    dataset = TFRecordDataset(path, {"image": Image(4, "center"), "box": CropBox("image")})
+    monkeypatch.delattr(EncodedImage, "decode")
+    lefts = dataset.derive(lambda record: {"left": record["box"][1]}, keys=["box"])
+    assert float(lefts.statistics(["left"])["left"].mean) == pytest.approx(10 / 60)
+
+
+def test_masks_of_unequal_sizes_make_a_list(tmp_path):
+    masks = decode(tmp_path, Mask(), *(png(np.ones((n, 2), np.uint8)) for n in (1, 2)))
+    assert [mask.tolist() for mask in masks] == [[[1, 1]], [[1, 1], [1, 1]]]
+
+
+@pytest.mark.parametrize("mode", ["L", "RGBA"])
+def test_in_tfds_an_images_own_mode_decides_the_channels_of_uint8(tmp_path, mode):
+    stored = picture(4, 4).convert(mode)
+    folder = folder_of(tmp_path, image("uint8", len(mode)), encoded(stored))
+    assert distance(first(folder)["x"], stored) == 0
+    assert first(folder, x=Image(2))["x"].shape == (3, 2, 2)
+    assert first(folder, x=Image(2, mode=None))["x"].shape == (len(mode), 2, 2)
+
+
+def test_a_shrunk_jpegs_box_lies_under_one_and_a_half_output_pixels_off():
+    """Where a box's edge lands, by arithmetic, if an output pixel is 8 stored ones."""
+    errors = []
+    for side in range(200, 208):
+        for start in range(side - 15):
+            box = Box(start, 0, 16, 16).scaled((side, side), jpeg.shrunk((side, side), 8))
+            errors += [box.top - start / 8, box.top + box.height - (start + 16) / 8]
+    assert 1 < max(map(abs, errors)) < 1.5
