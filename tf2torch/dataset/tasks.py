@@ -86,10 +86,12 @@ class Cutter(Generic[U]):
                 self._lot, self._used = next(self._lots, None), 0
                 if self._lot is None:
                     break
-            parts.append(self._lot[self._used : self._used + count])
-            self._used += len(parts[-1])
-            count -= len(parts[-1])
-            if self._used == len(self._lot):
+            left = len(self._lot) - self._used
+            taken = min(count, left)
+            parts.append(self._lot[self._used : self._used + taken])
+            self._used += taken
+            count -= taken
+            if taken == left:
                 self._lot = None
         return parts[0].join(parts) if parts else None
 
@@ -101,18 +103,19 @@ def cut_tasks(
 
     `sizes` has the number of units in each step from `first` on.
     """
-    cutter, passed = Cutter(lots), 0
+    cutter, step = Cutter(lots), first
     while counts := list(itertools.islice(sizes, most * (slot.total if slot.turn <= most else 1))):
         material = cutter.take(sum(counts))
         assert material is not None
-        steps = np.arange(passed, passed + len(counts))
-        passed += len(counts)
+        steps = list(range(step, step + len(counts)))
+        step += len(counts)
         if slot.total > 1:
-            own = slot.owns(steps)
+            own = slot.owns(np.array(steps) - first)
             material = material[np.flatnonzero(np.repeat(own, counts))]
-            steps, counts = steps[own], list(itertools.compress(counts, own))
+            steps = list(itertools.compress(steps, own))
+            counts = list(itertools.compress(counts, own))
         if counts:
-            yield material, (first + steps).tolist(), [0, *itertools.accumulate(counts)]
+            yield material, steps, [0, *itertools.accumulate(counts)]
 
 
 def cut_turns(

@@ -50,7 +50,7 @@ class Partitioned(Spec):
         return group(steps, timesteps)
 
     def _partition(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
-        value = self.values.assemble(stored[self.values_key], rows, context._replace(stored=stored))
+        value = self.values.assemble(stored[self.values_key], rows, context)
         items, offsets = ungroup(self.values.finish(value, context))
         for encoding, source in reversed(self.partitions):
             totals = offsets.diff().tolist()

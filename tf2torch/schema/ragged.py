@@ -27,7 +27,7 @@ class Ragged:
     """
 
     def __init__(self, values: "Tensor | Ragged", offsets: Tensor, dim: int = 0) -> None:
-        if offsets.ndim != 1 or not len(offsets) or offsets.is_floating_point():
+        if offsets.ndim != 1 or not offsets.numel() or offsets.is_floating_point():
             raise ValueError("offsets must be a vector of integers, one more than there are rows")
         self.values, self.offsets, self.dim = values, offsets, dim
 
@@ -71,7 +71,7 @@ class Ragged:
         return int(self.lengths.max()) if len(self) else 0
 
     def __len__(self) -> int:
-        return len(self.offsets) - 1
+        return self.offsets.numel() - 1
 
     def __getitem__(self, index: int | slice | Tensor) -> Any:
         """A row for an integer; a `Ragged` for a slice, or a vector of indices or booleans."""

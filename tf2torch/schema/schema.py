@@ -119,8 +119,9 @@ class Schema:
 
     def assemble(self, parsed: dict[str, Any], rows: int, context: Context) -> dict[str, Any]:
         stored = {name: Stored(*parsed[name]) for name in self._unfinished}
+        building = context._replace(stored=stored)
         batch = {
-            key: spec.build(stored, rows, context.of(key)) if key in self._built else parsed[key]
+            key: spec.build(stored, rows, building.of(key)) if key in self._built else parsed[key]
             for key, spec in (self.given or {}).items()
         }
         return self.derive(batch, rows, context)

@@ -109,7 +109,7 @@ class Simple(Spec):
         return {**self.helpers(), key: self.column()}
 
     def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
-        return self.assemble(stored[context.name], rows, context._replace(stored=stored))
+        return self.assemble(stored[context.name], rows, context)
 
     @property
     def has_timesteps(self) -> bool:
