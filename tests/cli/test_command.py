@@ -183,6 +183,20 @@ def test_doctor_finds_problems_and_gives_their_fixes(tmp_path):
     )
 
 
+def test_doctor_says_whether_libjpeg_turbo_is_in_use(command, monkeypatch):
+    from tf2torch.cli import doctor
+    from tf2torch.schema.image import jpeg
+
+    def found():
+        findings = json.loads(command("doctor", "--json")[1])["findings"]
+        return next(each["found"] for each in findings if each["check"] == "libjpeg-turbo")
+
+    monkeypatch.setattr(doctor, "_probe", lambda module: None)  # each takes seconds
+    assert (found() == "in use") == jpeg.IS_AVAILABLE
+    monkeypatch.setitem(sys.modules, "tf2torch.native._jpeg", None)
+    assert found().startswith("not in use")
+
+
 @pytest.mark.parametrize("name", ["inspect", "head", "verify", "index", "bench"])
 def test_a_mistake_gets_a_message_and_an_exit_code(command, tmp_path, name):
     (tmp_path / "table.csv").write_text("age,income\n31,low\n")

@@ -71,6 +71,7 @@ def doctor(as_json: JsonOption = False) -> None:
         *_torch(results[0]),
         *_tensorflow(results[1]),
         *_extras(),
+        _jpeg_decoder(),
         *_system(),
     ]
     problems = [finding for finding in findings if finding.fix]
@@ -145,6 +146,15 @@ def _extras() -> Iterator[Finding]:
         except importlib.metadata.PackageNotFoundError:
             found = f"not installed; if you need it: pip install 'tf2torch[{extra}]'"
         yield Finding(f"{extra} extra", found)
+
+
+def _jpeg_decoder() -> Finding:
+    try:
+        importlib.import_module("tf2torch.native._jpeg")
+    except ImportError:
+        advice = "for faster JPEGs, install its headers (libjpeg-dev), and then tf2torch again"
+        return Finding("libjpeg-turbo", f"not in use; {advice}")
+    return Finding("libjpeg-turbo", "in use")
 
 
 def _system() -> Iterator[Finding]:
