@@ -15,9 +15,13 @@ from benchmarks.workloads import WORKLOADS, files_of
 CASES = {name: (name, {}, {}) for name in [*WORKLOADS, "jpeg_crop"]}
 CASES |= {
     f"{name}_shuffled": (name, {"shuffle": True}, {"shuffle": 10_000})
-    for name in ("tabular", "gzip", "tokens", "vectors")
+    for name in ("tabular", "gzip", "tokens", "vectors", "jpeg", "jpeg_crop")
 }
-CASES["tabular_threaded"] = ("tabular", {"threaded": True}, {})
+CASES["tabular_threaded"] = ("tabular", {"shuffle": True, "threaded": True}, {"shuffle": 10_000})
+CASES |= {
+    f"{name}_without_turbo": (name, {"shuffle": True, "turbo": False}, {"shuffle": 10_000})
+    for name in ("jpeg", "jpeg_crop")
+}
 # Ours always are. tf.data's default resize is not, which is less work.
 CASES["jpeg_antialiased"] = ("jpeg", {}, {"antialias": True})
 # The chart shows what training gets: shuffled records, and tf.data's defaults.
@@ -26,8 +30,8 @@ CHARTED = {
     "gzip_shuffled": "Table rows, in gzip",
     "tokens_shuffled": "Rows of 1,024 tokens",
     "vectors_shuffled": "Vectors of 1,024 floats",
-    "jpeg": "JPEGs, resized",
-    "jpeg_crop": "JPEGs, randomly cropped",
+    "jpeg_shuffled": "JPEGs, resized",
+    "jpeg_crop_shuffled": "JPEGs, randomly cropped",
     "episodes": "Robot episodes: 4 frames",
     "robot": "Robot episodes: 1 frame, 8 actions",
 }

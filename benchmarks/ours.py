@@ -6,6 +6,7 @@ import tf2torch
 from benchmarks.measure import count_rows, median_rate, peak_memory_mb
 from benchmarks.workloads import ACTIONS, CATEGORIES, DENSE, WINDOW, WORKLOADS, files_of
 from tf2torch import Fixed, Image, VarLen
+from tf2torch.schema.image import jpeg
 
 
 def dataset(case, **options):
@@ -26,8 +27,13 @@ def dataset(case, **options):
     return records.windows(WINDOW, keys=features) if name == "episodes" else records
 
 
-def epoch_of(case, threaded=False, **options):
-    """`threaded` takes the background thread that a GPU does. On a CPU any transform does that."""
+def epoch_of(case, threaded=False, turbo=True, **options):
+    """`threaded` takes the background thread that a GPU does. On a CPU any transform does that.
+
+    Without `turbo`, this process decodes as an install does that did not find libjpeg-turbo.
+    """
+    if not turbo:
+        jpeg.IS_AVAILABLE = False
     if threaded:
         options["transform"] = lambda batch: batch
     loader = tf2torch.Loader(dataset(case, **options))

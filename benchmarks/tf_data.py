@@ -105,6 +105,7 @@ def pipeline(case, buffer, reads, calls, antialias=False, batch=None, shuffle=0)
     if name in ("jpeg", "episodes", "robot"):
         records = read(files, 2 if reads else None)
         if name == "jpeg":
+            records = records.shuffle(shuffle) if shuffle else records
             items = records.map(lambda r: parse_image(r, case != name, antialias), calls)
         else:
             # Frames are shuffled encoded, and as many windows as our default buffer mixes.
