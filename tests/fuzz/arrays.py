@@ -77,7 +77,7 @@ def number(data):
     for row, got in zip(rows, np.stack([positions, ids], -1), strict=True):
         expected, real = [], 0
         for source, _, count in segments_of(segments, edges, row):
-            real += source >= 0
+            real += source >= 0 and count > 0
             expected += [[n, real] if source >= 0 else [0, 0] for n in range(count)]
         assert got.tolist() == expected + [[0, 0]] * (length - len(expected))
 

@@ -89,7 +89,7 @@ void number_rows(Array<const int64_t, 2> segments, Integers edges, Integers rows
   require(length && positions.shape(0) == rows.size() && segment_ids.size() == positions.size());
   int64_t number = 0;
   for_each_segment(segments, edges, rows, length, [&](size_t place, Segment segment) {
-    const bool is_real = segment.source >= 0;
+    const bool is_real = segment.source >= 0 && segment.count > 0;
     number = (place % length ? number : 0) + is_real;
     int64_t* first = positions.data() + place;
     if (is_real) std::iota(first, first + segment.count, int64_t{0});
