@@ -11,7 +11,17 @@ from tests.schema.test_image import decode, distance, encoded, picture
 from tests.schema.test_native_images import noisy_jpeg
 from tests.schema.test_values_kept import tiff
 from tests.tfds.test_images import first, folder_of, image, png
-from tf2torch import CenterCrop, CropBox, Fixed, Image, Mask, SchemaError, TFRecordDataset, mix
+from tf2torch import (
+    CenterCrop,
+    CorruptRecordError,
+    CropBox,
+    Fixed,
+    Image,
+    Mask,
+    SchemaError,
+    TFRecordDataset,
+    mix,
+)
 from tf2torch.schema.image import jpeg
 from tf2torch.schema.image.codecs import EncodedImage
 from tf2torch.schema.image.crops import Box
@@ -147,3 +157,27 @@ def test_a_shrunk_jpegs_box_lies_under_one_and_a_half_output_pixels_off():
             box = Box(start, 0, 16, 16).scaled((side, side), jpeg.shrunk((side, side), 8))
             errors += [box.top - start / 8, box.top + box.height - (start + 16) / 8]
     assert 1 < max(map(abs, errors)) < 1.5
+
+
+@pytest.mark.parametrize("size", [(4, 1), (1, 4), (1, 1), (11, 1)])
+def test_a_depth_map_resized_to_one_row_or_column_equals_pillows(tmp_path, size):
+    depths = np.arange(64, dtype=np.uint16).reshape(8, 8) * 1000
+    expected = PIL.Image.fromarray(depths.astype(np.float32)).resize(size[::-1], PIL.Image.BILINEAR)
+    found = decode(tmp_path, Image(size, mode=None), encoded(PIL.Image.fromarray(depths), "PNG"))
+    assert np.abs(found[0, 0].numpy() - np.asarray(expected)).max() <= 1
+
+
+def test_a_thin_image_is_refused_only_where_resizing_would_take_gigabytes(tmp_path):
+    thin = encoded(PIL.Image.new("L", (1, 400_000), 7), "PNG")
+    assert decode(tmp_path, Image((4, 2)), thin).unique().tolist() == [7]
+    with pytest.raises(CorruptRecordError, match="400,000 rows are too many"):
+        decode(tmp_path, Image(224), thin)
+
+
+def test_pillows_switch_for_cut_images_is_obeyed(tmp_path, monkeypatch):
+    whole = encoded(picture(), "JPEG")
+    cut = whole[: len(whole) - 20]
+    with pytest.raises(CorruptRecordError, match="truncated"):
+        decode(tmp_path, Image(), cut)
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    assert decode(tmp_path, Image(), cut).shape == decode(tmp_path, Image(), whole).shape

@@ -34,6 +34,9 @@ def _nearest(before: int, after: int) -> NDArray[Any]:
 
 
 def _interpolate(pixels: Pixels, size: Size, resample: str) -> Pixels:
+    height, width = size
+    if width == 1 < height:  # torch 2.13 would give every row of one column the first row's value
+        return _interpolate(pixels.swapaxes(0, 1), (width, height), resample).swapaxes(0, 1)
     # NumPy's new axis would have a stride of 0, which torch takes as a request to reorder.
     source = torch.from_numpy(np.ascontiguousarray(pixels)).unsqueeze(0).permute(0, 3, 1, 2)
     resized = torch.nn.functional.interpolate(source, size, mode=resample, antialias=True)
