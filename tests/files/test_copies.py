@@ -101,6 +101,7 @@ def test_a_damaged_copy_still_gives_right_data_and_is_made_again(paths, cache, h
     sound = list(map(Path.read_bytes, copies_in(cache)))
     for source in (running, dataset(paths, cache_mb=5, on_error=on_error)):
         HARMS[harm](copies_in(cache))
+        source.set_epoch(0)
         assert ids_of(Loader(source)) == expected
     assert list(map(Path.read_bytes, copies_in(cache))) == sound
 
@@ -159,3 +160,9 @@ def test_a_copy_that_keeps_being_lost_is_warned_of(paths, cache):
         HARMS["deleted"](copies_in(cache))
     with pytest.warns(UserWarning, match="keeps being lost"):
         assert ids_of(running.records[i] for i in (0, 450)) == expected
+
+
+def test_a_file_that_is_too_large_leaves_the_room_to_later_ones(tmp_path, cache):
+    folder = numbered(tmp_path / "data", [4000, 300, 300], "gzip", padding=300)
+    assert ids_of(dataset(folder, shuffle=False, cache_mb=0.5)) == list(range(4600))
+    assert len(copies_in(cache)) == 2

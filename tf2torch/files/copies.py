@@ -1,7 +1,8 @@
 """Inflated copies of compressed files in the cache folder, shared by a machine's processes.
 
 A copy holds the file's frames, each frame's size as a uint32, and a CRC32C of its own name and
-those sizes. Nothing in it is trusted: what fails a check is read from the file itself.
+those sizes. That is checked when a process first uses the copy, and each frame's own CRCs and
+length whenever it is read. What fails a check is read from the file itself.
 """
 
 import contextlib
@@ -33,7 +34,7 @@ class _UnfitError(Exception):
 
 
 class Copies:
-    """The first compressed files have one each, as many as `cache_mb` has room for."""
+    """Each compressed file has one, if `cache_mb` has room for it after those before it."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._limit = catalog, catalog.storage.cache_bytes
@@ -42,7 +43,8 @@ class Copies:
         # Without a stamp, a replaced file could not be told from the one that was copied.
         is_wanted = catalog.is_compressed & np.array([bool(file.stamp) for file in files])
         sizes = (catalog.bytes + _SIZE.itemsize * counts + _CRC_BYTES) * is_wanted
-        self._makings_left = _MOST_MAKINGS * (is_wanted & (sizes.cumsum() <= room))
+        # 0 also for a file that is to have no copy, or has proved unfit for one.
+        self._makings_left = _MOST_MAKINGS * (is_wanted & _fitting(sizes, room))
         self._is_ready = np.zeros(len(files), bool)
         self._paths = [cache_path(SECTION, "inflated", *file.version) for file in files]
         self._listed = _core.Files([(os.fsencode(path), _core.ANY_SIZE, 0) for path in self._paths])
@@ -77,7 +79,7 @@ class Copies:
             whole = self._listed.copy().read(files, table[OFFSET], sizes, room)
             return len(room) if whole else 0
 
-        if memory is None or not 3 * memory.size <= 4 * total <= 4 * memory.size:
+        if memory is None or not 0.75 * memory.size <= total <= memory.size:
             memory = ReusedBytes(total)
         if not (data := memory.fill(read_into)):
             self._is_ready[files] = False
@@ -123,9 +125,9 @@ class Copies:
         self._makings_left[number] -= 1
         if not self._makings_left[number]:
             warnings.warn(
-                "An inflated copy keeps being lost from the cache folder. If that happens again, "
-                "its file is inflated whenever it is read. Raise cache_mb, if other datasets share "
-                "the folder.",
+                f"The inflated copy of {self._catalog.files[number].name} keeps being lost or "
+                f"damaged in {path.parent}. If that happens again, the file is inflated whenever "
+                "it is read. If datasets share the folder, give each a cache_mb for them all.",
                 stacklevel=1,
             )
         try:
@@ -157,6 +159,15 @@ class Copies:
             yield memoryview(part.data)[start:stop], part.sizes.astype(_SIZE)
         if count != self._catalog.counts[number]:
             raise _UnfitError
+
+
+def _fitting(sizes: Integers, room: int) -> NDArray[np.bool_]:
+    """Which of these sizes, taken in order, still have room."""
+    fits = []
+    for size in sizes.tolist():
+        fits.append(size <= room)
+        room -= size if fits[-1] else 0
+    return np.array(fits, bool)
 
 
 def _checksum(path: Path, sizes: bytes) -> bytes:
