@@ -104,7 +104,10 @@ def cut_tasks(
     `sizes` has the number of units in each step from `first` on.
     """
     cutter, step = Cutter(lots), first
-    while counts := list(itertools.islice(sizes, most * (slot.total if slot.turn <= most else 1))):
+    # With short turns, a worker owns one in `total` of any stretch of steps. With long ones, it can
+    # own the whole stretch.
+    stretch = most * slot.total if slot.turn <= most else most
+    while counts := list(itertools.islice(sizes, stretch)):
         material = cutter.take(sum(counts))
         assert material is not None
         steps = list(range(step, step + len(counts)))
@@ -121,7 +124,10 @@ def cut_tasks(
 def cut_turns(
     lots: Iterator[U], steps: range, most: int, slot: Slot
 ) -> Iterator[tuple[U, Sequence[int], list[int]]]:
-    """Likewise for `steps` of one unit each, with every turn joined into its last step."""
+    """As `cut_tasks`, for `steps` of one unit each that a stock DataLoader would batch.
+
+    A worker's turn is one such batch. It is made whole, and counts as the last of its steps.
+    """
     starts = steps[:: slot.turn]
     sizes = (min(slot.turn, steps.stop - start) for start in starts)
     for material, turns, bounds in cut_tasks(lots, sizes, 0, most, slot._replace(turn=1)):

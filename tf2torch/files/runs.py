@@ -61,7 +61,7 @@ class _Reader:
         self._made = 0
 
     def start(self, ids: Integers) -> _Reading:
-        rising, ranks = _sort(ids)
+        rising, places = _sort(ids)
         table = self._catalog.locate(rising).table
         files, offsets, sizes = table[FILE], table[OFFSET], table[SIZE]
         starts = edges_of(sizes)
@@ -71,18 +71,16 @@ class _Reader:
         firsts = np.flatnonzero(np.concatenate([[True], is_apart])[:count])
         # A rank with a small share of a lot has single records, which would only be copied twice.
         if 2 * len(firsts) >= count or (memory := self._borrow()) is None:
-            return _Reading(Records(table)[ranks], [])
+            return _Reading(Records(table)[places], [])
         table[BUFFER, :count], table[START] = 0, starts[:-1]
-        edges = starts[np.append(firsts, count)]
-        files, offsets, sizes = files[firsts], offsets[firsts], np.diff(edges)
-        cuts = np.flatnonzero(np.diff(edges[:-1] // _CALL_BYTES, prepend=-1, append=-1))
-        calls = [
-            self._pool.submit(
-                self._files.read, files[part], offsets[part], sizes[part], memory[edges[part][0] :]
-            )
-            for part in itertools.starmap(slice, itertools.pairwise(cuts))
-        ]
-        return _Reading(Records(table, (memory,))[ranks], calls)
+        run_edges = starts[np.append(firsts, count)]  # in `memory`
+        run_files, run_offsets, run_sizes = files[firsts], offsets[firsts], np.diff(run_edges)
+        cuts = np.flatnonzero(np.diff(run_edges[:-1] // _CALL_BYTES, prepend=-1, append=-1))
+        calls = []
+        for first, stop in itertools.pairwise(cuts):
+            runs = run_files[first:stop], run_offsets[first:stop], run_sizes[first:stop]
+            calls.append(self._pool.submit(self._files.read, *runs, memory[run_edges[first] :]))
+        return _Reading(Records(table, (memory,))[places], calls)
 
     def _borrow(self) -> NDArray[np.uint8] | None:
         """Memory for a lot, which is used again once no records refer to it."""
@@ -98,8 +96,8 @@ class _Reader:
 
 def _sort(ids: Integers) -> tuple[Integers, Integers]:
     """The ids in rising order, and where each went. Several times as fast as `argsort`."""
-    bits, places = len(ids).bit_length(), np.arange(len(ids))
-    both = np.sort(ids << bits | places)
-    ranks = np.empty_like(ids)
-    ranks[both & ((1 << bits) - 1)] = places
-    return both >> bits, ranks
+    bits, numbers = len(ids).bit_length(), np.arange(len(ids))
+    both = np.sort(ids << bits | numbers)
+    places = np.empty_like(ids)
+    places[both & ((1 << bits) - 1)] = numbers
+    return both >> bits, places
