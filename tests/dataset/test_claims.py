@@ -173,3 +173,45 @@ def test_a_shared_transform_gets_the_mixed_batch_and_sources_agree_on_ranks(make
 def test_without_an_index_even_false_accepts_unequal_steps(tmp_path):
     steps = ranks(numbered(tmp_path, [1, 3]), 2, index=False, even=False)
     assert steps == [[[0]], [[1], [2], [3]]]
+
+
+def test_a_new_loader_for_each_epoch_is_warned_that_it_repeats_the_order(tmp_path):
+    dataset = TFRecordDataset(numbered(tmp_path, [20]), shuffle=True)
+    first = ids_of(Loader(dataset))
+    with pytest.warns(UserWarning, match="starts at epoch 0, which an earlier one has run"):
+        assert ids_of(Loader(dataset)) == first
+
+
+@pytest.mark.filterwarnings("error")
+def test_other_uses_of_several_loaders_get_no_such_warning(tmp_path):
+    dataset = TFRecordDataset(numbered(tmp_path, [20]), shuffle=True)
+    training, evaluation = Loader(dataset), Loader(dataset)
+    start = training.state_dict()
+    first = ids_of(training)
+    assert ids_of(evaluation) == first
+    (resumed := Loader(dataset)).load_state_dict(start)
+    assert ids_of(resumed) == first
+    (advanced := Loader(dataset)).set_epoch(1)
+    second = ids_of(advanced)
+    dataset.set_epoch(1)
+    assert ids_of(Loader(dataset)) == second != first
+
+
+def test_a_whole_checkpoint_is_told_from_a_state(tmp_path):
+    loader = Loader(TFRecordDataset(numbered(tmp_path, [5])))
+    with pytest.raises(ValueError, match=r"keys are \['loader'\].*not a checkpoint around it"):
+        loader.load_state_dict({"loader": loader.state_dict()})
+
+
+def test_torchs_random_split_is_sent_to_the_datasets_own(tmp_path):
+    dataset = TFRecordDataset(numbered(tmp_path, [10]))
+    part, _ = torch.utils.data.random_split(dataset, [0.9, 0.1])
+    with pytest.raises(NotImplementedError, match=r"own subset\(\) or random_split\(\)"):
+        next(iter(torch.utils.data.DataLoader(part)))
+
+
+def test_splits_of_datasets_with_other_options_do_not_overlap(tmp_path):
+    folder = numbered(tmp_path, [30, 20])
+    train = TFRecordDataset(folder, batch_size=4, shuffle=True, seed=3).random_split([0.9, 0.1])[0]
+    valid = TFRecordDataset(folder, batch_size=7, even=False).random_split([0.9, 0.1])[1]
+    assert sorted(ids_of(train) + ids_of(valid)) == list(range(50))

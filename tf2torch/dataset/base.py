@@ -73,6 +73,7 @@ class DatasetProgress(Progress):
         self._follower: Progress | None = None
         self._awaiting: _Start | None = None
         self._saves_turn = False
+        self._stale_start: Position | None = None  # a new loader's, in an epoch that another ran
 
     def set_epoch(self, epoch: int) -> None:
         if self.source.ranks:
@@ -189,7 +190,7 @@ class DatasetProgress(Progress):
             self.warn_once(
                 Topic.SAME_EPOCH,
                 f"Epoch {epoch} was run twice, in the same order. Call "
-                "dataset.set_epoch(n) before each epoch, or use tf2torch.Loader, which does.",
+                "dataset.set_epoch(n) before each epoch, or use one tf2torch.Loader for them all.",
             )
 
     def _warn_of_short_batches(self, current: Pass) -> None:
@@ -210,6 +211,8 @@ class DatasetProgress(Progress):
         """A loader's own progress, from this dataset's epoch on."""
         follower = Progress(self.source, self.chosen.get())
         follower.choices_heard = self._choices
+        if self.source.is_shuffled and self._follower and self._follower.epoch > follower.epoch:
+            self._stale_start = follower.position
         return follower
 
     def steer(self, follower: Progress) -> None:
@@ -219,6 +222,13 @@ class DatasetProgress(Progress):
             follower.set_epoch(self.chosen.get())
         if self._loaded:
             follower.move_to(self._loaded.position)
+        if follower.position is self._stale_start:
+            self.warn_once(
+                Topic.SAME_EPOCH,
+                f"This Loader starts at epoch {follower.epoch}, which an earlier one has run, so "
+                "the order is the same again. Make one Loader outside the loop over epochs, or "
+                "call dataset.set_epoch(n) before each epoch.",
+            )
         self._loaded, self._follower = None, follower
 
     def __getstate__(self) -> dict[str, Any]:

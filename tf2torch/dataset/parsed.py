@@ -1,7 +1,7 @@
 """What every dataset that is made from records offers."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tf2torch.dataset.base import BaseDataset
 from tf2torch.dataset.engine import TaskSource
@@ -40,6 +40,12 @@ class ParsedDataset(BaseDataset):
                 "index=True, before any bucket() or mix()."
             )
         return RecordView(self._source, self.__tf2torch__)
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise NotImplementedError(
+            "This dataset is iterated, so it has no dataset[i], which torch's Subset and "
+            "random_split need. Use its own subset() or random_split(), or dataset.records[i]."
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """The position of the latest iteration, for torchdata's `StatefulDataLoader`."""

@@ -12,6 +12,8 @@ VERSION = 1
 # Keys that only some kinds of dataset save. Where this one saves none, the state must have none.
 _KINDS = ("fingerprint", "subset", "windows", "packs", "buckets", "sources", "source")
 
+_COUNTS = {"records": "count of records", "files": "count of files"}
+
 # Of a block and of a lot, by mode.
 _LEAST_SIZES = {"none": (0, 0), "global": (0, 0), "block": (0, 1), "runs": (1, 1)}
 
@@ -38,6 +40,7 @@ def save_state(identity: Mapping[str, Any], position: Position) -> dict[str, Any
     return {
         "version": VERSION,
         **copy.deepcopy(dict(identity)),
+        # Format 1 calls a lot a "window", and a run's length a "block" too.
         "shuffles": [
             {"mode": s.mode, "block": s.block, "window": s.lot, "lanes": s.lanes}
             for s in position.shuffles or ()
@@ -50,18 +53,23 @@ def save_state(identity: Mapping[str, Any], position: Position) -> dict[str, Any
 def load_state(identity: Mapping[str, Any], state: Mapping[str, Any]) -> Position:
     if not isinstance(state, Mapping):
         raise TypeError(f"the state must be a dict from state_dict(), not {type(state).__name__}")
+    if "version" not in state:
+        raise ValueError(
+            f"This state does not fit: it has no version, and its keys are {list(state)!r:.200}. "
+            "Pass the dict that the loader's state_dict() returned, not a checkpoint around it."
+        )
     expected: dict[str, Any] = {"version": VERSION}
     if state.get("version") == VERSION:
         expected |= {**dict.fromkeys(_KINDS), **identity}
     differences = [
-        f"its {name} is {state.get(name)!r}, but here it is {here!r}"
+        f"its {_COUNTS.get(name, name)} is {state.get(name)!r}, but here it is {here!r}"
         for name, here in expected.items()
         if state.get(name) != here
     ]
     if differences:
         raise ValueError(
             f"This state does not fit: {'; '.join(differences)}. Resume with the same data and "
-            "arguments, or start a new epoch with set_epoch()."
+            "arguments. Or do not load it, and choose an epoch to start at with set_epoch()."
             + (_LIST_THE_FILES if _has_more_files(state, identity) else "")
         )
     try:
