@@ -16,6 +16,7 @@ from tf2torch.files.repeats import is_in_work_folder, second_names
 from tf2torch.files.shard_sets import MOST_SHARDS, Missing, Mixed, few, missing_shards, mixed_sets
 from tf2torch.files.sift import Candidate, are_named_alike, foreign_files, is_sidecar
 from tf2torch.files.storage import Storage
+from tf2torch.files.subfolders import subfolder_advice
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.threads import REMOTE_THREADS
 
@@ -187,10 +188,8 @@ def _in_folders(folders: list[str], storage: Storage) -> Found:
         return found
     folder = public_name(folders[0]).rstrip("/")
     others = f" These are no TFRecord files: {few(found.foreign)}." if found.foreign else ""
-    advice = f" Name one of its subfolders, or read them all with '{folder}/**/*'."
-    raise FileNotFoundError(
-        f"The folder {folder} holds no data files.{others}{advice if has_folders else ''}"
-    )
+    advice = f" {subfolder_advice(folders, storage)}" if has_folders else ""
+    raise FileNotFoundError(f"The folder {folder} holds no data files.{others}{advice}")
 
 
 def _among(files: list[Candidate], storage: Storage, wanted: str, has_folders: bool) -> Found:
