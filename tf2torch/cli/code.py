@@ -12,6 +12,7 @@ from tf2torch.cli.values import TENSOR
 from tf2torch.native import Kind
 
 _DTYPES = {Kind.BYTES: "bytes", Kind.FLOAT: "torch.float32", Kind.INT64: "torch.int64"}
+_DEFAULTS = {"bytes": 'b""', "str": '""', "torch.float32": "0.0", "torch.int64": "0"}
 _OPTIONS = ["batch_size=32", "shuffle=True"]
 _LINE, _MOST_LISTED = 79, 100
 
@@ -65,16 +66,35 @@ def _entry(key: str, profile: Profile, item: Item | None) -> Iterator[str]:
     if item and item.note:
         yield f"# {item.note}"
     spec = _spec(profile, item)
+    comment = "" if item else _with_default(profile)
     if len(line := f"{key!a}: {spec},") + 8 <= _LINE:
-        yield line
+        yield line + comment
         return
     function, _, arguments = spec.partition("(")
-    yield from (f"{key!a}: {function}(", f"    {arguments[:-1]}", "),")
+    yield from (f"{key!a}: {function}(", f"    {arguments[:-1]}", f"),{comment}")
+
+
+def _with_default(profile: Profile) -> str:
+    """A comment that offers `Fixed`, for a feature that is `VarLen` only for being missing."""
+    seen = profile.seen
+    # A default stands in for a Feature with no type, but not for an empty list. `seen` counts
+    # both as 0 values.
+    has_one_length = seen.fewest == seen.most or (not seen.fewest and profile.sizes == {seen.most})
+    if seen.is_list or seen.shape is not None or not seen.most or not has_one_length:
+        return ""
+    dtype = _dtype(profile)
+    if seen.most == 1:
+        return f"  # or tf2torch.Fixed({dtype}, default={_DEFAULTS[dtype]})"
+    default = f"[{_DEFAULTS[dtype]}] * {seen.most}"
+    return f"  # or tf2torch.Fixed({dtype}, ({seen.most},), default={default})"
+
+
+def _dtype(profile: Profile) -> str:
+    return "str" if profile.contents.keys() - {"empty"} == {"text"} else _DTYPES[profile.seen.kind]
 
 
 def _spec(profile: Profile, item: Item | None) -> str:
-    seen = profile.seen
-    dtype = "str" if profile.contents.keys() - {"empty"} == {"text"} else _DTYPES[seen.kind]
+    seen, dtype = profile.seen, _dtype(profile)
     encoded = item and f"tf2torch.{item.code}"
     if seen.shape is None or (encoded and seen.shape):
         spec = f"tf2torch.VarLen({encoded or dtype})"

@@ -15,10 +15,13 @@ from tf2torch.cli.common import (
     say,
     size_text,
 )
+from tf2torch.cli.compare import compare_files
 from tf2torch.cli.count import count_records
 from tf2torch.cli.listing import print_listing
-from tf2torch.cli.profile import MOST_RECORDS, Profile, profile_features
+from tf2torch.cli.notes import notes_on
+from tf2torch.cli.profile import MOST_RECORDS, Profile, can_read_images, profile_features
 from tf2torch.cli.summary import describe_returned, describe_stored, returned_row, stored_row
+from tf2torch.cli.tfds_shards import tfds_folders_of
 from tf2torch.errors import SchemaError
 from tf2torch.files.paths import public_name
 from tf2torch.files.sample import sample_records
@@ -41,12 +44,14 @@ def inspect(
     """Describe the files and their features, and print Python that reads them."""
     data = open_data(paths, storage_options)
     samples = sample_records(data.files, data.storage, False)
+    first_other = None
     try:
         survey = Survey(samples)
         survey.require_features()
         profiles: dict[str, Profile] | None = profile_features(survey)
-    except SchemaError:
+    except SchemaError as error:
         survey, profiles = Survey([]), None
+        first_other = {"file": error.path, "record": error.record}
     sampled = len(survey.samples) or sum(1 for _ in samples)
     report = {
         **_count(data, count),
@@ -54,6 +59,10 @@ def inspect(
         "sampled": sampled,
         "features": {key: describe_stored(key, p) for key, p in (profiles or {}).items()},
         "code": _code(paths, data, profiles),
+        **compare_files(survey.samples or samples),
+        "first_other_record": first_other,
+        "shards_of_tfds": [] if data.tfds else tfds_folders_of(data),
+        "missing_extras": _missing_extras(data, survey, profiles or {}),
     }
     # A small file may be one of many. Only TFDS says that there is nothing more.
     is_whole = data.tfds and sampled == report["records"]
@@ -106,6 +115,15 @@ def _code(paths: list[str], data: Data, profiles: dict[str, Profile] | None) -> 
     return code_for_tfds(names[0], data.readable_split() or "train")
 
 
+def _missing_extras(data: Data, survey: Survey, profiles: dict[str, Profile]) -> list[str]:
+    """Those that the printed code needs."""
+    if data.tfds:
+        decodes = any(leaf.is_image for leaf in leaves_of(data.tfds, lambda: survey))
+    else:
+        decodes = any(p.is_image and len(p.seen.kinds) == 1 for p in profiles.values())
+    return ["image"] if decodes and not can_read_images() else []
+
+
 def _print(report: dict[str, Any]) -> None:
     records = report["records"]
     counted = "records not counted (add --count)" if records is None else f"{records:,} records"
@@ -115,10 +133,10 @@ def _print(report: dict[str, Any]) -> None:
     if tfds := report.get("tfds"):
         splits = ", ".join(f"{name} ({count})" for name, count in tfds["splits"].items())
         say(f"TFDS dataset {tfds['name']}, with the splits {splits}")
-    if report["payload"] == "other":
-        say("The records are not Examples, so they can be read only as bytes.")
-    elif tfds or report["features"]:
+    if report["payload"] != "other" and (tfds or report["features"]):
         _print_features(report)
+    for note in notes_on(report):
+        say(f"\n{note}", "yellow")
     say()
     say(report["code"].rstrip(), "cyan")
 

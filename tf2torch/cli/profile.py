@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tf2torch.cli.base64_text import Base64Check
 from tf2torch.cli.values import IMAGE_FORMATS, content_of, json_number, numbers_of
 from tf2torch.native import Kind, _core, name_to_text
 from tf2torch.schema.image.codecs import BadImageError, EncodedImage, require_codecs
@@ -32,14 +33,17 @@ class Profile:
 
     seen: Seen
     missing_rate: float
+    sizes: set[int] = field(default_factory=set)  # values in each Feature that has a type
     numbers: list[bytearray] = field(default_factory=list)
     contents: Counter[str] = field(default_factory=Counter)
     texts: Counter[str] = field(default_factory=Counter)  # short ones, which may be classes
+    base64: Base64Check = field(default_factory=Base64Check)
     headers: set[Header] = field(default_factory=set)
     byte_lengths: set[tuple[int, int]] = field(default_factory=set)  # record, length
     scalars: dict[int, int] = field(default_factory=dict)  # by record, if it is always one int64
 
     def add(self, record: int, kind: int, values: Any, with_headers: bool) -> None:
+        self.sizes.add(len(values if kind == Kind.BYTES else numbers_of(kind, values)))
         if kind != Kind.BYTES:
             if kind == self.seen.kind:
                 self.numbers.append(values)
@@ -49,6 +53,7 @@ class Profile:
         self.byte_lengths.update((record, len(value)) for value in values)
         for value in values[:_MOST_STRINGS]:
             self.contents[content := content_of(value)] += 1
+            self.base64.add(value)
             if content == "text" and len(value) <= _LONGEST_CLASS:
                 self.texts[value.decode()] += 1
             elif content in IMAGE_FORMATS and with_headers:
@@ -69,7 +74,7 @@ class Profile:
 
     @property
     def is_image(self) -> bool:
-        is_readable = bool(self.headers) or not _can_read_images()
+        is_readable = bool(self.headers) or not can_read_images()
         return bool(self.contents) and self.contents.keys() <= IMAGE_FORMATS and is_readable
 
     @property
@@ -100,7 +105,7 @@ def profile_features(survey: Survey) -> dict[str, Profile]:
         key: Profile(seen, 1 - seen.records / total) for key, seen in survey.features.items()
     }
     by_name = {(p.seen.name, p.seen.is_list): p for p in profiles.values()}
-    with_headers = _can_read_images()
+    with_headers = can_read_images()
     # Not every nth record: labels often take turns.
     chosen = set(random.Random(0).sample(range(total), min(total, MOST_RECORDS)))
     for record, sample in enumerate(s for n, s in enumerate(survey.samples) if n in chosen):
@@ -113,7 +118,7 @@ def profile_features(survey: Survey) -> dict[str, Profile]:
     return profiles
 
 
-def _can_read_images() -> bool:
+def can_read_images() -> bool:
     try:
         require_codecs()
     except ImportError:

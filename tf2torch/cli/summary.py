@@ -24,6 +24,8 @@ def describe_stored(key: str, profile: Profile, is_label: bool = False) -> dict[
     }
     if lengths := profile.lengths:
         found["bytes"] = _extremes(lengths)
+    if alphabet := profile.base64.alphabet:
+        found["base64"] = alphabet
     if headers := profile.headers:
         found["image"] = {
             "height": _extremes(header.height for header in headers),
@@ -70,7 +72,7 @@ def returned_row(key: str, feature: dict[str, Any]) -> Row:
     if "image" in sample:
         sample["image"] = {side: sample["image"][side] for side in ("height", "width")}
     elif dtype not in ("bytes", "as stored"):
-        sample |= {"bytes": None, "content": ()}
+        sample |= {"bytes": None, "content": (), "base64": None}
     if dtype == "uint64":
         sample |= {"range": None, "classes": None}
     details = list(_details(sample, names))
@@ -82,8 +84,10 @@ def returned_row(key: str, feature: dict[str, Any]) -> Row:
 
 def _details(feature: dict[str, Any], names: list[str] | None) -> Iterator[str]:
     if feature.get("missing_rate"):
-        yield f"missing in {feature['missing_rate']:.1%}"
+        yield f"missing in {_percent(feature['missing_rate'])}"
     yield from feature.get("content", ())
+    if alphabet := feature.get("base64"):
+        yield f"long values look like {alphabet} base64"
     if image := feature.get("image"):
         yield f"height {_span(image['height'])}"
         yield f"width {_span(image['width'])}"
@@ -108,6 +112,13 @@ def _classes(count: int, phrases: list[str]) -> list[str]:
     first, *others = phrases[:_SHOWN_CLASSES]
     more = ["..."] * (len(phrases) > _SHOWN_CLASSES)
     return [f"{count:,} {'class' if count == 1 else 'classes'}: {first}", *others, *more]
+
+
+def _percent(share: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
 def _span(pair: list[Any]) -> str:
