@@ -63,13 +63,15 @@ class FrameReader {
         run += places[record++].size;
       if (run == 0) continue;
       job_.files->read(first.file, first.offset, out, run);
-      if (!seen_recently(first.file)) files_.push_back(first.file);
+      note_for_check(first.file);
       out += run;
     }
   }
 
-  bool seen_recently(int64_t file) {
-    return std::exchange(recent_[file % std::size(recent_)], file + 1) == file + 1;
+  // Adds a file to those that check_files looks at. `recent_` keeps most repeats out of the list.
+  void note_for_check(int64_t file) {
+    const int64_t mark = file + 1;  // 0 is an unused slot, and must not pass for file 0
+    if (std::exchange(recent_[file % std::size(recent_)], mark) != mark) files_.push_back(file);
   }
 
   const Job& job_;

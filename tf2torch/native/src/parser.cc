@@ -145,6 +145,8 @@ void Parser::add(Span record) {
     if (!is_list) return read_features(map);
     for_each_message(map, 1, [&](Span entry) { note_entry(schema_.lists, entry); });
   });
+  // Eight states are read at once, and each set bit stands for one column that is still to store.
+  static_assert(kDone == 0 && __builtin_popcount(kAbsent) == 1 && __builtin_popcount(kFound) == 1);
   for (size_t word = 0; word < columns; word += 8) {
     uint64_t open = load<uint64_t>(&states_[word]);
     for (; open; open &= open - 1) store(static_cast<int>(word + __builtin_ctzll(open) / 8));
@@ -174,6 +176,7 @@ void Parser::reserve_for_the_rest() {
 
 void Parser::read_features(Span map) {
   if (order_.empty()) learn_order(map);
+  static_assert(kDone == ScalarRow::kStored, "take_matching writes to states_");
   const ScalarRow row{scalars_.data(), states_.data(), rows_};
   for (const int* next = order_.data(); *next >= 0;) {
     next = take_matching(map, schema_.patterns.data(), next, row);

@@ -11,8 +11,11 @@
 namespace tf2torch {
 
 Pattern::Pattern(const std::string& name, Kind kind) : is_float(kind == kFloat) {
-  if (name.size() + 10 > kBytes) return;
-  // A size is that of the whole entry, less what has come of it by then.
+  // A tag and a size each for the entry, its name, its Feature, the list and the packed values.
+  constexpr size_t kTagsAndSizes = 10;
+  if (name.size() + kTagsAndSizes > kBytes) return;
+  // Each message ends with the entry, so the size at byte i is the entry's size plus 1 - i. That
+  // term wraps on purpose: `matches` adds the entry's size modulo 256.
   const auto add_message = [&](int field) {
     expected[size++] = static_cast<uint8_t>(field << 3 | kDelimited);
     adds_size[size] = 0xff;
@@ -52,6 +55,9 @@ __attribute__((target("avx2,bmi,bmi2"))) const int* take_matching(Span& map, con
   const auto [columns, states, row] = into;
   for (ptrdiff_t column; (column = *next) >= 0; ++next) {
     const Pattern& pattern = patterns[column];
+    // Two cases need no test of their own. If p[1] >= 0x80, which starts a longer varint, `size` is
+    // at least 66. If the entry is shorter than the pattern, `size` wraps to nearly 2^64. Neither
+    // passes the tests of `size` below, which accept only 1 to 8, and no address depends on it.
     const size_t whole = p[1] + 2, head = pattern.size, size = whole - head;
     if (!head || whole > static_cast<size_t>(stop - p) || !matches(pattern, p, 0)) break;
     if (head > 32 && !matches(pattern, p, 32)) break;
@@ -65,7 +71,7 @@ __attribute__((target("avx2,bmi,bmi2"))) const int* take_matching(Span& map, con
       const uint64_t number = _pext_u64(word & _blsmsk_u64(ends), ~kContinuationBits);
       std::memcpy(columns[column] + 8 * row, &number, 8);
     }
-    states[column] = 0;
+    states[column] = ScalarRow::kStored;
     p += whole;
   }
   map.begin = p;

@@ -27,8 +27,10 @@ struct alignas(32) Pattern {
 
 // Where the numbers of one record go. Both arrays have an item for each column.
 struct ScalarRow {
+  static constexpr uint8_t kStored = 0;
+
   uint8_t* const* columns;
-  uint8_t* states;  // set to 0 where a number is stored
+  uint8_t* states;  // set to kStored where a number is stored
   size_t row;
 };
 

@@ -27,8 +27,9 @@ size_t portable(Span& in, int64_t* out, size_t room) {
 }
 
 #if defined(__x86_64__)
-// The bits that hold a varint's value, by its size.
-constexpr uint64_t kGroups[66] = {
+// The bits that hold a varint's value, by its size. The zeros after the ninth item are read too:
+// once `ends` runs out, decode_long finds an end at byte 64, which makes a "size" of up to 64.
+constexpr uint64_t kGroups[65] = {
     0, 0x7f, 0x7f7f, 0x7f7f7f, 0x7f7f7f7f, 0x7f7f7f7f7f, 0x7f7f7f7f7f7f, 0x7f7f7f7f7f7f7f,
     0x7f7f7f7f7f7f7f7f};
 
