@@ -1,5 +1,10 @@
-// libFuzzer target: one input is a record, parsed with and without a schema on both code paths.
+// libFuzzer target: one input is a record. Jobs that hold it must give what a plain reference gives,
+// on both code paths.
+#include <unistd.h>
+
+#include <cstdio>
 #include <cstdlib>
+#include <tuple>
 
 #include "cpu.h"
 #include "job.h"
@@ -43,48 +48,252 @@ std::string table_row() {
                         entry("one number with a name past one vector", 0x1a, "7"));
 }
 
-std::vector<uint8_t> frame_of(Span record, uint8_t slack) {
-  std::vector<uint8_t> frame(record.size() + kFrameOverhead + kSlack, slack);
-  write_frame(record, frame.data());
-  return frame;
+Span span_of(const std::string& text) {
+  const auto* begin = reinterpret_cast<const uint8_t*>(text.data());
+  return {begin, begin + text.size()};
 }
 
-// Everything that a job produced from `first` and then twice `record`, or "failed".
-std::string parse(const std::shared_ptr<const Schema>& schema, Span first, Span record,
-                  uint8_t slack) {
-  const std::vector<uint8_t> frames[] = {frame_of(first, slack), frame_of(record, slack)};
-  const auto place = [&](int frame, bool has_slack) {
-    return Place{frames[frame].data(), has_slack, 0, 0, int64_t(frames[frame].size() - kSlack)};
+// A job, before its records are framed and put in their places.
+struct Plan {
+  enum Source { kMemory, kMemoryWithoutSlack, kFile, kOtherFile };
+  struct Record {
+    Span payload;
+    Source source;
+    Damage damage = Damage::kNone;  // or kPayload, or kMissing
   };
+
+  std::shared_ptr<const Schema> schema;
+  std::vector<Record> records;
+  std::vector<size_t> bounds;
+  bool skip_damaged = false;
+};
+
+Plan short_plan(std::shared_ptr<const Schema> schema, Span first, Span record) {
+  return {schema,
+          {{first, Plan::kMemory}, {record, Plan::kMemory}, {record, Plan::kMemoryWithoutSlack}},
+          {0, 3}};
+}
+
+// The first batch is long enough for the parser to reserve room by its first rows, and to give up
+// the order of `row` if `record` has another. The second has the damage.
+Plan long_plan(std::shared_ptr<const Schema> schema, Span row, Span record, bool skip_damaged) {
+  constexpr Plan::Source kSources[] = {Plan::kMemory,    Plan::kFile, Plan::kFile,
+                                       Plan::kOtherFile, Plan::kFile, Plan::kMemoryWithoutSlack};
+  Plan plan{schema, {}, {0, 32, 40}, skip_damaged};
+  for (size_t i = 0; i < 40; ++i)
+    plan.records.push_back({i % 11 ? record : row, kSources[i % std::size(kSources)]});
+  plan.records[35].damage = Damage::kPayload;
+  plan.records[39].damage = Damage::kMissing;
+  return plan;
+}
+
+// The reference. It shares the walk over protobuf fields with the parser, but none of the ways to
+// find a name or to decode and copy values.
+namespace plain {
+
+void push_count(Buffer& offsets, int64_t count) {
+  offsets.push(load<int64_t>(offsets.data() + offsets.size() - 8) + count);
+}
+
+// Not Feature::append_to, which decodes packed numbers with the code under test.
+int64_t append_values(const Feature& feature, ColumnData& data) {
+  int64_t count = 0;
+  feature.for_each_run([&](const Field& run) {
+    if (feature.kind() != kInt64) {
+      data.values.append(run.bytes.begin, run.bytes.size());
+      if (feature.kind() == kBytes) push_count(data.ends, run.bytes.size());
+      count += feature.kind() == kBytes ? 1 : run.bytes.size() / 4;
+    } else if (run.type == kVarint) {
+      data.values.push(run.varint);
+      ++count;
+    } else {
+      for (Span rest = run.bytes; !rest.empty(); ++count) data.values.push(read_varint(rest));
+    }
+  });
+  return count;
+}
+
+void store(const Column& column, int index, Feature feature, int64_t timestep, ColumnData& data) {
+  if (feature.kind() == kNoKind && !column.variable) {
+    if (!column.fallback) throw Mismatch{Mismatch::kMissing, index, kNoKind, 0, timestep};
+    const Span fallback = span_of(*column.fallback);
+    feature = Feature::of_timestep({fallback.begin, fallback.end - kSlack});
+  }
+  if (feature.kind() != kNoKind && feature.kind() != column.kind)
+    throw Mismatch{Mismatch::kWrongKind, index, feature.kind(), feature.count(), timestep};
+  const int64_t count = append_values(feature, data);
+  if (column.variable ? count % column.width != 0 : count != column.width)
+    throw Mismatch{Mismatch::kWrongCount, index, column.kind, count, timestep};
+  if (column.variable) push_count(data.offsets, count / column.width);
+}
+
+void add(const std::vector<Column>& columns, Span record, Batch& batch,
+         std::optional<std::string>& unknown_name) {
+  std::vector<std::optional<Span>> entries(columns.size());
+  for_each_map(record, [&](bool is_list, Span map) {
+    for_each_message(map, 1, [&](Span entry) {
+      const std::string_view name = key_of(entry).view();
+      for (size_t i = 0; i < columns.size(); ++i) {
+        if (columns[i].is_list != is_list || columns[i].name != name) continue;
+        entries[i] = entry;
+        return;
+      }
+      if (!unknown_name) unknown_name = name;
+    });
+  });
+  for (int i = 0; i < int(columns.size()); ++i) {
+    const Column& column = columns[i];
+    ColumnData& data = batch.columns[i];
+    const Span entry = entries[i].value_or(Span{});
+    if (!column.is_list) {
+      store(column, i, Feature::of_entry(entry), -1, data);
+      continue;
+    }
+    if (!entries[i] && !column.optional) throw Mismatch{Mismatch::kMissing, i};
+    int64_t timesteps = 0;
+    for_each_timestep(entry, [&](Span timestep) {
+      store(column, i, Feature::of_timestep(timestep), timesteps++, data);
+    });
+    push_count(data.timesteps, timesteps);
+  }
+  ++batch.rows;
+}
+
+Batch empty_batch(const std::vector<Column>& columns) {
+  Batch batch;
+  for (const Column& column : columns) {
+    ColumnData& data = batch.columns.emplace_back();
+    if (column.kind == kBytes) data.ends.push(0);
+    if (column.variable) data.offsets.push(0);
+    if (column.is_list) data.timesteps.push(0);
+  }
+  return batch;
+}
+
+// The job as it should be once it has run.
+Job run(const Plan& plan) {
   Job job;
-  job.schema = schema;
-  job.places = {place(0, true), place(1, true), place(1, false)};
-  job.bounds = {0, 3};
+  std::optional<std::string> unknown_name;
+  size_t at = 0;
+  try {
+    for (; job.finished + 1 < plan.bounds.size(); ++job.finished) {
+      Batch& batch = job.batches.emplace_back(empty_batch(plan.schema->columns));
+      for (; at < plan.bounds[job.finished + 1]; ++at) {
+        const Plan::Record& record = plan.records[at];
+        if (record.damage == Damage::kNone) {
+          add(plan.schema->columns, record.payload, batch, unknown_name);
+        } else if (plan.skip_damaged) {
+          job.skipped.emplace_back(at, record.damage);
+        } else {
+          job.failure = Failure{Failure::kDamage, at, record.damage};
+          return job;
+        }
+      }
+      job.unknown_name = unknown_name;
+    }
+  } catch (const Mismatch& mismatch) {
+    const std::string payload(plan.records[at].payload.view());
+    job.failure = Failure{Failure::kMismatch, at, Damage::kNone, mismatch, {}, payload};
+  } catch (const Malformed&) {
+    job.failure = Failure{Failure::kMalformed, at};
+  }
+  return job;
+}
+
+}  // namespace plain
+
+void require(bool holds, const char* what) {
+  if (holds) return;
+  std::fprintf(stderr, "Failed: %s\n", what);
+  std::abort();
+}
+
+// Files 0 and 1, which are both one temporary file that holds `contents` until the next call.
+std::shared_ptr<FileTable> files_with(const std::vector<uint8_t>& contents) {
+  static std::FILE* const temporary = std::tmpfile();
+  require(temporary, "creating a temporary file");
+  static const FileTable::File file{"/dev/fd/" + std::to_string(fileno(temporary)),
+                                    FileTable::kAnySize, 0};
+  const ssize_t written = pwrite(fileno(temporary), contents.data(), contents.size(), 0);
+  require(written == ssize_t(contents.size()), "writing the temporary file");
+  return std::make_shared<FileTable>(std::make_shared<FileTable::Files>(2, file));
+}
+
+// Runs the real job. `slack` is the byte that follows the frames in memory.
+Job run(const Plan& plan, uint8_t slack) {
+  Job job;
+  job.schema = plan.schema;
+  job.bounds = plan.bounds;
+  job.skip_damaged = plan.skip_damaged;
+  std::vector<std::vector<uint8_t>> frames;  // apart, so that the sanitizer sees each one's end
+  std::vector<uint8_t> file;
+  for (const auto& [payload, source, damage] : plan.records) {
+    int64_t size = payload.size() + kFrameOverhead;
+    const bool has_slack = source == Plan::kMemory;
+    uint8_t* const frame = frames.emplace_back(size + (has_slack ? kSlack : 0), slack).data();
+    write_frame(payload, frame);
+    if (damage == Damage::kPayload) frame[size - 1] ^= 1;
+    if (damage == Damage::kMissing) size = 0;
+    if (source == Plan::kFile || source == Plan::kOtherFile) {
+      job.places.push_back({nullptr, false, source == Plan::kOtherFile, int64_t(file.size()), size});
+      file.insert(file.end(), frame, frame + size);
+    } else {
+      job.places.push_back({frame, has_slack, 0, 0, size});
+    }
+  }
+  if (!file.empty()) job.files = files_with(file);
   job.run();
-  if (job.failure) return "failed";
-  std::string result;
-  for (const ColumnData& data : job.batches[0].columns)
-    for (const Buffer* buffer : {&data.values, &data.ends, &data.offsets, &data.timesteps})
-      if (buffer->size()) result.append(reinterpret_cast<char*>(buffer->data()), buffer->size());
-  return result;
+  return job;
+}
+
+auto fields_of(const Failure& failure) {
+  const Mismatch& mismatch = failure.mismatch;
+  return std::tie(failure.cause, failure.record, failure.damage, failure.payload, mismatch.problem,
+                  mismatch.column, mismatch.kind, mismatch.count, mismatch.timestep);
+}
+
+bool same_bytes(const Buffer& a, const Buffer& b) {
+  return a.size() == b.size() && (a.size() == 0 || !std::memcmp(a.data(), b.data(), a.size()));
+}
+
+void require_same(const Job& job, const Job& expected) {
+  require(job.failure.has_value() == expected.failure.has_value(), "both or neither fail");
+  if (job.failure) require(fields_of(*job.failure) == fields_of(*expected.failure), "same failure");
+  require(job.finished == expected.finished, "same number of finished batches");
+  require(job.skipped == expected.skipped, "same skipped records");
+  require(job.unknown_name == expected.unknown_name, "same unknown name");
+  for (size_t b = 0; b < job.finished; ++b) {
+    require(job.batches[b].rows == expected.batches[b].rows, "same number of rows");
+    for (size_t i = 0; i < job.schema->columns.size(); ++i) {
+      const ColumnData &got = job.batches[b].columns[i], &wanted = expected.batches[b].columns[i];
+      require(same_bytes(got.values, wanted.values), "same values");
+      require(same_bytes(got.ends, wanted.ends), "same ends");
+      require(same_bytes(got.offsets, wanted.offsets), "same offsets");
+      require(same_bytes(got.timesteps, wanted.timesteps), "same timesteps");
+    }
+  }
+}
+
+// Neither the code path nor the bytes after a record may change the result.
+void check(const Plan& plan) {
+  const Job expected = plain::run(plan);
+  cpu::portable_only = false;
+  require_same(run(plan, 0x00), expected);
+  cpu::portable_only = true;
+  require_same(run(plan, 0xff), expected);
 }
 
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  static const std::shared_ptr<const Schema> schemas[] = {make_schema(false), make_schema(true)};
-  const Span record{data, data + size};
+  static const auto lenient = make_schema(false), strict = make_schema(true);
   static const std::string row = table_row();
-  const auto* row_start = reinterpret_cast<const uint8_t*>(row.data());
-  for (const auto& schema : schemas) {
-    for (const Span first : {record, Span{row_start, row_start + row.size()}}) {
-      // Neither the code path nor the bytes after the record may change the result.
-      cpu::portable_only = false;
-      const std::string result = parse(schema, first, record, 0x00);
-      cpu::portable_only = true;
-      if (parse(schema, first, record, 0xff) != result) std::abort();
-    }
-  }
+  const Span record{data, data + size};
+  check(short_plan(strict, record, record));  // the row lacks features that `strict` needs
+  check(short_plan(lenient, record, record));
+  check(short_plan(lenient, span_of(row), record));
+  // The long job is slow, so only some inputs get it. seeds.py pads records to these sizes.
+  if (size % 4 == 0) check(long_plan(lenient, span_of(row), record, size % 8 == 0));
   try {
     Survey().add(record);
     Entries entries(record);

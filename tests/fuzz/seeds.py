@@ -35,11 +35,36 @@ def record(n):
     )
 
 
+def reordered():
+    """Single numbers in another order than parser.cc's table row, so that the order is given up."""
+    features = {
+        "one number with a name past one vector": ints(-1),
+        "f": floats(1),
+        "i": ints(2**62),
+    }
+    return field(1, b"".join(entry(*item) for item in features.items()))
+
+
+def cut_short():
+    """A one-byte varint and then an unfinished long one, which reads the last item of kGroups."""
+    feature = field(3, field(1, b"\x01" + b"\x80" * 5))
+    return record(4) + field(1, entry("a name longer than sixteen bytes", feature))
+
+
+def padded(record, remainder):
+    """Adds an unknown field to leave `remainder` of the size by 8, which picks parser.cc's jobs."""
+    return record + field(3, bytes((remainder - len(record) - 2) % 8))
+
+
 def main(folder):
     for name in ("parser", "index"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for n in range(5):
         (folder / "parser" / f"seed-{n}").write_bytes(record(n))
+    (folder / "parser" / "seed-cut-short").write_bytes(cut_short())
+    for remainder in (0, 4):
+        for name, content in {"long": record(2), "reordered": reordered()}.items():
+            (folder / "parser" / f"seed-{name}-{remainder}").write_bytes(padded(content, remainder))
     data = frames([b"a", b"bb", frames([b"inner"])])
     for name, content in {
         **{str(k): make(data) for k, make in COMPRESS.items()},
