@@ -28,7 +28,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.compare --chart docs/speed.svg
+	$(BIN)/python -m benchmarks.compare --rounds 5 --chart docs/speed.svg
 	$(BIN)/python -m benchmarks.details
 
 $(BIN)/python:
