@@ -193,7 +193,7 @@ def test_doctor_says_whether_libjpeg_turbo_is_in_use(command, monkeypatch):
 
     monkeypatch.setattr(doctor, "_probe", lambda module: None)  # each takes seconds
     assert (found() == "in use") == jpeg.IS_AVAILABLE
-    monkeypatch.setitem(sys.modules, "tf2torch.native._jpeg", None)
+    monkeypatch.setattr(jpeg, "IS_AVAILABLE", False)
     assert found().startswith("not in use")
 
 

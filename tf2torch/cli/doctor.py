@@ -29,6 +29,7 @@ from tf2torch.cli.common import (
 from tf2torch.files.cache import cache_folder
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.workers import thread_budget
+from tf2torch.schema.image import jpeg
 
 # Each runs in a process of its own, so that a crash or a grabbed GPU cannot affect the report.
 _PROBES = {
@@ -149,12 +150,10 @@ def _extras() -> Iterator[Finding]:
 
 
 def _jpeg_decoder() -> Finding:
-    try:
-        importlib.import_module("tf2torch.native._jpeg")
-    except ImportError:
-        advice = "for faster JPEGs, install its headers (libjpeg-dev), and then tf2torch again"
-        return Finding("libjpeg-turbo", f"not in use; {advice}")
-    return Finding("libjpeg-turbo", "in use")
+    if jpeg.IS_AVAILABLE:
+        return Finding("libjpeg-turbo", "in use")
+    advice = "for faster JPEGs, install its headers (libjpeg-dev), and then tf2torch again"
+    return Finding("libjpeg-turbo", f"not in use; {advice}")
 
 
 def _system() -> Iterator[Finding]:
