@@ -117,11 +117,13 @@ def _code(paths: list[str], data: Data, profiles: dict[str, Profile] | None) -> 
 
 def _missing_extras(data: Data, survey: Survey, profiles: dict[str, Profile]) -> list[str]:
     """Those that the printed code needs."""
+    if can_read_images():
+        return []
     if data.tfds:
         decodes = any(leaf.is_image for leaf in leaves_of(data.tfds, lambda: survey))
     else:
         decodes = any(p.is_image and len(p.seen.kinds) == 1 for p in profiles.values())
-    return ["image"] if decodes and not can_read_images() else []
+    return ["image"] if decodes else []
 
 
 def _print(report: dict[str, Any]) -> None:
