@@ -1,7 +1,6 @@
 """Saves states, and the batches that follow them, with whichever tf2torch is installed.
 
-states.json is this program's output under release bfd8804. To pin a later release, add its
-cases here and a file of its own:
+bfd8804.json is this program's output under that release:
 
     python -m tests.released.cases > tests/released/NAME.json
 """
@@ -141,7 +140,7 @@ def pin(folder):
     return pinned
 
 
-if __name__ == "__main__":
+def print_pins(write_data, pin):
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TF2TORCH_CACHE"] = f"{folder}/.cache"
         write_data(folder)
@@ -150,3 +149,7 @@ if __name__ == "__main__":
             for name, case in pin(folder).items()
         ]
     sys.stdout.write("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    print_pins(write_data, pin)

@@ -6,32 +6,48 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import steps_of
-from tests.released import cases
+from tests.released import cases, shaped_cases
 
-PINNED = json.loads(Path(__file__).with_name("states.json").read_text())
+PINNED = {
+    (program, name): case
+    for program, release in [(cases, "bfd8804"), (shaped_cases, "cac7989")]
+    for name, case in json.loads(Path(__file__).with_name(f"{release}.json").read_text()).items()
+}
+
+
+def each_case(stateful):
+    chosen = [key for key in PINNED if (key[1] in key[0].STATEFUL) == stateful]
+    return pytest.mark.parametrize(("program", "name"), chosen, ids=[name for _, name in chosen])
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    cases.write_data(folder)
+    shaped_cases.write_data(folder)
     return folder
 
 
-@pytest.mark.parametrize("name", sorted(PINNED.keys() - cases.STATEFUL.keys()))
-def test_a_released_state_continues_with_the_same_batches_also_after_a_resize(folder, name):
-    assert cases.batches_after(folder, name, PINNED[name]["state"]) == PINNED[name]["batches"]
+@each_case(stateful=False)
+def test_a_released_state_continues_with_the_same_batches_also_after_a_resize(
+    folder, program, name
+):
+    pinned = PINNED[program, name]
+    assert program.batches_after(folder, name, pinned["state"]) == pinned["batches"]
 
 
-@pytest.mark.parametrize("name", sorted(PINNED.keys() - cases.STATEFUL.keys()))
-def test_the_same_run_still_saves_the_same_state(folder, name):
-    loader = cases.loaders(folder, 0, *cases.SAVED_AS)[name]()
-    assert cases.state_in_the_second_epoch(loader) == PINNED[name]["state"]
+@each_case(stateful=False)
+def test_a_released_state_that_is_loaded_and_saved_again_keeps_its_order(folder, program, name):
+    pinned = PINNED[program, name]
+    loader = program.loaders(folder, 0, *cases.SAVED_AS)[name]()
+    loader.load_state_dict(pinned["state"])
+    assert program.batches_after(folder, name, loader.state_dict()) == pinned["batches"]
 
 
-@pytest.mark.parametrize("name", cases.STATEFUL)
+@each_case(stateful=True)
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
-def test_a_released_state_of_a_stateful_dataloader_continues_in_its_own_order(folder, name):
-    loader = cases.stateful_loader(folder, name)
-    loader.load_state_dict(PINNED[name]["state"])
-    assert steps_of(loader) == PINNED[name]["batches"]
+def test_a_released_state_of_a_stateful_dataloader_continues_in_its_own_order(
+    folder, program, name
+):
+    loader = program.stateful_loader(folder, name)
+    loader.load_state_dict(PINNED[program, name]["state"])
+    assert steps_of(loader) == PINNED[program, name]["batches"]
