@@ -28,15 +28,15 @@ def dataset(case, **options):
 
 
 def epoch_of(case, threaded=False, turbo=True, **options):
-    """`threaded` takes the background thread that a GPU does. On a CPU any transform does that.
+    """`threaded` takes the background thread that a GPU does.
 
     Without `turbo`, this process decodes as an install does that did not find libjpeg-turbo.
     """
     if not turbo:
         jpeg.IS_AVAILABLE = False
-    if threaded:
-        options["transform"] = lambda batch: batch
     loader = tf2torch.Loader(dataset(case, **options))
+    if threaded:  # only what is made wholly in native code skips that thread on a CPU
+        loader.sampler.source.assemble.is_native = False
     return lambda: count_rows(loader)
 
 

@@ -2,14 +2,18 @@
 
 python examples/train.py                      # on sample data that it writes
 python examples/train.py PATH --label KEY
+torchrun --nproc-per-node 2 examples/train.py PATH --label KEY
 """
 
 import argparse
+import os
 import tempfile
 import zlib
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
+import torch.distributed.nn  # imported later, it would keep the process group alive for good
 from rich.progress import track
 from torch import nn
 
@@ -95,7 +99,8 @@ class Model(nn.Module):
 
 
 def train(path, label, epochs):
-    table = tf2torch.TFRecordDataset(path, batch_size=1024)
+    # Every rank must encode alike, so each learns the encoding from all of the records.
+    table = tf2torch.TFRecordDataset(path, batch_size=1024, rank=0, world_size=1)
     if label not in table.features:
         raise ValueError(f"--label must be one of {', '.join(table.features)}")
     encoder = Encoder(table, label)
@@ -113,20 +118,26 @@ def train(path, label, epochs):
 
     torch.manual_seed(0)
     model = Model(len(encoder.mean), len(encoder.classes)).to(first_batch["label"].device)
+    trained = nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
+    is_first = not dist.is_initialized() or dist.get_rank() == 0
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
     for epoch in range(epochs):
-        for batch in track(loader, f"Epoch {epoch + 1}"):
-            loss = nn.functional.cross_entropy(model(batch), batch["label"])
+        for batch in track(loader, f"Epoch {epoch + 1}", disable=not is_first):
+            loss = nn.functional.cross_entropy(trained(batch), batch["label"])
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
 
-    right = total = 0
+    counts = torch.zeros(2, dtype=torch.int64, device=first_batch["label"].device)
     with torch.no_grad():
         for batch in tf2torch.Loader(held_out):
-            right += (model(batch).argmax(1) == batch["label"]).sum()
-            total += len(batch["label"])
-    print(f"Accuracy on {total:,} held-out records: {right / total:.1%}")
+            counts[0] += (model(batch).argmax(1) == batch["label"]).sum()
+            counts[1] += len(batch["label"])
+    if dist.is_initialized():
+        dist.all_reduce(counts)
+    right, total = counts.tolist()
+    if is_first:
+        print(f"Accuracy on {total:,} held-out records: {right / total:.1%}")
 
 
 def write_sample(folder):
@@ -145,6 +156,10 @@ def main():
     parser.add_argument("--label", default="label", help="the feature to predict")
     parser.add_argument("--epochs", type=int, default=5)
     arguments = parser.parse_args()
+    if "RANK" in os.environ:  # set by torchrun
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
     with tempfile.TemporaryDirectory() as folder:
         if arguments.path is None:
             write_sample(Path(folder))
@@ -152,6 +167,8 @@ def main():
             train(arguments.path or folder, arguments.label, arguments.epochs)
         except (tf2torch.Tf2TorchError, OSError, ValueError) as error:
             parser.exit(2, f"error: {error}\n")
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 if __name__ == "__main__":

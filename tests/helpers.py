@@ -119,6 +119,12 @@ def ids_of(source):
     return flat(steps_of(source))
 
 
+def at_epoch(dataset, epoch=0):
+    """The dataset, set to run that epoch next, whatever has read it so far."""
+    dataset.set_epoch(epoch)
+    return dataset
+
+
 def drain(loader):
     """Stops the workers after an error. The garbage collector would wait 5 s for each."""
     batches = iter(loader)

@@ -27,16 +27,12 @@ def test_an_example_learns_from_its_own_data_without_tensorflow(name):
 
 
 @needs_public_data
-def test_train_passes_80_percent_on_adult():
-    assert (
-        score(
-            "train.py",
-            PUBLIC / "corpus/google+yggdrasil-decision-forests/adult_test.recordio.gz",
-            "--label",
-            "income",
-        )
-        > 80
-    )
+def test_train_passes_80_percent_on_adult_alone_and_on_two_ranks():
+    adult = PUBLIC / "corpus/google+yggdrasil-decision-forests/adult_test.recordio.gz"
+    assert score("train.py", adult, "--label", "income") > 80
+    output = torchrun(2, EXAMPLES / "train.py", adult, "--label", "income").stdout
+    ((records, percent),) = re.findall(r"on ([\d,]+) held-out records: ([\d.]+)%", output)
+    assert (records, float(percent) > 80) == ("1,954", True)
 
 
 @pytest.mark.parametrize(

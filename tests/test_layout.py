@@ -2,8 +2,8 @@ import ast
 
 from tests.helpers import ROOT
 
-OPEN = {"errors", "runtime"}
-LOWER = {"schema", "files", "order", "native"}
+OPEN = {"errors", "runtime", "hosts"}
+LOWER = {"schema", "files", "order", "ranks", "native"}
 MAY_IMPORT = {
     "tfds": {"dataset", "tf", *LOWER},
     "loader": {"dataset", "device", "tf", *LOWER},
@@ -14,6 +14,8 @@ MAY_IMPORT = {
     "schema": {"native"},
     "files": {"order", "native"},
     "order": {"native"},
+    "ranks": set(),
+    "hosts": set(),
     "runtime": set(),
     "native": set(),
     "errors": set(),

@@ -151,13 +151,15 @@ def test_ranks_and_workers_do_not_duplicate_records(tmp_path, monkeypatch, index
     single, multi = [], []
     for rank in "01":
         monkeypatch.setenv("RANK", rank)
-        single += ids_of(
-            DataLoader(TFRecordDataset(path, index and index.format("00000")), num_workers=2)
-        )
-        with pytest.warns(UserWarning, match="rank=0, world_size=1"):
-            multi += ids_of(
-                MultiTFRecordDataset(f"{tmp_path}/part-{{}}", index, {"00000": 1}, infinite=False)
-            )
+        arguments = path, index and index.format("00000")
+        guessing = DataLoader(TFRecordDataset(*arguments), 4)
+        assert len(next(iter(guessing))["id"]) == 4
+        with pytest.raises(ValueError, match=r"pass rank=0, world_size=1\..*pass world_size=2"):
+            list(guessing)
+        assert sorted(ids_of(TFRecordDataset(*arguments, rank=0, world_size=1))) == list(range(23))
+        single += ids_of(DataLoader(TFRecordDataset(*arguments, world_size=2), num_workers=2))
+        pattern, splits = f"{tmp_path}/part-{{}}", {"00000": 1}
+        multi += ids_of(MultiTFRecordDataset(pattern, index, splits, infinite=False, world_size=2))
     assert sorted(single) == sorted(multi) == list(range(23))
 
 

@@ -175,13 +175,6 @@ def test_without_an_index_even_false_accepts_unequal_steps(tmp_path):
     assert steps == [[[0]], [[1], [2], [3]]]
 
 
-def test_a_new_loader_for_each_epoch_is_warned_that_it_repeats_the_order(tmp_path):
-    dataset = TFRecordDataset(numbered(tmp_path, [20]), shuffle=True)
-    first = ids_of(Loader(dataset))
-    with pytest.warns(UserWarning, match="starts at epoch 0, which an earlier one has run"):
-        assert ids_of(Loader(dataset)) == first
-
-
 @pytest.mark.filterwarnings("error")
 def test_other_uses_of_several_loaders_get_no_such_warning(tmp_path):
     dataset = TFRecordDataset(numbered(tmp_path, [20]), shuffle=True)

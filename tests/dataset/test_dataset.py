@@ -1,13 +1,12 @@
 import copy
 import io
 import pickle
-import warnings
 
 import pytest
 import torch
 from torch.utils.data import DataLoader, random_split
 
-from tests.helpers import flat, flip, ids_of, numbered, plain, run_script, steps_of, write
+from tests.helpers import at_epoch, flat, flip, ids_of, numbered, plain, run_script, steps_of, write
 from tf2torch import CorruptRecordError, Loader, Ragged, TFRecordDataset, collate
 
 COUNTS = [50, 0, 31, 20]
@@ -43,7 +42,7 @@ def test_ranks_yield_each_record_once_in_equal_steps_whatever_the_threads(
 def test_workers_change_nothing_even_with_too_few_records(tmp_path, counts, workers, batch_size):
     dataset = TFRecordDataset(numbered(tmp_path, counts), batch_size=batch_size, shuffle=True)
     assert steps_of(DataLoader(dataset, batch_size=None, num_workers=workers)) == steps_of(
-        Loader(dataset)
+        Loader(at_epoch(dataset))
     )
     assert sorted(ids_of(Loader(dataset, num_workers=workers))) == list(range(sum(counts)))
 
@@ -67,11 +66,11 @@ def test_set_epoch_and_lambdas_reach_persistent_workers(tmp_path, method):
     epochs = []
     for epoch in (0, 1, 5):
         dataset.set_epoch(epoch)
-        epochs.append(steps_of(loader))
         alone = copy.deepcopy(dataset)
-        assert epochs[-1] == steps_of(alone)
+        epochs += [steps_of(loader), steps_of(loader)]
+        assert epochs[-2:] == [steps_of(alone), steps_of(alone)]
     assert sorted(flat(epochs[2])) == [i + offset for i in ALL]
-    assert epochs[0] != epochs[1] != epochs[2]
+    assert epochs[0] != epochs[1] == epochs[2] != epochs[4]
 
 
 def test_a_dataloader_can_do_the_batching(tmp_path):
@@ -86,23 +85,6 @@ def test_a_dataloader_can_do_the_batching(tmp_path):
     for batch in batches:
         assert (type(batch), type(batch["list"]), batch["big"].mean()) == (dict, Ragged, 0.5)
         assert batch["list"].tolist() == [[i] * (i % 3) for i in batch["id"].tolist()]
-
-
-@pytest.mark.parametrize("workers", [0, 2])
-def test_running_a_shuffled_epoch_twice_warns_once(tmp_path, workers, capfd):
-    loader = DataLoader(
-        TFRecordDataset(numbered(tmp_path, [9]), shuffle=True),
-        num_workers=workers,
-        multiprocessing_context="fork" if workers else None,
-    )
-    with warnings.catch_warnings():
-        warnings.simplefilter("always")
-        warnings.showwarning = lambda message, *_: print(message, flush=True)
-        counts = []
-        for _ in range(3):
-            list(loader)
-            counts.append(capfd.readouterr().out.count("Epoch 0 was run twice"))
-    assert counts == [0, 1, 0]
 
 
 def test_ranks_are_resolved_late_and_arguments_win(tmp_path, monkeypatch):

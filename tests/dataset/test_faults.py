@@ -139,6 +139,7 @@ def test_200_epochs_leave_no_descriptor_thread_or_object_behind(tmp_path):
                 for loader in loaders:
                     list(loader) if epoch % 2 else next(iter(loader))
             gc.collect()
+            sys._clear_type_cache()  # it holds on to the names that were looked up
             time.sleep(0.1)
             return (
                 psutil.Process().num_fds(),

@@ -3,7 +3,7 @@ import collections
 import pytest
 from torch.utils.data import DataLoader
 
-from tests.helpers import flat, ids_of, numbered, steps_of, write
+from tests.helpers import at_epoch, flat, ids_of, numbered, steps_of, write
 from tf2torch import Fixed, Loader, TFRecordDataset, VarLen, mix
 
 
@@ -51,7 +51,7 @@ def test_a_mix_is_the_same_under_any_workers_and_set_epoch_is_absolute(make):
     dataset.set_epoch(2)
     assert (
         steps_of(DataLoader(dataset, batch_size=None, num_workers=2))
-        == steps_of(Loader(dataset, num_workers=2))
+        == steps_of(Loader(at_epoch(dataset, 2), num_workers=2))
         == epochs[2]
     )
     assert steps_of(make(seed=1)) != epochs[0]
@@ -120,3 +120,16 @@ def test_transforms_that_give_different_keys_are_refused(tmp_path):
     ]
     with pytest.raises(ValueError, match=r"only some have the keys \{'y'\}"):
         list(mix(pair, [1, 1], steps=1))
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_each_global_batch_follows_the_weights(tmp_path, batch_size):
+    paths, weights = [write(tmp_path / str(n), [{"id": n}] * 50) for n in range(3)], [5, 2, 1]
+
+    def steps(rank):
+        options = {"batch_size": batch_size, "rank": rank, "world_size": 16}
+        return steps_of(mix([TFRecordDataset(path, **options) for path in paths], weights, steps=9))
+
+    for batches in zip(*map(steps, range(16)), strict=True):
+        counts = [flat(batches).count(n) for n in range(3)]
+        assert counts == [2 * batch_size * weight for weight in weights]

@@ -108,7 +108,7 @@ def test_epochs_peeks_and_set_epoch(data):
     loader.sampler.set_epoch(1)
     assert steps_of([next(batches), next(batches)]) == epochs[1][:2]
     state = loader.state_dict()
-    assert steps_of(loader) == epochs[1]
+    assert steps_of(loader) == epochs[2]
     loader.load_state_dict(state)
     loader.set_epoch(1)
     assert take(loader, 1) + steps_of(loader) == epochs[1][2:3] + epochs[1][2:]

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from tests.helpers import flat, flip, plain, write
+from tests.helpers import at_epoch, flat, flip, plain, write
 from tests.schema.test_image import encoded, picture
 from tf2torch import Fixed, Image, Loader, Raw, SchemaError, TFRecordDataset, VarLen, mix
 from tf2torch.dataset.frame_cache import FrameCache
@@ -79,8 +79,8 @@ def test_shuffled_windows_come_once_over_ranks_whatever_the_workers(folder, shuf
     ]
     found = [rows(rank) for rank in ranks]
     assert sorted(flat(found), key=lambda window: window["t"]) == list(expected(3, 1, True))
-    assert rows(Loader(ranks[0], num_workers=2)) == found[0]
-    assert rows(DataLoader(ranks[1], batch_size=None, num_workers=2)) == found[1]
+    assert rows(Loader(at_epoch(ranks[0]), num_workers=2)) == found[0]
+    assert rows(DataLoader(at_epoch(ranks[1]), batch_size=None, num_workers=2)) == found[1]
 
 
 def test_windows_can_be_mixed_and_transformed(folder):

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 import torch
 
@@ -33,6 +35,19 @@ def test_the_simulation_corrupts_batches_without_the_wait_or_record_stream(
 ):
     monkeypatch.setattr(owner, call, lambda *_: None)
     assert computed(simulated.SimulatedCuda(monkeypatch))[0] == [simulated.RUBBISH] * 2
+
+
+def test_the_users_code_runs_in_the_loops_thread_and_ahead_of_the_step_after_a_peek(monkeypatch):
+    simulated.SimulatedCuda(monkeypatch)
+    threads = []
+
+    def source():
+        for _ in range(7):
+            threads.append(threading.get_ident())
+            yield torch.ones(2)
+
+    drawn = [len(threads) for _ in Loader(source(), device="cuda:0", prefetch=3)]
+    assert (drawn, set(threads)) == ([1, 5, 6, 7, 7, 7, 7], {threading.get_ident()})
 
 
 def test_mps_is_found_by_a_torch_whose_mps_module_cannot_be_asked(monkeypatch):

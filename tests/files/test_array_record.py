@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from tests.files.array_records import write_array_documents, write_array_record
 from tests.files.server import Server
-from tests.helpers import example, flat, flip, ints, plain, write_raw
+from tests.helpers import at_epoch, example, flat, flip, ints, plain, write_raw
 from tests.shaping.documents import small_groups, write_documents
 from tests.shaping.test_promises import ALL, KINDS, LENGTHS, assert_once_each, rows_of, shaped
 from tf2torch import CorruptRecordError, Loader, ResidentLoader, TFRecordDataset, mix
@@ -107,11 +107,11 @@ def test_workers_forked_in_the_middle_of_a_read_give_the_same_batches(arrays, ki
     (thread := threading.Thread(target=read_on)).start()
     try:
         assert plain(list(Loader(dataset, num_workers=2, multiprocessing_context="fork"))) == alone
-        assert plain(list(DataLoader(dataset, None, num_workers=2, timeout=60))) == alone
+        assert plain(list(DataLoader(at_epoch(dataset), None, num_workers=2, timeout=60))) == alone
     finally:
         stop.set()
         thread.join()
-    assert plain(list(pickle.loads(pickle.dumps(dataset)))) == alone
+    assert plain(list(pickle.loads(pickle.dumps(at_epoch(dataset))))) == alone
 
 
 def test_the_state_of_other_records_is_refused(tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import ids_of, numbered, plain, write
+from tests.helpers import at_epoch, ids_of, numbered, plain, write
 from tf2torch import CorruptRecordError, Fixed, Loader, SchemaError, TFRecordDataset, VarLen
 from tf2torch.dataset.tasks import Task, split_heavy
 from tf2torch.files.catalog import Catalog
@@ -62,7 +62,7 @@ def test_spilled_lots_give_the_same_batches(
     expected = plain(list(SHAPES[kind](dataset)))
     assert not spills
     monkeypatch.setattr("tf2torch.files.fetch._SLACK", -(1 << 20))
-    assert plain(list(Loader(SHAPES[kind](dataset), num_workers=workers))) == expected
+    assert plain(list(Loader(SHAPES[kind](at_epoch(dataset)), num_workers=workers))) == expected
     assert spills
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.files.server import Server
-from tests.helpers import example, flip, frames, ids_of, ints, numbered, plain
+from tests.helpers import at_epoch, example, flip, frames, ids_of, ints, numbered, plain
 from tf2torch import CorruptRecordError, Fixed, Loader, TFRecordDataset
 from tf2torch.files import stream
 from tf2torch.files.catalog import Catalog
@@ -114,7 +114,7 @@ def test_a_disk_that_fills_up_changes_nothing(paths, cache, monkeypatch):
     assert ids_of(Loader(running)) == expected
     HARMS["deleted"](copies_in(cache))
     monkeypatch.setattr(os, "replace", full)
-    assert ids_of(Loader(running)) == expected
+    assert ids_of(Loader(at_epoch(running))) == expected
     with pytest.warns(UserWarning, match="Each look-up"):
         assert running.records[450]["id"] == 450
     assert not list(cache.iterdir())

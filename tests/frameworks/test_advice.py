@@ -106,7 +106,7 @@ def test_a_source_that_a_loader_refuses_fits_the_one_that_it_names(tmp_path):
     one_at_a_time = "Loader(DataLoader(dataset, batch_size=...))"
     concatenated = TensorDataset(torch.arange(4)) + TensorDataset(torch.arange(4, 10))
     assert one_at_a_time in message_of(Loader, concatenated)
-    assert one_at_a_time in message_of(list, ResidentLoader(concatenated, 4))
+    assert one_at_a_time in warned_by(list, ResidentLoader(concatenated, 4))[0]
     assert numbers(x for (x,) in Loader(DataLoader(concatenated, batch_size=4))) == TEN
     assert one_at_a_time in message_of(ResidentLoader, Divided(), 4)
     assert numbers(Loader(DataLoader(Divided(), batch_size=4))) == TEN
@@ -153,34 +153,6 @@ def test_going_back_from_a_loaded_state_warns_and_starting_at_its_epoch_does_not
         warned = warned_by(resume, resumed, first)
         assert ["range(loader.epoch, epochs)" in message for message in warned] == [True] * count
         assert seen == TEN * (2 - first)
-
-
-def test_a_whole_pass_inside_another_is_sent_to_a_second_loader(tmp_path):
-    dataset = TFRecordDataset(numbered(tmp_path, [10]), batch_size=4)
-    loader = Loader(dataset)
-    (message,) = warned_by(lambda: [list(loader) for _ in loader])
-    assert "make a second loader" in message
-    assert not warned_by(lambda: [list(Loader(dataset)) for _ in Loader(dataset)])
-
-
-@pytest.mark.parametrize(
-    ("options", "named"),
-    [
-        ({"shuffle": True, "seed": 3}, "shuffle=True, seed=3"),
-        ({"drop_last": True, "even": False}, "drop_last=True, even=False"),
-        ({"rank": 1, "world_size": 2}, "rank=1, world_size=2"),
-    ],
-)
-def test_a_resident_loader_asks_for_the_options_that_its_dataset_has(tmp_path, options, named):
-    dataset = TFRecordDataset(numbered(tmp_path, [10]), batch_size=4, **options)
-    with pytest.warns(UserWarning, match=f"ignores its dataset's {named},"):
-        assert ids_of(ResidentLoader(dataset, 4)) == TEN
-    assert not warned_by(ResidentLoader, dataset, 4, **options)
-    found = ids_of(ResidentLoader(dataset, 4, **options))
-    assert (sorted(found), found == sorted(found)) == (
-        sorted(ids_of(dataset)),
-        "seed" not in options,
-    )
 
 
 def test_as_dataloader_is_a_stock_one_whose_workers_belong_to_the_loader(tmp_path):

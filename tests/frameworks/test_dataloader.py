@@ -14,7 +14,18 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, default_collat
 from torch.utils.data._utils.collate import default_collate_fn_map
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from tests.helpers import drain, flat, flip, ids_of, numbered, plain, steps_of, stop_workers, write
+from tests.helpers import (
+    at_epoch,
+    drain,
+    flat,
+    flip,
+    ids_of,
+    numbered,
+    plain,
+    steps_of,
+    stop_workers,
+    write,
+)
 from tests.schema.test_image import encoded, picture
 from tf2torch import FeatureList, Fixed, Image, TFRecordDataset, VarLen, collate, mix
 from tf2torch.dataset import base, view
@@ -59,15 +70,16 @@ def own_collate(records):
     return default_collate(records)
 
 
-@pytest.mark.filterwarnings("ignore:Epoch 0 was run twice")
 @pytest.mark.parametrize(
     "kind", ["plain", "gzip, one rank of two", "transform", "windows", "packs", "mix"]
 )
 def test_there_are_len_batches_and_the_same_ones_for_any_number_of_workers(data, kind):
     dataset = make(data, kind)
     wanted = chunks(dataset, 7)
+    if "rank" in kind:  # 50 records make as many batches as the other rank's 51
+        assert wanted[-1].pop() == wanted[-1][-1]
     for workers, collate_fn in [(0, None), (3, None), (2, own_collate)]:
-        loader = DataLoader(dataset, 7, num_workers=workers, collate_fn=collate_fn)
+        loader = DataLoader(at_epoch(dataset), 7, num_workers=workers, collate_fn=collate_fn)
         assert (steps_of(loader), len(loader)) == (wanted, len(wanted))
 
 
@@ -220,11 +232,13 @@ def test_finished_batches_are_those_that_collating_the_records_makes(
         nested,
         TFRecordDataset(varied, features, index=False),
     ):
+        dataset.set_epoch(0)
         batches = list(DataLoader(source, 4, collate_fn=collate_fn))
         assert described(batches) == wanted
         tensors = [leaf for leaf in leaves(batches) if torch.is_tensor(leaf) and leaf.numel()]
         assert len({tensor.untyped_storage().data_ptr() for tensor in tensors}) == len(tensors)
     assert len(joins) == 12
+    dataset.set_epoch(0)
     assert described(DataLoader(dataset, 4, collate_fn=collate_fn, num_workers=2)) == wanted
 
 
@@ -369,9 +383,10 @@ def test_an_abandoned_pass_ends_at_once_and_is_no_part_of_a_later_state(data, ba
     running = loader()
     gc.disable()
     try:
-        abandoned = steps_of(itertools.islice(running, 3))
+        list(itertools.islice(running, 3))
         first = steps_of(itertools.islice(running, 1))
         state = running.state_dict()
     finally:
         gc.enable()
-    assert first + steps_of(itertools.islice(resumed(loader, state), 2)) == abandoned
+    rest = steps_of(resumed(loader, state))
+    assert first + rest == steps_of(at_epoch(make(data, "plain"), 1))

@@ -4,12 +4,11 @@ import os
 import pickle
 import re
 import sys
-import warnings
 
 import pytest
 from torch.utils.data import DataLoader
 
-from tests.helpers import flat, ids_of, numbered
+from tests.helpers import drain, ids_of, numbered
 from tf2torch import Loader, ResidentLoader, TFRecordDataset
 from tf2torch.runtime import cores
 from tf2torch.runtime.workers import thread_budget
@@ -70,29 +69,35 @@ def test_the_cores_are_divided_once(
     assert thread_budget() == threads
 
 
-def warnings_of(source):
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        seen = [ids_of(source) for _ in range(2)]
-    return seen[0], [str(warning.message) for warning in warned]
+def refusal_of(source):
+    """A peek is never refused."""
+    next(iter(source))
+    with pytest.raises(ValueError) as refused:
+        drain(source) if getattr(source, "num_workers", 0) else list(source)
+    return str(refused.value)
 
 
 @pytest.mark.parametrize("variables", [SRUN, OPEN_MPI, {"PMI_RANK": "1", "PMI_SIZE": "4"}])
-def test_ranks_with_no_group_are_warned_once_and_the_arguments_given_work(launch, data, variables):
+def test_ranks_with_no_group_are_refused_and_the_arguments_given_work(launch, data, variables):
     launch(variables)
-    for wrap in (lambda d: d, Loader, lambda d: DataLoader(d, 2)):
-        seen, (message,) = warnings_of(wrap(TFRecordDataset(data)))
-        assert seen == list(range(8))
-    assert warnings_of(ResidentLoader(TFRecordDataset(data), 2))[1] == [message]
+    message = refusal_of(ResidentLoader(TFRecordDataset(data), 2))
+    for wrap in (
+        lambda d: d,
+        Loader,
+        lambda d: DataLoader(d, 2),
+        lambda d: DataLoader(d, 2, collate_fn=list),
+        lambda d: DataLoader(d, 2, num_workers=2),
+        lambda d: Loader(DataLoader(d, 2)),
+    ):
+        assert refusal_of(wrap(TFRecordDataset(data))) == message
     divide, whole = re.search(r"or pass (.*)\. To read all of it, pass (.*)\.", message).groups()
-    assert warnings_of(TFRecordDataset(data, **eval(f"dict({divide})"))) == ([2, 3], [])
-    assert warnings_of(TFRecordDataset(data, **eval(f"dict({whole})"))) == (list(range(8)), [])
+    assert ids_of(TFRecordDataset(data, **eval(f"dict({divide})"))) == [2, 3]
+    assert ids_of(TFRecordDataset(data, **eval(f"dict({whole})"))) == list(range(8))
 
 
-def test_xlas_ranks_are_warned_too(launch, data):
+def test_xlas_ranks_are_refused_too(launch, data):
     launch({"PJRT_LOCAL_PROCESS_COUNT": "4"})
-    (message,) = warnings_of(TFRecordDataset(data))[1]
-    assert "rank=torch_xla.runtime.global_ordinal()" in message
+    assert "rank=torch_xla.runtime.global_ordinal()" in refusal_of(TFRecordDataset(data))
 
 
 @pytest.mark.parametrize(
@@ -103,28 +108,16 @@ def test_xlas_ranks_are_warned_too(launch, data):
         ({**OPEN_MPI, "OMPI_COMM_WORLD_SIZE": "1"}, 8),
     ],
 )
-def test_a_rank_that_is_known_is_not_warned_of(launch, data, variables, count):
+def test_a_rank_that_is_known_is_used(launch, data, variables, count):
     launch(variables)
-    seen, warned = warnings_of(TFRecordDataset(data))
-    assert (len(seen), warned) == (count, [])
+    assert len(ids_of(TFRecordDataset(data))) == count
 
 
-def test_new_workers_in_each_epoch_do_not_repeat_the_warning(launch, data, capfd):
-    launch(SRUN)
-    loader = DataLoader(TFRecordDataset(data), 2, num_workers=2, multiprocessing_context="fork")
-    with warnings.catch_warnings():
-        warnings.simplefilter("always")
-        warnings.showwarning = lambda message, *_: print(message, flush=True)
-        assert len(flat([loader, loader])) == 8
-    assert capfd.readouterr().out.count("srun started 4 processes") == 1
-
-
-def test_lightnings_variables_without_lightning_are_warned_of(launch, data, monkeypatch):
+def test_lightnings_variables_without_lightning_are_refused(launch, data, monkeypatch):
     launch({"WORLD_SIZE": "2", "LOCAL_RANK": "1", "NODE_RANK": "0"})
-    for name in ("lightning", "pytorch_lightning", "lightning_fabric"):
-        monkeypatch.delitem(sys.modules, name, raising=False)
-    seen, (message,) = warnings_of(TFRecordDataset(data))
-    assert (len(seen), "WORLD_SIZE is 2" in message) == (8, True)
+    for name in [name for name in sys.modules if "lightning" in name.partition(".")[0]]:
+        monkeypatch.delitem(sys.modules, name)
+    assert "WORLD_SIZE is 2" in refusal_of(TFRecordDataset(data))
 
 
 def test_a_loader_that_has_been_peeked_at_can_be_sent_to_spawned_ranks(data):

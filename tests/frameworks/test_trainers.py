@@ -34,6 +34,6 @@ def test_every_trainer_and_recipe_on_two_processes(folder):
     assert len(list(folder.glob("done-*"))) == 2
 
 
-def test_the_recipe_for_tensor_parallelism_on_a_mesh_of_two_by_two(folder):
-    run(sys.executable, JOB.with_name("mesh.py"))
+def test_four_ranks_follow_their_mesh_and_refuse_to_differ(folder):
+    run(sys.executable, JOB.with_name("four_ranks.py"))
     assert len(list(folder.glob("done-*"))) == 4

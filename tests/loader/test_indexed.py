@@ -54,16 +54,17 @@ FOR_ONE_ITEM = {
 
 
 @pytest.mark.parametrize("name", FOR_ONE_ITEM)
-def test_a_getitem_for_one_item_is_warned_of_once_and_the_advice_works(name):
+def test_a_getitem_for_one_item_gives_the_right_rows_and_is_warned_of_once(name):
     dataset = Items(FOR_ONE_ITEM[name])
     loader = ResidentLoader(Subset(dataset, range(8)), 4)
     with pytest.warns(UserWarning, match=r"Loader\(DataLoader\(dataset") as warned:
-        list(loader), list(loader)
+        list(loader)
+        random.seed(0), torch.manual_seed(0)
+        batches = plain(list(loader))
     assert len(warned) == 1
-    random.seed(0)
-    batches = plain(list(Loader(DataLoader(dataset, batch_size=8))))
-    random.seed(0)
-    assert batches == [plain(torch.utils.data.default_collate([dataset[i] for i in range(8)]))]
+    random.seed(0), torch.manual_seed(0)
+    stock = DataLoader(dataset, batch_size=4, generator=torch.Generator())
+    assert batches == plain(list(Loader(stock)))
 
 
 OWN_GENERATOR = np.random.default_rng(0)

@@ -177,25 +177,35 @@ def test_ctrl_c_or_the_parents_death_ends_even_stuck_workers(tmp_path, data, how
     assert len(workers) == 2
 
 
-def test_only_prefetch_batches_are_made_ahead_and_waiting_is_counted():
-    made = []
+def test_a_source_of_the_users_is_drawn_in_the_loops_thread_and_waiting_is_counted():
+    threads = []
 
     def source():
         for i in range(10):
             time.sleep(0.05 * (i == 0))
-            made.append(i)
+            threads.append(threading.get_ident())
             yield i
 
-    loader = Loader(source(), prefetch=3)
-    batches = iter(loader)
-    next(batches)
-    while len(made) < 4:
-        time.sleep(0.01)
-    time.sleep(0.1)
-    assert (len(made), list(batches), loader.stats.batches) == (4, list(range(1, 10)), 10)
+    loader = Loader(source(), device="cpu")
+    assert [(i, len(threads)) for i in loader] == [(i, i + 1) for i in range(10)]
+    assert (set(threads), loader.stats.batches) == ({threading.get_ident()}, 10)
     assert 0.05 <= loader.stats.first_batch <= loader.stats.waited < loader.stats.elapsed
     with pytest.raises(ValueError, match="only once"):
         list(loader)
+
+
+@pytest.mark.parametrize("wrap", [lambda dataset: dataset, lambda d: DataLoader(d, None)])
+def test_a_seeded_run_repeats_whatever_the_speed_of_its_steps(data, wrap):
+    def run(pause):
+        torch.manual_seed(0)
+        dataset = TFRecordDataset(data, batch_size=16, transform=lambda _: torch.rand(1))
+        drawn = []
+        for batch in Loader(wrap(dataset), device="cpu"):
+            time.sleep(pause)
+            drawn += [batch.item(), torch.rand(1).item()]
+        return drawn
+
+    assert run(0) == run(0.02)
 
 
 def test_epochs_reach_a_wrapped_sampler_or_dataset(data):

@@ -56,9 +56,39 @@ def test_a_tfrecord_dataset_is_loaded_once_and_whole(tmp_path, batch_size):
             path, batch_size=batch_size, shuffle=True, rank=1, world_size=2, transform=dict
         ),
         4,
+        shuffle=False,
+        world_size=1,
     )
     path.unlink()
     assert plain(list(loader)) == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shuffle": True, "seed": 3},
+        {"drop_last": True, "even": False},
+        {"rank": 1, "world_size": 2},
+    ],
+)
+def test_a_datasets_options_are_the_defaults(tmp_path, options):
+    path = write(tmp_path / "data", [{"id": i} for i in range(11)])
+    dataset = TFRecordDataset(path, batch_size=4, **options)
+    assert plain(list(ResidentLoader(dataset, 4))) == plain(list(dataset))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"features": {"x": Image(2, "random")}},
+        {"features": {"x": Image()}, "transform": lambda r: {"x": r["x"] + torch.rand(())}},
+    ],
+)
+def test_a_dataset_that_draws_at_random_draws_anew_in_each_epoch(tmp_path, options):
+    dataset = TFRecordDataset(write(tmp_path / "a", [{"x": encoded(picture(40, 60))}]), **options)
+    with pytest.warns(UserWarning, match="again for each epoch"):
+        loader = ResidentLoader(dataset, 4)
+    assert len({repr(plain(list(loader))) for _ in range(3)}) == 3
 
 
 @pytest.mark.parametrize("data", [(torch.ones(2), torch.ones(3)), {"x": 3}, iter([1]), {}])
@@ -72,8 +102,6 @@ def test_images_of_unequal_sizes_are_rows_and_arrays_keep_their_batch_dimension(
     batches = ResidentLoader(TFRecordDataset(path, {"x": Image()}).records, 4)
     assert [image.shape[1] for batch in batches for image in batch["x"]] == list(range(4, 14))
     assert [batch.shape for batch in ResidentLoader(np.zeros((5, 3)), 4)] == [(4, 3), (1, 3)]
-    with pytest.warns(UserWarning, match="same crops"):
-        ResidentLoader(TFRecordDataset(path, {"x": Image(2, "random")}), 4)
 
 
 def test_a_transforms_list_is_never_taken_for_rows(tmp_path):

@@ -1,5 +1,5 @@
-import collections
 import hashlib
+import itertools
 
 import numpy as np
 import pytest
@@ -137,7 +137,7 @@ def test_the_order_that_version_1_states_stand_for_never_changes():
                     ).encode()
                 )
             digest.update(
-                repr(next(cycle(lambda n, p=plan: p, [(3, 11), (2, 9)], 1, 9))[1].tolist()).encode()
+                repr(next(cycle(lambda n, p=plan: p, [[11] * 3], 9, 1, 2, 9))[1].tolist()).encode()
             )
     digest.update(repr([Quotas([0.5, 0.2, 0.2, 0.1]).counts(n) for n in range(99)]).encode())
     assert digest.hexdigest()[:16] == "b8579636c1e175ab"
@@ -156,20 +156,17 @@ def test_quotas_never_fall_and_track_the_weights(weights):
 @given(
     COUNTS.filter(np.any),
     SHUFFLES,
-    st.lists(st.tuples(st.integers(1, 5), st.integers(0, 40)), min_size=1, max_size=4),
+    st.lists(st.lists(st.integers(0, 40), min_size=1, max_size=5), min_size=1, max_size=4),
 )
-def test_a_cycling_source_finishes_each_pass_before_the_next_through_resizes(
-    counts, shuffle, draws
-):
-    seen = collections.Counter(dict.fromkeys(range(counts.sum()), 0))
-    for number, (world, taken) in enumerate(draws):
-        for rank in range(world):
-            lots = cycle(
-                lambda n: Plan.of_epoch(counts, shuffle, 0, n),
-                [*draws[:number], (world, 0)],
-                rank,
-                5,
-            )
-            ids = (i for _, lot in lots for i in lot.tolist())
-            seen.update(next(ids) for _ in range(taken))
-        assert max(seen.values()) - min(seen.values()) <= 1
+def test_each_round_of_a_cycling_source_has_each_unit_once_through_resizes(counts, shuffle, draws):
+    def units(earlier, rank, world):
+        lots = cycle(lambda n: Plan.of_epoch(counts, shuffle, 0, n), earlier, 0, rank, world, 5)
+        return ((number, i) for number, lot in lots for i in lot.tolist())
+
+    seen = []
+    for shape, by_rank in enumerate(draws):
+        for rank, taken in enumerate(by_rank):
+            seen += itertools.islice(units(draws[:shape], rank, len(by_rank)), taken)
+    rounds = 1 + max((number for number, _ in seen), default=0)
+    seen += itertools.takewhile(lambda unit: unit[0] < rounds, units(draws, 0, 1))
+    assert sorted(seen) == list(itertools.product(range(rounds), range(counts.sum())))

@@ -39,13 +39,12 @@ def loaders(folder, rank, world_size, batch_size):
 
     def in_runs():
         """Only 128 MiB of data choose runs by themselves, but a state keeps them on any."""
-        dataset = read("plain")
+        loader = tf2torch.Loader(read("plain"))
         runs = {"mode": "runs", "block": 3, "window": 34, "lanes": 1}
-        dataset.load_state_dict({**dataset.state_dict(), "shuffles": [runs]})
-        return dataset
+        loader.load_state_dict({**loader.state_dict(), "shuffles": [runs]})
+        return loader
 
     datasets = {
-        "runs": in_runs,
         "subset": lambda: read("plain").subset(range(10, 90, 2)),
         "split": lambda: read("gzip").random_split([0.6, 0.4], seed=5)[0],
         "offset windows": lambda: documents().windows({"tokens": [-1, 2]}, stride=2),
@@ -65,6 +64,7 @@ def loaders(folder, rank, world_size, batch_size):
     }
     return {
         **{name: lambda make=make: tf2torch.Loader(make()) for name, make in datasets.items()},
+        "runs": in_runs,
         "resident, of a shuffled dataset": lambda: tf2torch.ResidentLoader(
             read("plain", drop_last=True), batch_size, **place
         ),

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from tests.files.server import Server
-from tests.helpers import flat, plain
+from tests.helpers import at_epoch, flat, plain
 from tests.shaping.documents import FEATURES, small_groups, tokens_of, write_documents
 from tf2torch import Loader, ResidentLoader, Seed, StepId, TFRecordDataset, mix
 
@@ -178,7 +178,7 @@ def test_workers_and_threads_change_nothing(tmp_path, monkeypatch, kind):
     assert not assert_once_each(kind, LENGTHS, rows_of(kind, alone), 1)
     for other in [
         shaped(kind, folder, threads=3),
-        pickle.loads(pickle.dumps(dataset)),
+        pickle.loads(pickle.dumps(at_epoch(dataset))),
         Loader(dataset, num_workers=2, multiprocessing_context="fork"),
         DataLoader(shaped(kind, folder), batch_size=None, num_workers=2),
     ]:
@@ -207,8 +207,8 @@ def test_a_view_a_resident_loader_and_a_mix_have_the_same_units(tmp_path, monkey
         {k: v[None] for k, v in row.items() if k in ("n", "tokens")} for row in dataset.records
     ]
     assert rows_of(kind, looked_up) == in_order
-    with monkeypatch.context() if "packs" in kind else pytest.warns(match="same crops and seeds"):
-        assert rows_of(kind, ResidentLoader(dataset, 7, device="cpu")) == in_order
+    with monkeypatch.context() if "packs" in kind else pytest.warns(match="for each epoch"):
+        assert rows_of(kind, ResidentLoader(dataset, 7, shuffle=False, device="cpu")) == in_order
     mixed = Loader(mix([dataset], [1], steps=len(dataset)))
     rounds = [rows_of(kind, mixed) for _ in range(2)]
     assert rounds[0] != rounds[1]

@@ -249,7 +249,8 @@ def test_a_seed_depends_on_the_seed_the_epoch_and_the_unit_alone(tmp_path):
 
     def seeds(dataset, epoch=0):
         dataset.set_epoch(epoch)
-        return dict(zip(column(dataset), column(dataset, "seed"), strict=True))
+        batches = list(dataset)
+        return dict(zip(column(batches), column(batches, "seed"), strict=True))
 
     first = seeds(make())
     assert (

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from tests.helpers import ids_of, numbered, plain, steps_of, write
+from tests.helpers import at_epoch, ids_of, numbered, plain, steps_of, write
 from tf2torch import (
     Fixed,
     Loader,
@@ -79,7 +79,7 @@ def test_old_parsing_code_keeps_the_datasets_order_and_is_traced_once(tf, tmp_pa
     dataset = TFRecordDataset(numbered(tmp_path, [50, 31]), bytes, tf_transform=parse, **options)
     assert (
         steps_of(dataset)
-        == steps_of(Loader(dataset, num_workers=2))
+        == steps_of(Loader(at_epoch(dataset), num_workers=2))
         == steps_of(TFRecordDataset(tmp_path, **options))
     )
     assert len(traces) == 1

@@ -51,7 +51,9 @@ def test_a_folder_that_tfds_prepares_equals_its_data_source(tfds, tmp_path):
     dataset = from_tfds(folder, "train", batch_size=3, shuffle=True)
     alone = plain(list(dataset))
     assert dataset.class_names == {"label": ["cat", "dog"]}
+    dataset.set_epoch(0)
     assert plain(list(Loader(dataset, num_workers=2, multiprocessing_context="fork"))) == alone
+    dataset.set_epoch(0)
     in_stock = DataLoader(dataset, None, num_workers=2, multiprocessing_context="fork", timeout=60)
     assert plain(list(in_stock)) == alone
     assert sum(len(batch["id"]) for batch in dataset.windows(2)) == 13

@@ -34,6 +34,8 @@ class TaskSource(Source, Generic[M]):
         self.schema, self.options = schema, options
         self.is_shuffled, self.ranks = bool(options.shuffle), options.ranks
         self.yields_records = options.batch_size is None
+        self.yields_batches = not self.yields_records
+        self.drops_last = options.drop_last
         self.is_costly = schema.is_costly
 
     @abstractmethod
@@ -132,6 +134,10 @@ class TaskSource(Source, Generic[M]):
     def save(self, position: Position) -> dict[str, Any]:
         own = tuple(shuffle for shuffle, _ in self.shuffles())
         return save_state(self._identity, replace(position, shuffles=position.shuffles or own))
+
+    def terms(self, position: Position) -> dict[str, Any]:
+        size = {"batch_size": self.options.batch_size} if self.options.even else {}
+        return {**super().terms(position), **size}
 
     def load(self, state: Mapping[str, Any]) -> Position:
         position, workers = load_state(self._identity, state), worker_slot().total

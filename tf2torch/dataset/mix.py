@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from tf2torch.dataset.agreement import Agreement
 from tf2torch.dataset.engine import TaskSource
@@ -91,6 +92,12 @@ class Mixture(TaskSource[_Draw]):
         choices = [(member.units, member.options.shuffle) for member in self._members]
         return [(units.make_shuffle(c or True), isinstance(c, str)) for units, c in choices]
 
+    def save(self, position: Position) -> dict[str, Any]:
+        return super().save(position) | ({} if position.is_in_lockstep else {"staggered": True})
+
+    def load(self, state: Mapping[str, Any]) -> Position:
+        return replace(super().load(state), is_in_lockstep=not state.get("staggered"))
+
     def epoch_start(self, epoch: int, earlier: Position) -> Position:
         left, history = epoch * self._steps, []
         for world, batch, steps in earlier.history:
@@ -115,11 +122,12 @@ class Mixture(TaskSource[_Draw]):
 
         def position_at(step: int) -> Position:
             shapes = tuple(shape for shape in history(step) if shape[2])
-            return Position(position.epoch, shapes, shuffles)
+            return replace(position, history=shapes, shuffles=shuffles)
 
         def tasks(bench: Workbench, most: int) -> Generator[Task[_Draw], None, None]:
             squeeze = self.options.batch_size is None
-            with contextlib.closing(self._draws(history(first), shuffles, rank, bench)) as draws:
+            start = replace(position, history=history(first), shuffles=shuffles)
+            with contextlib.closing(self._draws(start, rank, bench)) as draws:
                 for step, parts in zip(range(first, self._steps), draws, strict=False):
                     if setup.slot.owns(step - first):
                         draw = _Draw(parts, derive_key(self.options.seed, before + step, rank))
@@ -131,29 +139,45 @@ class Mixture(TaskSource[_Draw]):
         return Pass(items, position_at, self._steps, first, setup.slot)
 
     def _draws(
-        self, history: History, shuffles: Sequence[Shuffle], rank: int, bench: Workbench
+        self, position: Position, rank: int, bench: Workbench
     ) -> Generator[dict[int, Any], None, None]:
-        """The units of each step after `history`, by member, for ever."""
-        # A slot is a row of one of this rank's batches. The quotas say whose each one is.
-        slots, counts = 0, np.zeros(len(self._members), object)
-        taken = []  # for each shape of the run: its world size, and a rank's units of each member
-        for world, batch, steps in history:
-            slots += batch * steps
-            earlier, counts = counts, np.array(self._quotas.counts(slots), object)
-            taken.append((world, counts - earlier))
+        """The units of each step from `position` on, by member, for ever.
+
+        The position has its shuffles, and its history ends with the present shape.
+        """
+
+        def counts(slots: int, batch: int, rank: int) -> NDArray[Any]:
+            """A slot is a row of one of a rank's batches, and the quotas say whose it is.
+
+            Each rank is one batch further along them than the last. So a step's batches together
+            are one stretch of slots, which follows the weights however small a batch is.
+            """
+            lead = 0 if position.is_in_lockstep else rank * batch
+            return np.array(self._quotas.counts(slots + lead), object)
+
+        *shapes, (world, size, steps) = position.history
+        slots, earlier = 0, []  # for each earlier shape, the units taken by [rank, member]
+        for old_world, batch, old_steps in shapes:
+            before, slots = slots, slots + batch * old_steps
+            by_rank = [counts(slots, batch, r) - counts(before, batch, r) for r in range(old_world)]
+            earlier.append(np.stack(by_rank))
+        at_start, slots = counts(slots, size, rank), slots + size * steps
+        reached = counts(slots, size, rank)
         with contextlib.ExitStack() as stack:
             cutters = {}
             for number in np.flatnonzero(self._weights).tolist():
-                member, shuffle = self._members[number], shuffles[number]
+                member, shuffle = self._members[number], (position.shuffles or ())[number]
                 plans = functools.partial(self._plan, number, shuffle)
-                own = [(world, units[number]) for world, units in taken]
-                rounds = cycle(plans, own, rank, member.units.lot_size(shuffle))
+                own = [units[:, number].tolist() for units in earlier]
+                taken, lot = reached[number] - at_start[number], member.units.lot_size(shuffle)
+                rounds = cycle(plans, own, taken, rank, world, lot)
                 lots = member.read(_with_keys(rounds, self._seed_of(number)), shuffle, bench)
                 cutters[number] = Cutter(stack.enter_context(contextlib.closing(lots)))
             while True:
-                slots += history[-1][1]
-                earlier, counts = counts, np.array(self._quotas.counts(slots), object)
-                yield {n: cutters[n].take(due) for n, due in enumerate(counts - earlier) if due}
+                slots += size
+                before_step, reached = reached, counts(slots, size, rank)
+                dues = enumerate(reached - before_step)
+                yield {number: cutters[number].take(due) for number, due in dues if due}
 
     def _plan(self, number: int, shuffle: Shuffle, round_number: int) -> Plan:
         member = self._members[number]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tf2torch.order.schedule import Batching
+from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.callables import Portable
-from tf2torch.runtime.ranks import Ranks
 from tf2torch.tf.transform import TracedTransform
 
 ShuffleChoice = bool | Literal["global", "block"]

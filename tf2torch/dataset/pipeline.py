@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import warnings
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any
@@ -25,8 +24,8 @@ from tf2torch.order.permutation import Ids, Permutation, derive_key
 from tf2torch.order.plan import Plan, Shuffle
 from tf2torch.order.schedule import Schedule
 from tf2torch.order.state import Position
+from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.lazy import is_computed, lazy
-from tf2torch.runtime.ranks import Ranks
 from tf2torch.schema.collate import collate
 from tf2torch.schema.rows import count_rows, join_rows
 from tf2torch.schema.specs import innermost
@@ -42,6 +41,7 @@ class Pipeline(TaskSource[U]):
         self.store, self.units, self.assemble = store, units, assemble
         self.can_join = self.yields_records and self.has_plain_rows(assemble.parser)
         self.yields_buckets = units.is_batch
+        self.yields_batches |= units.is_batch
 
     def __len__(self) -> int:
         return self.options.batching.steps(self.units.size, *self.options.ranks.resolve()).count
@@ -77,6 +77,7 @@ class Pipeline(TaskSource[U]):
         squeeze = options.batch_size is None and not setup.joined
         keep_steps, slot = world > 1 and options.even, setup.slot
         is_alone = slot.total == 1 and not setup.start_workers
+        steps = range(schedule.first, schedule.steps.count - setup.omits_repeat)
 
         def tasks(bench: Workbench, most: int) -> Generator[Task[U], None, None]:
             size = slot.turn if setup.joined else options.batching.size
@@ -84,20 +85,25 @@ class Pipeline(TaskSource[U]):
             ids = schedule.lots(units.lot_size(shuffle))
             lots = self.read(((lot, key) for lot in ids), shuffle, bench, is_alone)
             if setup.joined:
-                cut = cut_turns(lots, range(schedule.first, schedule.steps.count), most, slot)
+                cut = cut_turns(lots, steps, most, slot)
             else:
-                cut = cut_tasks(lots, schedule.sizes(), schedule.first, most, slot)
+                sizes = itertools.islice(schedule.sizes(), len(steps))
+                cut = cut_tasks(lots, sizes, steps.start, most, slot)
             with contextlib.closing(lots):
                 for parts in cut:
                     yield from split_heavy(Task(*parts, epoch, squeeze, keep_steps))
 
+        def position_at(step: int) -> Position:
+            taken = step if step < steps.stop else schedule.steps.count  # as on the other ranks
+            return Position(epoch, schedule.history(taken), (shuffle,))
+
         return Pass(
             self.run(tasks, setup, epoch, schedule.first, rank),
-            lambda step: Position(epoch, schedule.history(step), (shuffle,)),
-            count=schedule.steps.count,
+            position_at,
+            count=steps.stop,
             first=schedule.first,
             slot=slot,
-            ends_in_repeat=schedule.steps.repeats,
+            ends_in_repeat=schedule.steps.repeats and not setup.omits_repeat,
             is_light=self.assemble.is_native and not (self.given() or self.schema.is_costly),
         )
 
@@ -166,17 +172,17 @@ class Pipeline(TaskSource[U]):
                 return f"{self.units.size:,} {self.units.noun}"
         return f"{self.units.noun} not yet counted"
 
-    def read_whole(self) -> Any:
+    @property
+    def draws_at_random(self) -> bool:
+        """Whether a spec or the `tf_transform`, once it has run, gives other values each epoch."""
+        specs, traced = self.assemble.parser.schema.given or {}, self.options.tf_transform
+        is_random = any(innermost(spec).is_random for spec in specs.values())
+        return is_random or bool(traced and traced.is_random)
+
+    def read_whole(self, epoch: int) -> Any:
         if self.units.is_batch:
             raise TypeError(
                 "ResidentLoader makes its own batches, so it takes no buckets. Use Loader."
-            )
-        if any(
-            innermost(spec).is_random for spec in (self.assemble.parser.schema.given or {}).values()
-        ):
-            warnings.warn(
-                "ResidentLoader loads once, so every epoch has the same crops and seeds.",
-                stacklevel=3,
             )
         by_record = self.options.batch_size is None and bool(self.transforms())
         size = None if by_record else self.options.batch_size or _WHOLE_BATCH
@@ -184,7 +190,7 @@ class Pipeline(TaskSource[U]):
             self.options, batch_size=size, shuffle=False, drop_last=False, ranks=Ranks(0, 1)
         )
         whole = Pipeline(self.store, self.units, self.assemble, options)
-        parts = [item for _, item in whole.open(Position(), Setup()).items]
+        parts = [item for _, item in whole.open(Position(epoch), Setup()).items]
         if not parts:
             raise ValueError("the dataset is empty")
         if by_record:

@@ -1,142 +1,161 @@
-"""The epoch and step that have been handed to the user."""
+"""Counts what the passes over a source hand to the user. Each dataset and loader has a count."""
 
 import contextlib
 import os
 import warnings
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from typing import Any
 
-from tf2torch.dataset.source import Items, Pass, Repeat, Setup, Source
+from tf2torch.dataset.source import Items, Pass, Source
 from tf2torch.errors import WorkerSafetyError
+from tf2torch.hosts import keras
+from tf2torch.order.epochs import Choice, Epochs, Start, Tally
 from tf2torch.order.state import Position
+from tf2torch.ranks.compare import Origin, refuse_differences
 from tf2torch.runtime.arguments import integer
-from tf2torch.runtime.caller import keras_is_peeking, state_that_lightning_forgot
-from tf2torch.runtime.epoch import Topic
-from tf2torch.runtime.workers import worker_slot
-
-_INNER_PASS = (
-    "A whole pass over this loader ran inside another, and ended the epoch, so a state saved now "
-    "would skip the rest of the outer pass. To evaluate while training, make a second loader."
-)
+from tf2torch.runtime.workers import in_worker, worker_slot
 
 
 class Progress:
-    """Where a source stands. Each loader has one, and so has each dataset."""
+    """Where a source stands.
 
-    def __init__(self, source: Source, epoch: int = 0) -> None:
-        self.source = source
-        self.choices_heard = 0  # how many of its dataset's `set_epoch` calls it has followed
-        # What an integration needs to know of the item that was handed over most recently.
-        self.handed_last = False
-        self.handed_repeat: Repeat | None = None
-        self.finds_last = False  # whether to draw one item early where the count is unknown
-        self._recovered: Any = None  # the state that Lightning forgot, once it is loaded
+    With a `leader`, which is the progress of a dataset, it starts where that stands, and follows
+    what the user chooses there.
+    """
+
+    def __init__(self, source: Source, leader: "Progress | None" = None) -> None:
+        self.source, self.leader = source, leader
+        self.origin: Origin = leader.origin if leader else Origin()
+        self._choice = Choice()
+        self._heard = self._outside_choice()
         self._loaded_epoch = 0  # that of a loaded state, until a pass begins
-        self._warned: set[Topic] = set()
-        self.move_to(source.epoch_start(epoch, Position()))
+        start = leader.next_start() if leader else Start(source.first_position())
+        self.epochs = Epochs(start, source.epoch_start)
 
-    def move_to(self, position: Position) -> None:
-        """The next pass begins there, and those already begun no longer count."""
-        self._start = position
-        self._passes: list[Pass] = []  # those that are open, and the latest
+    def _outside_choice(self) -> Choice | None:
+        return self.leader.choice if self.leader else self.source.inner_choice()
+
+    def _heed(self) -> None:
+        """Takes up a choice that was made elsewhere since the last look."""
+        if (choice := self._outside_choice()) and choice != self._heard:
+            self._heard = choice
+            if choice.loaded:
+                self.epochs.move_to(choice.loaded)
+            self.epochs.set_epoch(choice.epoch)
+            self._choice = choice._replace(serial=self._choice.serial + 1)
+
+    @property
+    def choice(self) -> Choice:
+        self._heed()
+        return self._choice
+
+    def next_start(self) -> Start:
+        self._heed()
+        return self.epochs.next_start()
 
     @property
     def epoch(self) -> int:
-        return self._start.epoch
-
-    @property
-    def position(self) -> Position:
-        current = self._foremost()
-        return current.position if current else self._start
-
-    def _foremost(self) -> Pass | None:
-        """The pass that has come furthest: the training loop, rather than a peek from inside it."""
-
-        def distance(one: Pass) -> tuple[int, int]:
-            return sum(steps for _, _, steps in one.position.history), one.handed
-
-        if not self._passes:
-            return None
-        *earlier, latest = self._passes
-        rivals = [one for one in earlier if one.is_open]
-        return max([latest, *rivals], key=distance) if rivals else latest
+        self._heed()
+        return self.epochs.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes `epoch` the next one. A position within that same epoch is kept."""
-        if (state := state_that_lightning_forgot(self)) and state is not self._recovered:
-            self._recovered = state
-            self.load_state_dict(state)
-        if integer("epoch", epoch, 0) != self.epoch:
-            self.move_to(self.source.epoch_start(int(epoch), self.position))
+        """Makes `epoch` the next one. A position loaded within that same epoch is kept."""
+        epoch = integer("epoch", epoch, 0)
+        self._heed()
+        self.epochs.set_epoch(epoch)
+        loaded = self._choice.loaded
+        is_kept = loaded and loaded.position is self.epochs.next_start().position
+        self._choice = Choice(self._choice.serial + 1, epoch, loaded if is_kept else None)
 
     def state_dict(self) -> dict[str, Any]:
         """A small, JSON-able record of the batches handed over so far."""
-        return self.source.save(self.position)
+        self._heed()
+        return self.source.save(self.epochs.rest.position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration continue from `state`, which `state_dict` returned."""
-        self.move_to(self.source.load(state))
-        self._loaded_epoch = self.epoch
+        self._heed()
+        start = self._start_of(state)
+        self.epochs.move_to(start)
+        self._loaded_epoch = start.position.epoch
+        self._choice = Choice(self._choice.serial + 1, start.position.epoch, start)
 
-    def begin(self, setup: Setup, start: Position | None = None) -> Pass:
-        if ranks := self.source.ranks:
-            ranks.refuse_second_sharding()
-            if doubt := ranks.doubt():
-                self.warn_once(Topic.RANK, doubt)
+    def _start_of(self, state: Mapping[str, Any]) -> Start:
+        return Start(self.source.load(state))
+
+    def begin(self, start: Start, current: Pass, *also_in: Epochs) -> "Counter":
+        """Starts to count a pass that the source has opened at `start`."""
+        if self.source.ranks:
+            self.source.ranks.refuse_second_sharding()
         # Not in set_epoch, which a trainer may call for a finished epoch that it does not run.
-        self._warn_if_earlier(self.epoch, self._loaded_epoch)
-        self._loaded_epoch = 0
-        # A single batch is a peek, which leaves a loaded position for the real pass.
-        if any(one.handed > 1 for one in self._passes):
-            self._start = self.source.epoch_start(self.epoch, self._start)
-        current = self.source.open(start or self._start, setup)
-        if not keras_is_peeking():  # which can take several batches, or the epoch's last
-            self._passes = [*(one for one in self._passes if one.is_open), current]
-        return current
+        self._warn_if_earlier(start.position.epoch)
+        if current.count == 0 and self.source.drops_last and not start.position.history:
+            warnings.warn(
+                "This epoch has no batch, as drop_last=True leaves out a share of the data that is "
+                "smaller than one. Lower batch_size, or leave out drop_last.",
+                stacklevel=2,
+            )
+        # Keras's look at the data can take several batches, or the epoch's last.
+        tables = [] if keras.is_peeking() else [self.epochs, *also_in]
+        return Counter(self, Tally(start, current.rest), current, tables)
 
-    def _warn_if_earlier(self, epoch: int, loaded: int) -> None:
-        if epoch < loaded:
-            self.warn_once(
-                Topic.EARLIER_EPOCH,
+    def _warn_if_earlier(self, epoch: int) -> None:
+        loaded, self._loaded_epoch = self._loaded_epoch, 0
+        if epoch < loaded and worker_slot().number == 0:
+            warnings.warn(
                 f"The loaded state is in epoch {loaded}, but set_epoch({epoch}) goes back, so "
                 "records will be seen again. A loader's state from an epoch's last batch is "
                 "already in the next epoch. To resume, load the state into a loader, and loop "
                 "over range(loader.epoch, epochs).",
+                stacklevel=2,
             )
 
-    def warn_once(self, topic: Topic, message: str) -> None:
-        if worker_slot().number == 0 and self._is_news(topic):
-            warnings.warn(message, stacklevel=2)
+    def check_ranks(self, position: Position) -> None:
+        """Refuses a pass in which the ranks' shares might not add up to the data.
 
-    def _is_news(self, topic: Topic) -> bool:
-        is_news = topic not in self._warned
-        self._warned.add(topic)
-        return is_news
-
-    def hand_over(
-        self, current: Pass, items: Items, finish: Callable[[Pass], None] | None = None
-    ) -> Generator[Any, None, None]:
-        """Yields and counts the pass's items, which the caller may have moved or transformed.
-
-        `finish`, which by default moves on to the next epoch, is called once. If the last item is
-        known, that is before it is yielded, because trainers stop at len() and ask for no more.
+        Call it when a second batch is asked for, since a peek does no harm.
         """
-        finish, is_last = finish or self._finish, False
-        process, current.is_open = os.getpid(), True
+        self.source.refuse_doubt()
+        ranks = self.source.ranks
+        if ranks and ranks.is_guessed and ranks.resolve()[1] > 1:
+            refuse_differences(self.origin, lambda: self.source.terms(position))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Passes cannot be copied, so a copy stands where the next one would begin."""
+        return {**vars(self), "epochs": self.epochs.next_start()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, epochs=Epochs(state["epochs"], state["source"].epoch_start))
+
+
+class Counter:
+    """Hands over one pass's items, and keeps its `tally` in each of the `tables`."""
+
+    def __init__(
+        self, progress: Progress, tally: Tally, current: Pass, tables: list[Epochs]
+    ) -> None:
+        self.tally, self.current, self._progress, self._tables = tally, current, progress, tables
+        for table in tables:
+            table.begin(tally)
+
+    def hand_over(self, items: Items) -> Generator[Any, None, None]:
+        """`items` are the pass's own, which the caller may have moved or transformed.
+
+        If the last item is known, the pass ends before that is yielded, because trainers stop at
+        len() and ask for no more.
+        """
+        tally, current, process = self.tally, self.current, os.getpid()
+        is_checked = in_worker() or not self._tables  # a worker's parent does it
         try:
             with contextlib.closing(items):
-                looks_ahead = self.finds_last and current.count is None
-                for step, item in _counting(current, items) if looks_ahead else items:
+                for step, item in items:
+                    tally.items += 1
                     current.move_to(step + 1)
-                    current.handed += 1
-                    is_last = current.count is not None and current.next_step >= current.count
-                    self.handed_last = is_last
-                    is_repeat = is_last and current.ends_in_repeat
-                    self.handed_repeat = current.repeat if is_repeat else None
-                    if is_last:
-                        finish(current)
-                    elif current.is_overtaken:
-                        self.warn_once(Topic.INNER_PASS, _INNER_PASS)
+                    for table in self._tables:
+                        if table.latest is not tally:
+                            table.count(tally)
+                    if current.count is not None and current.next_step >= current.count:
+                        self._end()
                     yield item
                     del item
                     if os.getpid() != process:
@@ -145,33 +164,16 @@ class Progress:
                             "survive.",
                             "Keep the dataset rather than an iterator, and call iter() here.",
                         )
+                    if not is_checked and tally.items >= tally.items_a_batch:
+                        is_checked = True
+                        self._progress.check_ranks(tally.start.position)
+            if not tally.has_ended:
+                self._end()
         finally:
-            current.is_open = False
-        if not is_last:
-            finish(current)
+            tally.is_open = False
 
-    def _finish(self, current: Pass) -> None:
-        if current in self._passes:
-            for outer in self._passes[: self._passes.index(current)]:
-                outer.is_overtaken = True
-            self.move_to(self.source.epoch_start(self.epoch + 1, current.position))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_passes": []}
-
-
-def _counting(current: Pass, items: Items) -> Items:
-    """Stays one item ahead, and so learns the pass's count in time for its last item."""
-    held = None
-    try:
-        for drawn in items:
-            if held:
-                yield held
-            held = drawn
-    except Exception:
-        if held:
-            yield held
-        raise
-    if held:
-        current.count = held[0] + 1
-        yield held
+    def _end(self) -> None:
+        self.tally.has_ended = True
+        for table in self._tables:
+            table.count(self.tally)
+        self._progress.source.announce(self._progress.epochs.next_start().position.epoch)

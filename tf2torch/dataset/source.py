@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
+from tf2torch.order.epochs import Choice, Start
 from tf2torch.order.state import Position
-from tf2torch.runtime.ranks import Ranks
+from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.workers import Slot
 from tf2torch.schema.context import Allocator
 
@@ -16,6 +17,8 @@ Items = Generator[tuple[int, Any], None, None]
 
 class Workers(Protocol):
     """Processes that each have a copy of the source, and answer requests with its `server`."""
+
+    def __len__(self) -> int: ...
 
     def map(self, requests: Iterable[Any]) -> Iterator[Any]:
         """Deals out the requests, and yields the items of the answers in that order."""
@@ -33,6 +36,8 @@ class Setup(NamedTuple):
     start_workers: Callable[[bool, tuple[int, ...]], Workers] | None = None
     # Each turn's records are wanted as one batch, under the number of its last step.
     joined: bool = False
+    # A stock DataLoader makes as many batches without the record that evens out the ranks.
+    omits_repeat: bool = False
 
 
 class Repeat(NamedTuple):
@@ -59,9 +64,6 @@ class Pass:
     is_light: bool = False  # native threads do the work, so a thread of its own gains nothing
     ends_in_repeat: bool = False  # the last unit is there only to even out the ranks
     repeat: Repeat = field(default_factory=Repeat)  # where that unit lies
-    handed: int = 0  # items given to the user so far
-    is_open: bool = False
-    is_overtaken: bool = False  # a pass that began inside this one has ended the epoch
 
     def __post_init__(self) -> None:
         self.move_to(self.first)
@@ -69,10 +71,12 @@ class Pass:
     def move_to(self, step: int) -> None:
         self.next_step = self.first + self.slot.next_own(step - self.first)
 
-    @property
-    def position(self) -> Position:
-        step = self.next_step
-        return self.position_at(step if self.count is None else min(step, self.count))
+    def rest(self) -> Start:
+        """Where its remaining items begin."""
+        step, slot = self.next_step, self.slot
+        position = self.position_at(step if self.count is None else min(step, self.count))
+        done = (step - self.first + slot.done) % slot.turn
+        return Start(position, slot=slot._replace(number=0, done=done) if slot.total > 1 else None)
 
 
 class Source(ABC):
@@ -82,9 +86,12 @@ class Source(ABC):
     is_resumable = True  # within an epoch
     is_shuffled = False
     yields_records = False  # rather than batches
+    yields_batches = False  # neither is set if it is not known
     yields_buckets = False  # batches whose sizes it chooses itself
+    drops_last = False
     can_join = False  # whether it heeds `Setup.joined`
-    is_in_step = False  # it must not be read ahead of the user, nor from another thread
+    is_in_step = False  # it must not be read ahead of the user
+    keeps_workers = False  # a pass goes on from what the last one left in them
     ranks: Ranks | None = None  # if it divides the data among them
 
     @abstractmethod
@@ -107,9 +114,36 @@ class Source(ABC):
         """Among how many ranks the data is divided. None if that is not known."""
         return self.ranks.resolve()[1] if self.ranks else None
 
+    def first_position(self) -> Position:
+        return Position()
+
     def epoch_start(self, epoch: int, earlier: Position) -> Position:
         """Keeps what `earlier` fixes for all epochs."""
-        return Position(epoch, (), earlier.shuffles)
+        return replace(earlier, epoch=epoch, history=())
+
+    def announce(self, epoch: int) -> None:  # noqa: B027
+        """Tells a source that counts epochs itself which one comes next."""
+
+    def inner_choice(self) -> Choice | None:
+        """The latest epoch that the user has set on such a source, past its loader."""
+        return None
+
+    def terms(self, position: Position) -> dict[str, Any]:
+        """What all ranks must agree on, for their shares of that pass to add up."""
+        terms = self.save(position)
+        if not self.is_shuffled:
+            del terms["epoch"], terms["seed"]
+        return terms
+
+    def refuse_doubt(self) -> None:
+        """Raises if it cannot be sure that this process reads the right share."""
+        if self.ranks:
+            self.ranks.refuse_doubt()
+
+    @property
+    def runs_users_code(self) -> bool:
+        """Such code may draw from the global generators, so it must not race with the loop."""
+        return any(self.given().values())
 
     def server(self) -> Callable[[Any], Iterable[Any]]:
         """Runs in a worker, and returns the function that answers each request."""
@@ -119,6 +153,6 @@ class Source(ABC):
         """What the user gave that workers would need, by the argument's name, for `check`."""
         return {}
 
-    def read_whole(self) -> Any:
+    def read_whole(self, epoch: int) -> Any:
         """Everything as one batch, in the files' order, whatever the rank and the shuffle."""
         raise TypeError("ResidentLoader loads a TFRecordDataset with index=True, and no mix")

@@ -17,9 +17,9 @@ from tf2torch.files.location import DataFile
 from tf2torch.files.sample import sample_records
 from tf2torch.files.storage import Storage
 from tf2torch.files.store import Piece
+from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.arguments import flag, integer, megabytes, optional_integer
 from tf2torch.runtime.callables import Portable
-from tf2torch.runtime.ranks import Ranks
 from tf2torch.schema.computed import RecordId
 from tf2torch.schema.infer import Features, resolve_features
 from tf2torch.schema.schema import Schema

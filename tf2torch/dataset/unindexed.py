@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -57,6 +58,10 @@ class Unindexed(TaskSource[Records]):
 
     def identity(self) -> dict[str, Any]:
         return {"records": None, "files": len(self.parser.files), "seed": self.parser.seed}
+
+    def terms(self, position: Position) -> dict[str, Any]:
+        files = (f"{os.path.basename(file.path)} {file.size}" for file in self.parser.files)
+        return {**super().terms(position), "fingerprint": f"{derive_key(*files):016x}"}
 
     def shuffles(self) -> list[tuple[Shuffle, bool]]:
         return []

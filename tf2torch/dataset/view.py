@@ -1,47 +1,78 @@
 """A map-style view of a dataset, for samplers and `random_split`."""
 
 import array
+import contextlib
 import os
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset
 
-from tf2torch.dataset.base import DatasetProgress
 from tf2torch.dataset.fetching import as_record, as_rows, is_library_collate
 from tf2torch.dataset.pipeline import Pipeline
+from tf2torch.dataset.progress import Progress
+from tf2torch.dataset.stock_workers import SharedProgress
 from tf2torch.dataset.tasks import Task
 from tf2torch.dataset.workbench import Workbench
 from tf2torch.files.records import Records
+from tf2torch.hosts.torch_data import dataset_being_asked, direct_fetcher, fetch_in_progress
+from tf2torch.order.epochs import Tally
 from tf2torch.order.permutation import Ids
-from tf2torch.runtime.caller import direct_fetcher
 from tf2torch.schema.collate import only_row
 from tf2torch.schema.nest import walk
 from tf2torch.schema.rows import count_rows
 
-# By a DataLoader's fetcher, which lasts for one pass: so long do the files stay open.
-_benches: "weakref.WeakKeyDictionary[Any, Workbench]" = weakref.WeakKeyDictionary()
-os.register_at_fork(after_in_child=_benches.clear)
+
+class _Reading:
+    """One pass over a view. So long do the files stay open, and the random crops the same."""
+
+    def __init__(self, progress: SharedProgress) -> None:
+        start = progress.next_start()
+        progress.report(start.position)
+        self.epoch, self.bench = start.position.epoch, Workbench(0)
+        self._epochs, self._tally, self._batch = progress.epochs, Tally(start, lambda: start), None
+        self._epochs.begin(self._tally)
+
+    def count(self, batch: Any, is_last: bool) -> None:
+        """`batch` tells one batch from the next: a wrapper asks for each record by itself."""
+        if batch is not self._batch:
+            self._batch, self._tally.has_ended = batch, is_last
+            self._tally.items += 1
+            self._epochs.count(self._tally)
+
+    def __del__(self) -> None:
+        self._tally.is_open = False
 
 
-def _bench_of(fetcher: Any) -> Workbench:
-    if fetcher is None:
-        return Workbench(0)
-    return _benches.get(fetcher) or _benches.setdefault(fetcher, Workbench(0))
+# By a DataLoader's fetcher, which lasts for one pass, and then by view.
+_readings: "weakref.WeakKeyDictionary[Any, dict[RecordView, _Reading]]" = (
+    weakref.WeakKeyDictionary()
+)
+os.register_at_fork(after_in_child=_readings.clear)
+
+
+@contextlib.contextmanager
+def _index_errors_hidden() -> Iterator[None]:
+    """A loop over a `Subset`, or any wrapper, would take one of the user's for the data's end."""
+    try:
+        yield
+    except IndexError as error:
+        raise RuntimeError(f"A function of this dataset raised IndexError: {error}") from error
 
 
 class RecordView(Dataset[Any]):
     """Every record (or window) by its number, whatever the rank and the shuffle.
 
     A transform written for batches gets a batch of one. Under on_error="skip", a good record
-    stands in for a damaged one.
+    stands in for a damaged one. Each pass over it, by a DataLoader too, has new random crops.
     """
 
-    def __init__(self, pipeline: Pipeline[Any], progress: DatasetProgress) -> None:
-        self._pipeline, self.__tf2torch__ = pipeline, progress
+    def __init__(self, pipeline: Pipeline[Any], progress: Progress) -> None:
+        self._pipeline, self._leader = pipeline, progress
+        self.__tf2torch__ = SharedProgress(pipeline, progress)
         self._inflated: Records | None = None  # the whole store, if it is compressed and small
         self._warned = False
 
@@ -53,27 +84,48 @@ class RecordView(Dataset[Any]):
         return f"A map-style view of {self._pipeline.summary()} with the features {features!r:.400}"
 
     def set_epoch(self, epoch: int) -> None:
-        """Changes the random crops."""
-        self.__tf2torch__.set_epoch(epoch)
+        """Makes `epoch` the next one, which decides the random crops."""
+        self._leader.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Without this, Python would take any `IndexError` for the end."""
+        reading, size = _Reading(self.__tf2torch__), len(self)
+        for index in range(size):
+            (item,) = self._look_up([index], reading.epoch, reading.bench)
+            reading.count(object(), index == size - 1)
+            yield item
 
     def __getitem__(self, index: int) -> Any:
-        return self._look_up([index], Workbench(0))[0]
+        return self._look_up([index], *self._epoch_and_bench())[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        if (asked := dataset_being_asked()) is not None and asked is not self:
+            return [asked[index] for index in indices]
         if not len(indices):
             return []
         pipeline, fetcher = self._pipeline, direct_fetcher(self)
-        bench = _bench_of(fetcher)
+        epoch, bench = self._epoch_and_bench()
         if fetcher is None or not is_library_collate(fetcher.collate_fn):
-            return self._look_up(indices, bench)
+            return self._look_up(indices, epoch, bench)
         if not pipeline.has_plain_rows(pipeline.assemble.parser):
-            return list(map(as_record, self._look_up(indices, bench)))
-        task = self._task(indices, bench, [0, len(indices)], squeeze=False)
-        (batch,) = pipeline.start(task, bench)
+            return list(map(as_record, self._look_up(indices, epoch, bench)))
+        task = self._task(indices, epoch, bench, [0, len(indices)], squeeze=False)
+        with _index_errors_hidden():
+            (batch,) = pipeline.start(task, bench)
         return as_rows(batch)
 
+    def _epoch_and_bench(self) -> tuple[int, Workbench]:
+        """Those of the DataLoader's pass in which this look-up is made, if it is."""
+        if (fetch := fetch_in_progress()) is None:
+            return self.__tf2torch__.epoch, Workbench(0)
+        fetcher, batch = fetch
+        by_view = _readings.setdefault(fetcher, {})
+        reading = by_view.get(self) or by_view.setdefault(self, _Reading(self.__tf2torch__))
+        reading.count(batch, isinstance(batch, list) and len(batch) >= len(self))
+        return reading.epoch, reading.bench
+
     def _task(
-        self, indices: Sequence[int], bench: Workbench, bounds: list[int], squeeze: bool
+        self, indices: Sequence[int], epoch: int, bench: Workbench, bounds: list[int], squeeze: bool
     ) -> Task[Any]:
         self._pipeline.confine()
         size, ids = len(self), np.frombuffer(array.array("q", list(indices)), np.int64)
@@ -82,14 +134,17 @@ class RecordView(Dataset[Any]):
                 shown = f"{ids.tolist()!r:.100}"
                 raise IndexError(f"an index is out of range for {size} records: {shown}")
             ids = ids % size
-        steps, epoch = range(len(bounds) - 1), self.__tf2torch__.chosen.latest()
-        return Task(self._material(ids, bench), steps, bounds, epoch, squeeze, keep_steps=True)
+        steps = range(len(bounds) - 1)
+        with _index_errors_hidden():
+            material = self._material(ids, bench)
+        return Task(material, steps, bounds, epoch, squeeze, keep_steps=True)
 
-    def _look_up(self, indices: Sequence[int], bench: Workbench) -> list[Any]:
+    def _look_up(self, indices: Sequence[int], epoch: int, bench: Workbench) -> list[Any]:
         pipeline = self._pipeline
         as_batch = pipeline.options.batch_size is not None and bool(pipeline.transforms())
-        task = self._task(indices, bench, list(range(len(indices) + 1)), squeeze=not as_batch)
-        items = [item for _, item in pipeline.execute([task], bench)]
+        task = self._task(indices, epoch, bench, list(range(len(indices) + 1)), not as_batch)
+        with _index_errors_hidden():
+            items = [item for _, item in pipeline.execute([task], bench)]
         if not as_batch:
             return items
         count_rows(items[0], "the transform's result")

@@ -28,6 +28,8 @@ from tf2torch.integrations.evaluation import RESULTS, Evaluation
 from tf2torch.loader.base import BaseLoader
 from tf2torch.loader.foreign import ForeignSource
 from tf2torch.loader.loader import Loader
+from tf2torch.loader.progress import LoaderProgress
+from tf2torch.order.epochs import Start
 from tf2torch.runtime.sized import length_or_none
 from tf2torch.schema.ragged import Ragged
 
@@ -223,9 +225,10 @@ class Trainer(transformers.Trainer):  # type: ignore[name-defined,misc]
 def _second_reader(loader: BaseLoader) -> BaseLoader:
     """The same batches from the epoch's start, for a pass that leaves `loader` where it is."""
     _refuse_second_reader(loader)
-    second, progress = copy.copy(loader), loader.sampler
-    second.sampler = copy.copy(progress)
-    second.sampler.move_to(progress.source.epoch_start(progress.epoch, progress.position))
+    second = copy.copy(loader)
+    second.sampler = LoaderProgress(loader.sampler.source)
+    start = loader.sampler.source.epoch_start(loader.epoch, loader.sampler.epochs.rest.position)
+    second.sampler.epochs.move_to(Start(start))
     return second
 
 

@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from tf2torch.dataset.progress import Progress
 from tf2torch.errors import WorkerSafetyError
-from tf2torch.runtime.caller import accelerate_is_skipping, keras_epoch_iterator
+from tf2torch.hosts import accelerate, keras
+from tf2torch.loader.progress import LoaderProgress
 from tf2torch.runtime.sized import length_or_none
 from tf2torch.runtime.workers import in_worker
 
 
 class BaseLoader(ABC):
     device: torch.device | None  # None is this rank's accelerator
-    sampler: Progress  # Lightning sets the epoch through this name
+    sampler: LoaderProgress  # Lightning sets the epoch through this name
     batch_sampler = None  # Lightning reads it from whatever has a sampler
 
     @abstractmethod
@@ -27,12 +27,13 @@ class BaseLoader(ABC):
 
     @property
     def epoch(self) -> int:
+        """That of the pass under way, or else of the next."""
         return self.sampler.epoch
 
     @property
     def dataset(self) -> None:
         """There is none. It is the first thing that Accelerate's `skip_first_batches` reads."""
-        if accelerate_is_skipping():
+        if accelerate.is_skipping():
             raise TypeError(
                 "skip_first_batches works only on a DataLoader. Leave it out: after "
                 "tf2torch.integrations.accelerate.prepare, accelerator.load_state restores this "
@@ -41,7 +42,10 @@ class BaseLoader(ABC):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute 'dataset'")
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes `epoch` the next one. A position loaded for that epoch is kept."""
+        """Makes `epoch` the next one, and later passes go on from there.
+
+        A position loaded for that epoch is kept.
+        """
         self.sampler.set_epoch(epoch)
 
     def as_dataloader(self) -> DataLoader[Any]:
@@ -75,16 +79,6 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _end_keras_epoch() -> None:
-    """A resumed epoch is shorter than len(), which Keras survives only between its executions.
-
-    Within one, it drops its iterator, and then fails on drawing from it for the steps it expects.
-    """
-    epoch = keras_epoch_iterator()
-    if expected := getattr(epoch, "_num_batches", None):
-        epoch._steps_seen = expected  # noqa: SLF001
-
-
 class _Batches(IterableDataset[Any]):
     def __init__(self, loader: Any) -> None:
         self.loader = loader
@@ -96,7 +90,7 @@ class _Batches(IterableDataset[Any]):
                 "Leave its num_workers at 0, and give num_workers to the Loader.",
             )
         yield from self.loader
-        _end_keras_epoch()
+        keras.end_epoch()
 
 
 class _CountedBatches(_Batches):

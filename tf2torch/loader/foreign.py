@@ -4,7 +4,6 @@ import contextlib
 import copy
 import functools
 import itertools
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +13,16 @@ from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, I
 from tf2torch.dataset.progress import Progress
 from tf2torch.dataset.source import Items, Pass, Setup, Source
 from tf2torch.errors import SHARDED_PIPELINE
+from tf2torch.hosts.torch_data import shut_down_workers
+from tf2torch.loader.base import BaseLoader
 from tf2torch.loader.check import check, explain_worker_failure, unpicklable
-from tf2torch.loader.prefetch import make_interruptible
+from tf2torch.loader.progress import LoaderProgress
 from tf2torch.loader.start_method import choose_context
 from tf2torch.loader.wrapped import count_shares, find_repeat, reads_all
+from tf2torch.order.epochs import Choice
 from tf2torch.order.state import Position
+from tf2torch.ranks.resolve import data_parallel_size
 from tf2torch.runtime.fork import fork_may_hang
-from tf2torch.runtime.ranks import processes_started
 from tf2torch.runtime.sized import length_or_none
 from tf2torch.tf.confine import confine_if_worker
 
@@ -32,6 +34,10 @@ class _Snapshot(Position):
     """The source's own state when a batch left it. By the hand-over it has moved on."""
 
     state: Any = None
+
+    @property
+    def is_within_epoch(self) -> bool:
+        return True  # for all that we can tell
 
 
 class ForeignSource(Source):
@@ -58,11 +64,12 @@ class ForeignSource(Source):
         self.is_in_step = hasattr(source, "gradient_state")
         stateful = _stock_part(source)
         self.has_state = hasattr(stateful, "state_dict") and hasattr(stateful, "load_state_dict")
-        self._is_warned = False
         progress = getattr(source, "sampler", None)
-        self._progress = progress if isinstance(progress, Progress) else None
-        self._announced = self._progress.epoch if self._progress else 0
-        self._last_seen = self._own_epoch()
+        self._progress = progress if isinstance(progress, LoaderProgress) else None
+        self._seen = self._look()
+        own = next(filter(None, map(_progress_of, _epoch_owners(source))), None)
+        self._epoch = own.next_start().position.epoch if own else self._seen.epoch  # as announced
+        self._choice = Choice()
         self._used = False
 
     def __len__(self) -> int:
@@ -73,26 +80,30 @@ class ForeignSource(Source):
             return self._progress.source.count_shares()
         return count_shares(self.dataset)
 
-    def _own_epoch(self) -> int:
+    @property
+    def runs_users_code(self) -> bool:
+        return True  # even with workers, a DataLoader's sampler runs here
+
+    def _look(self) -> Choice:
+        """The epoch that the source or something inside it was last given."""
         if self.is_in_step:
-            return int(getattr(self.dataset, "iteration", self._announced))
-        # A loader of ours runs ahead with the prefetch, so its epoch is not the user's choice.
-        for owner in () if self._progress else _epoch_owners(self.dataset):
-            if ours := getattr(owner, "__tf2torch__", None):
-                return int(ours.chosen.get())
+            return Choice(epoch=int(getattr(self.dataset, "iteration", 0)))
+        for owner in _epoch_owners(self.dataset):
+            if progress := _progress_of(owner):
+                return progress.choice
             epoch = getattr(owner, "_epoch", None) or getattr(owner, "epoch", None)
             if isinstance(epoch, int):
-                return epoch
-        return self._announced
+                return Choice(epoch=epoch)
+        return Choice()
 
-    def follower(self) -> Progress:
-        return Progress(self, self._own_epoch())
+    def inner_choice(self) -> Choice:
+        if (seen := self._look()) != self._seen:
+            self._seen, self._choice = seen, Choice(self._choice.serial + 1, seen.epoch)
+            self._epoch = seen.epoch
+        return self._choice
 
-    def steer(self, follower: Progress) -> None:
-        """Before a pass, passes on an epoch that the user has set on a sampler or a dataset."""
-        if (epoch := self._own_epoch()) != self._last_seen:
-            self._last_seen = epoch
-            follower.set_epoch(epoch)
+    def first_position(self) -> Position:
+        return Position(self._epoch)
 
     def save(self, position: Position) -> dict[str, Any]:
         inner = position.state if isinstance(position, _Snapshot) else self.dataset.state_dict()
@@ -103,21 +114,22 @@ class ForeignSource(Source):
             raise ValueError(
                 f"This is no version 1 state of a Loader over a {type(self.dataset).__name__}"
             )
-        self._announce(state["epoch"])
+        self.announce(state["epoch"])
         self.dataset.load_state_dict(state["source"])
+        self._seen = self._look()
         return _Snapshot(state["epoch"], state=state["source"])
 
     def epoch_start(self, epoch: int, earlier: Position) -> Position:
-        self._announce(epoch)
         return Position(epoch)
 
-    def _announce(self, epoch: int) -> None:
-        """Only on a change, because a source may drop its position whenever it is told."""
-        if epoch != self._own_epoch():
-            for owner in _epoch_owners(self.dataset):
+    def announce(self, epoch: int) -> None:
+        for owner in _epoch_owners(self.dataset):
+            if progress := _progress_of(owner):
+                progress.next_start()  # so that it has heard of any earlier choice
+                progress.epochs.aim_at(epoch)  # which other loaders over it should not follow
+            elif epoch != self._epoch:  # a source may drop its position whenever it is told
                 owner.set_epoch(epoch)
-        self._announced = epoch
-        self._last_seen = self._own_epoch()
+        self._epoch, self._seen = epoch, self._look()
 
     def open(self, position: Position, setup: Setup) -> Pass:
         source = self.dataset
@@ -126,18 +138,15 @@ class ForeignSource(Source):
                 f"A {type(source).__name__} can be read only once. Give Loader something that "
                 "can be iterated again."
             )
+        self.announce(position.epoch)
         if self._used and isinstance(position, _Snapshot):  # a peek has used up the loaded state
             source.load_state_dict(position.state)
-        elif self._used and self._progress:
-            self._progress.set_epoch(position.epoch)
         self._used = True
         has_workers = isinstance(source, DataLoader) and source.num_workers > 0
-        self._warn_if_unsharded()
         own_repeat = None if self.is_in_step else find_repeat(source)
         is_guarded = has_workers and self._checks
         with _safe_workers(_stock_part(source)) if is_guarded else contextlib.nullcontext():
             iterator = iter(source)
-            make_interruptible(iterator)
             # Accelerate starts the workers only for the first batch.
             first = list(itertools.islice(iterator, 1)) if self.is_in_step else []
         states: dict[int, Position] = {}  # by the step that follows, for the batches in flight
@@ -145,6 +154,8 @@ class ForeignSource(Source):
         def items() -> Items:
             try:
                 for step, item in enumerate(itertools.chain(_emptying(first), iterator)):
+                    if not step:  # what it tells its dataset as it starts is not the user's choice
+                        self._seen = self._look()
                     if self.has_state:
                         epoch = self._progress.epoch if self._progress else position.epoch
                         state = copy.deepcopy(source.state_dict())
@@ -154,30 +165,28 @@ class ForeignSource(Source):
                     if repeat := self._progress.handed_repeat if self._progress else own_repeat:
                         current.ends_in_repeat, current.repeat = True, repeat
                     yield step, item
+                self._seen = self._look()
             except Exception as error:
                 if has_workers:
                     explain_worker_failure(error)
                 raise
             finally:
                 if has_workers and not source.persistent_workers:
-                    # Waiting for the iterator to be collected would leave them behind on an error.
-                    getattr(iterator, "_shutdown_workers", lambda: None)()
+                    shut_down_workers(iterator)
 
         # A stateful source learns that its pass is over only by running off the end.
         count = None if self.has_state or self.is_in_step else _exact_length(source)
         current = Pass(items(), lambda step: states.get(step, position), count)
         return current
 
-    def _warn_if_unsharded(self) -> None:
-        world_size = processes_started()
-        if world_size > 1 and not (self._is_warned or self.is_in_step) and reads_all(self.dataset):
-            self._is_warned = True
-            warnings.warn(
-                f"Each of the {world_size} ranks reads all of this DataLoader's dataset, and no "
-                "trainer can shard it inside a Loader. Unless each rank has data of its own, give "
-                "it sampler=DistributedSampler(dataset), or use "
-                "Loader(accelerator.prepare(dataloader)).",
-                stacklevel=1,
+    def refuse_doubt(self) -> None:
+        if not self.is_in_step and (ranks := data_parallel_size()) > 1 and reads_all(self.dataset):
+            raise ValueError(
+                f"Each of the {ranks} ranks would read all of this DataLoader's dataset, and no "
+                "trainer can shard it inside a Loader. To divide it, give the DataLoader "
+                "sampler=DistributedSampler(dataset), or use "
+                "Loader(accelerator.prepare(dataloader)). To read all of it, give it "
+                "sampler=DistributedSampler(dataset, num_replicas=1, rank=0, shuffle=...)."
             )
 
 
@@ -185,7 +194,7 @@ def _for_workers(source: Any) -> str:
     if isinstance(source, DataLoader):
         return "Give num_workers and multiprocessing_context to the DataLoader instead."
     return (
-        "Leave out num_workers and multiprocessing_context: it is read in a background thread. "
+        "Leave out num_workers and multiprocessing_context. "
         f"If it runs a tf.data pipeline, replace it with {SHARDED_PIPELINE}, which takes workers. "
         "A DataLoader's workers would each yield every item, unless __iter__ divides them by "
         "get_worker_info()."
@@ -202,13 +211,19 @@ def _emptying(items: list[Any]) -> Iterator[Any]:
         yield items.pop()
 
 
+def _progress_of(owner: Any) -> Progress | None:
+    """If it is one of our datasets, or the `sampler` of one of our loaders."""
+    return owner if isinstance(owner, Progress) else getattr(owner, "__tf2torch__", None)
+
+
 def _epoch_owners(source: Any) -> Iterator[Any]:
     """What has a `set_epoch` in a loader: itself, its samplers, and datasets inside wrappers."""
     waiting, seen = [source], set()
     for owner in waiting:
         if owner is not None and id(owner) not in seen:
             seen.add(id(owner))
-            if hasattr(owner, "set_epoch"):
+            # A loader of ours only passes it on to its sampler.
+            if hasattr(owner, "set_epoch") and not isinstance(owner, BaseLoader):
                 yield owner
             waiting += [getattr(owner, name, None) for name in _INSIDE]
             waiting += owner.datasets if isinstance(owner, (ConcatDataset, ChainDataset)) else ()

@@ -1,10 +1,6 @@
 """`ResidentLoader`'s look-ups in a map-style dataset, which gets a batch's indices at once."""
 
-import contextlib
-import pickle
-import random
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, Subset
 
+from tf2torch.loader.generators import generator_states, generators_kept
+from tf2torch.schema.collate import collate
 from tf2torch.schema.nest import leaves
 
 _ROWS_COMPARED = 4
@@ -37,7 +35,10 @@ def unwrap_subsets(data: Any) -> tuple[Any, Tensor | None]:
 
 
 class Indexed:
-    """Looks up batches, and holds the first one against look-ups of single items."""
+    """Looks up batches, and holds the first one against look-ups of single items.
+
+    If they disagree, `__getitem__` is written for one item, and gets one index at a time.
+    """
 
     def __init__(self, dataset: Any) -> None:
         self._dataset, self._name = dataset, type(dataset).__name__
@@ -49,41 +50,45 @@ class Indexed:
                 f"ResidentLoader cannot index a {self._name} with a tensor. If it yields batches, "
                 f"use Loader(dataset), and otherwise {_ONE_AT_A_TIME}."
             )
-        self._is_compared = False
+        self._takes_batches: bool | None = None  # until the first batch has shown it
 
     def __len__(self) -> int:
         return len(self._dataset)
 
     def __getitem__(self, indices: Tensor) -> Any:
-        if self._is_compared:
+        if self._takes_batches:
             return self._dataset[indices]
+        if self._takes_batches is None:
+            batch = self._try_as_batch(indices.clone())  # the dataset may change its indices
+            self._takes_batches = batch is not None
+            if self._takes_batches:
+                return batch
+            warnings.warn(
+                f"{self._name}.__getitem__ is written for one index, so ResidentLoader calls it "
+                "for each row, which is slow. Write it for a tensor of indices, or use "
+                f"{_ONE_AT_A_TIME}.",
+                stacklevel=1,
+            )
+        return collate([self._dataset[index] for index in indices.tolist()])
+
+    def _try_as_batch(self, indices: Tensor) -> Any:
+        """None if only single indices give the right rows."""
         rows = np.unique(np.linspace(0, len(indices) - 1, _ROWS_COMPARED).astype(int)).tolist()
-        wanted, count = indices[rows].tolist(), len(indices)  # the dataset may change its indices
+        wanted, count = indices[rows].tolist(), len(indices)
         try:
             batch = self._dataset[indices]
         except (TypeError, ValueError, RuntimeError, IndexError, KeyError) as error:
             if self._singles(wanted[:1]) is None or isinstance(error, torch.cuda.OutOfMemoryError):
                 raise
-            raise TypeError(
-                f"{self._name}.__getitem__ takes one index, but fails on a tensor of them "
-                f"({error}). Write it for a batch, or use {_ONE_AT_A_TIME}."
-            ) from error
-        self._is_compared = True
-        if self._disagrees(batch, count, rows, wanted):
-            warnings.warn(
-                f"A row of {self._name}[indices] differs from {self._name}[index], so __getitem__ "
-                "seems written for one item, but ResidentLoader gives it a tensor of a batch's "
-                f"indices. Write it for a batch, or use {_ONE_AT_A_TIME}.",
-                stacklevel=1,
-            )
-        return batch
+            return None
+        return None if self._disagrees(batch, count, rows, wanted) else batch
 
     def _disagrees(self, batch: Any, count: int, rows: list[int], wanted: list[int]) -> bool:
         columns = [column.clone() for column in _tensors(batch)]  # it may reuse its buffers
-        with _generators_kept():
-            before = _generator_states()
+        with generators_kept():
+            before = generator_states()
             singles, again = self._singles(wanted), self._singles(wanted)
-            draws = before != _generator_states()
+            draws = before != generator_states()
         if singles is None or again is None:  # it is written for batches alone
             return False
         if any(len(single) != len(columns) for single in singles + again):
@@ -131,24 +136,3 @@ def _same(one: Tensor, other: Tensor) -> bool:
     slack = max(1e-3, 4 * torch.finfo(other.dtype).eps)
     largest = float(other.double().nan_to_num(0, 0, 0).abs().max()) if len(other) else 0.0
     return torch.allclose(one.double(), other.double(), 0, slack * largest, equal_nan=True)
-
-
-def _devices_in_use() -> list[int]:
-    return [torch.cuda.current_device()] if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
-
-
-def _generator_states() -> bytes:
-    own = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, _devices_in_use())]
-    return pickle.dumps((random.getstate(), np.random.get_state(), [s.tolist() for s in own]))
-
-
-@contextlib.contextmanager
-def _generators_kept() -> Iterator[None]:
-    """So that comparing does not change what a seeded program draws next."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(_devices_in_use()):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

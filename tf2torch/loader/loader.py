@@ -9,14 +9,15 @@ from typing import Any
 
 import torch
 
-from tf2torch.dataset.base import BaseDataset, DatasetProgress
+from tf2torch.dataset.base import BaseDataset
 from tf2torch.dataset.source import Items, Setup
 from tf2torch.device.choose import DeviceLike, as_device, choose_device
-from tf2torch.device.transfer import Transfer, move_now
+from tf2torch.device.transfer import Transfer
 from tf2torch.loader.base import BaseLoader
 from tf2torch.loader.check import check
 from tf2torch.loader.foreign import ForeignSource
-from tf2torch.loader.prefetch import Prefetcher
+from tf2torch.loader.overlap import drawn_in_background, drawn_in_loop
+from tf2torch.loader.progress import LoaderProgress
 from tf2torch.loader.start_method import ContextLike, as_context, choose_context, global_method_kept
 from tf2torch.loader.workers import WorkerProcesses
 from tf2torch.order.permutation import derive_key
@@ -45,8 +46,8 @@ class NoStateError(TypeError, AttributeError):
 class Loader(BaseLoader):
     """Yields batches on the device, preparing and copying the next ones meanwhile.
 
-    Each complete pass moves on to the next epoch. `state_dict()` and `load_state_dict(state)`
-    save and restore the position.
+    Each pass is the next epoch, unless it is left after one batch. `state_dict()` and
+    `load_state_dict(state)` save and restore the position.
 
     >>> for epoch in range(10):
     ...     for batch in loader:
@@ -81,13 +82,12 @@ class Loader(BaseLoader):
         self._context, self._check = as_context(multiprocessing_context), flag("check", check)
         self.device, self._prefetch = as_device(device), integer("prefetch", prefetch, 1)
         self._transform = optional_callable("transform", transform)
-        # What hears of an epoch or a state that the user gives to the source itself.
-        self._leader: DatasetProgress | ForeignSource
         if isinstance(source, BaseDataset):
-            self._leader = source.__tf2torch__
+            self.sampler = LoaderProgress(source.__tf2torch__.source, source.__tf2torch__)
         else:
-            self._leader = ForeignSource(source, bool(self._workers or self._context), self._check)
-        self.sampler = self._leader.follower()
+            wants_workers = bool(self._workers or self._context)
+            self.sampler = LoaderProgress(ForeignSource(source, wants_workers, self._check))
+        self._idle: list[WorkerProcesses] = []  # those that the source keeps between passes
         self.stats = Stats()
         if self.sampler.source.has_state:
             self.state_dict = self.sampler.state_dict
@@ -110,22 +110,30 @@ class Loader(BaseLoader):
         # Nothing below runs before the first next(): Lightning calls iter() twice, and sets the
         # epoch afterwards.
         began = time.perf_counter()
-        self._leader.steer(self.sampler)
-        transfer = Transfer(choose_device(self.device))
+        source, transfer = self.sampler.source, Transfer(choose_device(self.device))
         workers: list[WorkerProcesses] = []
         setup = Setup(
             pinned=transfer.pinned if transfer.overlaps else None,
             start_workers=functools.partial(self._start, workers) if self._workers else None,
         )
+        with global_method_kept():
+            start = self.sampler.next_start()
+            current = source.open(start.position, setup)
+
+        def release_workers() -> None:
+            is_drained = current.count is not None and current.next_step >= current.count
+            while workers and is_drained and source.keeps_workers:
+                self._idle.append(workers.pop())
+            for each in workers:
+                each.stop()
+
         try:
-            with global_method_kept():
-                current = self.sampler.begin(setup)
             items = current.items
-            if self.sampler.source.is_in_step:
-                items = _moved_in_step(items, transfer.device)
+            if source.runs_users_code and not workers:
+                items = drawn_in_loop(items, transfer, 0 if source.is_in_step else self._prefetch)
             elif workers or not (current.is_light and transfer.device.type == "cpu"):
-                items = self._on_device(items, transfer, workers)
-            yield from self.sampler.hand_over(current, self._timed(items, began))
+                items = drawn_in_background(items, transfer, self._prefetch, release_workers)
+            yield from self.sampler.hand_over(start, current, self._timed(items, began))
         finally:
             for started in workers:
                 started.close()
@@ -133,6 +141,9 @@ class Loader(BaseLoader):
     def _start(
         self, workers: list[WorkerProcesses], may_use_tensorflow: bool, key: tuple[int, ...]
     ) -> WorkerProcesses:
+        if self._idle:
+            workers.append(self._idle.pop())
+            return workers[-1]
         context = choose_context(self._context, may_use_tensorflow)
         if self._check:
             check(self._dataset, multiprocessing_context=context)
@@ -140,18 +151,8 @@ class Loader(BaseLoader):
         workers.append(WorkerProcesses(context, self._workers, self._dataset, seed))
         return workers[-1]
 
-    def _on_device(self, items: Items, transfer: Transfer, workers: list[WorkerProcesses]) -> Items:
-        def copying() -> Items:
-            with contextlib.closing(items):
-                transfer.enter_thread()
-                for step, item in items:
-                    yield step, transfer.start(item)
-
-        ahead = Prefetcher(copying(), self._prefetch, lambda: [each.stop() for each in workers])
-        with contextlib.closing(ahead):
-            for step, started in ahead:
-                yield step, transfer.finish(started)
-                del started  # or the device would hold one more batch
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_idle": []}
 
     def _timed(self, items: Items, began: float) -> Items:
         """Counts the time spent waiting for each batch, and then runs the device transform."""
@@ -169,9 +170,3 @@ class Loader(BaseLoader):
                 del batch
                 asked = time.perf_counter()
         stats.elapsed = time.perf_counter() - began
-
-
-def _moved_in_step(items: Items, device: torch.device) -> Items:
-    with contextlib.closing(items):
-        for step, item in items:
-            yield step, move_now(item, device)

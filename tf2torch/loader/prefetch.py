@@ -8,11 +8,10 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import Any
 
-from tf2torch.runtime.threads import abandoned_by, may_join, raise_if_abandoned
+from tf2torch.runtime.threads import abandoned_by, may_join
 
-# The iterator can be stuck in the user's own code, which must not make leaving the loop hang too.
+# The iterator can be stuck in a read, which must not make leaving the loop hang too.
 _PATIENCE = 10.0
-_GLANCE = 0.1
 _END = object()
 
 
@@ -47,21 +46,6 @@ class Prefetcher:
             raise StopIteration
         self._room.put(None)
         return item
-
-
-def make_interruptible(iterator: Any) -> None:
-    """Lets a `Prefetcher` close while a stock DataLoader's iterator waits for a stalled worker."""
-    try_get = getattr(type(iterator), "_try_get_data", None)
-    if try_get is None or getattr(iterator, "_timeout", None) != 0:
-        return
-    owner = weakref.proxy(iterator)  # a cycle would delay the end of its workers
-
-    def glance(timeout: float = _GLANCE) -> Any:
-        """With no time-out of the user's, torch calls this until there is a batch."""
-        raise_if_abandoned()
-        return try_get(owner, _GLANCE)
-
-    iterator._try_get_data = glance  # noqa: SLF001
 
 
 def _produce(

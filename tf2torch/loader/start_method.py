@@ -42,7 +42,8 @@ def choose_context(given: BaseContext | None, may_use_tensorflow: bool) -> BaseC
     if given is not None:
         return given
     method = default_method()
-    if method == "fork" and may_use_tensorflow and fork_may_hang():
+    # From Python 3.14 the default is a server that imports the script, and so runs any op there.
+    if method in ("fork", "forkserver") and may_use_tensorflow and fork_may_hang():
         _start_preloaded_server()
         method = "forkserver"
     return multiprocessing.get_context(method)

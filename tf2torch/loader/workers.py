@@ -61,6 +61,9 @@ class WorkerProcesses:
             self.close()
             raise
 
+    def __len__(self) -> int:
+        return len(self._processes)
+
     def _ask(self, number: int, request: Any) -> Callable[[], Iterator[Any] | None]:
         parts = transit.encode(request)
         with contextlib.suppress(ConnectionError):  # `_answer` reports a dead worker

@@ -6,6 +6,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from tf2torch.dataset.base import BaseDataset
 from tf2torch.dataset.source import Repeat
+from tf2torch.order.steps import evens_batches
 from tf2torch.runtime.sized import length_or_none
 
 
@@ -36,7 +37,9 @@ def find_repeat(source: Any) -> Repeat | None:
     if source.batch_sampler is not None and source.batch_size is None:
         return None  # a batch sampler of the user's could put it anywhere
     items, size = _items_if_last_repeats(source), source.batch_size or 1
-    if not items or (source.drop_last and items % size):
+    # Our datasets leave out a repeat that makes no batch, and so does drop_last.
+    may_omit = source.drop_last or isinstance(source.dataset, BaseDataset)
+    if not items or (may_omit and not evens_batches(items, size, source.drop_last)):
         return None
     return Repeat(size, items % size or size)
 

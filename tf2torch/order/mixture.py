@@ -1,8 +1,10 @@
 """How many units a mixture takes from each member, and which."""
 
 import heapq
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,31 +44,56 @@ class Quotas:
 
 def cycle(
     plan_of_round: Callable[[int], Plan],
-    draws: Sequence[tuple[int, int]],
+    earlier: Sequence[Sequence[int]],
+    taken: int,
     rank: int,
+    world: int,
     lot_size: int,
 ) -> Iterator[tuple[int, Ids]]:
     """One rank's lots, each with its round's number, from a member read round after round.
 
-    `draws` has (world size, units each rank took) for each shape of the run; the last is the
-    present one. Units are dealt to the ranks like cards, and the deal carries on from one round
-    into the next, so at any step all ranks are in the same round or at its very end.
+    Units are dealt to the ranks like cards, and the deal carries on from one round into the next.
+    This rank has `taken` some of its own. For each earlier shape of the run, `earlier` has how many
+    each rank took; what they left is dealt again.
     """
-    size = plan_of_round(0).size
-    number, plan, dealt, turn = 0, plan_of_round(0), 0, 0
-    for shape, (world, taken) in enumerate(draws):
-        if shape and dealt:
-            plan = plan.after(np.diff(share_edges(dealt, draws[shape - 1][0])))
-        dealt = world * taken
-        if dealt >= plan.size:
-            rounds, dealt = divmod(dealt - plan.size, size)
-            number += rounds + 1
-            plan = plan_of_round(number)
-        turn = -dealt % world  # the rank that this round's deal began with
+    deal = _Deal(plan_of_round, [], 0)
+    for by_rank in earlier:
+        deal = deal.after(by_rank)
+    card = taken * world + rank
+    for number, plan, first in deal.rounds_from(card):
+        seat, done = (rank - first) % world, max(0, card - first) // world
+        yield from ((number, ids) for ids in Stretch(plan, seat, world).lots(done, lot_size))
 
-    while True:
-        seat = (rank - turn) % world
-        taken = dealt // world + (seat < dealt % world)
-        yield from ((number, ids) for ids in Stretch(plan, seat, world).lots(taken, lot_size))
-        number, dealt, turn = number + 1, 0, (turn + plan.size) % world
-        plan = plan_of_round(number)
+
+class _Deal(NamedTuple):
+    """The rounds that are left: those `begun`, by number, and then all from `fresh` on."""
+
+    plan_of_round: Callable[[int], Plan]
+    begun: list[tuple[int, Plan]]
+    fresh: int
+
+    def rounds_from(self, card: int) -> Iterator[tuple[int, Plan, int]]:
+        """The number, plan and first card of the round that has this card, and of all later."""
+        first = 0
+        for number, plan in self.begun:
+            if card < first + plan.size:
+                yield number, plan, first
+            first += plan.size
+        size = self.plan_of_round(0).size
+        for later in itertools.count(max(0, card - first) // size):
+            yield self.fresh + later, self.plan_of_round(self.fresh + later), first + later * size
+
+    def after(self, taken: Sequence[int]) -> "_Deal":
+        """What is left once each rank has taken that many of its cards."""
+        world = len(taken)
+        cards = [count * world + rank for rank, count in enumerate(taken)]  # each rank's next
+        left = []
+        for number, plan, first in self.rounds_from(min(cards)):
+            if number >= self.fresh and first > max(cards) - world:
+                break
+            seats = (cards[(first + seat) % world] for seat in range(world))
+            wanted = np.array([max(0, card - first) // world for card in seats])
+            consumed = np.minimum(wanted, np.diff(share_edges(plan.size, world)))
+            rest = plan.after(consumed) if consumed.any() else plan
+            left += [(number, rest)] if rest.size else []
+        return _Deal(self.plan_of_round, left, number)

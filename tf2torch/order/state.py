@@ -33,6 +33,14 @@ class Position:
     history: History = ()
     # One for each member of a mixture, or just one. None until a loaded state fixes them.
     shuffles: tuple[Shuffle, ...] | None = None
+    # The epoch in which an endless tf.data pipeline began.
+    origin: int = 0
+    # All ranks of a mixture draw the same members in a step. Only a loaded state asks for that.
+    is_in_lockstep: bool = False
+
+    @property
+    def is_within_epoch(self) -> bool:
+        return bool(self.history)
 
 
 def save_state(identity: Mapping[str, Any], position: Position) -> dict[str, Any]:

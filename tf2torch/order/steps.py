@@ -52,3 +52,8 @@ class Steps:
         if step == self.count - 1 and step * self.batch == self.units:
             return self.units - self.batch // 2  # the last two steps share one batch
         return min(step * self.batch, self.units)
+
+
+def evens_batches(records: int, batch: int, drop_last: bool) -> bool:
+    """Whether a DataLoader would make one batch fewer without the last of these records."""
+    return (records if drop_last else records - 1) % batch == 0

@@ -1,5 +1,10 @@
 """Carries a user's function to worker processes."""
 
+import io
+import linecache
+import marshal
+import os
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +20,7 @@ class Portable:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise TypeError(f"{name} must be callable, not {type(function).__name__}")
+        self._name = name
         self._function: Callable[..., Any] | bytes = function
 
     @classmethod
@@ -29,10 +35,31 @@ class Portable:
         return self._function
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
+        try:
+            return self.function(*arguments)
+        except StopIteration as error:  # whatever iterates over the results would just end
+            raise RuntimeError(f"{self._name} raised StopIteration") from error
 
-    def __getstate__(self) -> dict[str, bytes]:
-        function = self._function
-        return {
-            "_function": function if isinstance(function, bytes) else cloudpickle.dumps(function)
-        }
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(self._function, bytes):
+            return vars(self)
+        _SourceKeeper(stream := io.BytesIO()).dump(self._function)
+        return {**vars(self), "_function": stream.getvalue()}
+
+
+class _SourceKeeper(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the way to a function's source, which tracebacks show and AutoGraph converts."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, types.CodeType):
+            return super().reducer_override(value)
+        # A notebook's cells are in no file.
+        lines = None if os.path.exists(value.co_filename) else linecache.getlines(value.co_filename)
+        return _load_code, (marshal.dumps(value), lines)
+
+
+def _load_code(dumped: bytes, lines: list[str] | None) -> Any:
+    code = marshal.loads(dumped)
+    if lines:
+        linecache.cache[code.co_filename] = sum(map(len, lines)), None, lines, code.co_filename
+    return code

@@ -18,6 +18,7 @@ class Slot(NamedTuple):
     total: int = 1
     turn: int = 1  # the steps in one, which fill one of the DataLoader's batches
     done: int = 0  # how many steps of the first turn lie before the pass
+    has_batch_turns: bool = False  # the DataLoader makes the batches, so `turn` is its size
 
     def owns(self, steps: Any) -> Any:
         """For one step or an array of them."""
@@ -40,6 +41,11 @@ def worker_slot() -> Slot:
         return Slot()
     info = sys.modules["torch.utils.data"].get_worker_info()
     return Slot(info.id, info.num_workers)
+
+
+def worker_seed() -> int:
+    """The one that this worker's generators began with. It differs in each worker and epoch."""
+    return int(sys.modules["torch.utils.data"].get_worker_info().seed)
 
 
 def thread_budget() -> int:

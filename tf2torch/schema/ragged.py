@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from tf2torch.hosts import lightning
 from tf2torch.runtime.arguments import integer
-from tf2torch.runtime.caller import lightning_is_measuring
 from tf2torch.schema.indexing import indexable, select_rows
 
 
@@ -83,7 +83,7 @@ class Ragged:
         return self._row(*self.offsets[row : row + 2].tolist())
 
     def __iter__(self) -> Iterator[Any]:
-        if lightning_is_measuring():  # it would take the first row's length for the batch size
+        if lightning.is_measuring():  # it would take the first row's length for the batch size
             return iter([self.offsets[1:]])
         offsets = self.offsets.tolist()
         return map(self._row, offsets, offsets[1:])

@@ -1,9 +1,12 @@
 """Runs a user's TensorFlow function on what a dataset parsed."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tf2torch.hosts.tensorflow import seeded
 from tf2torch.runtime.callables import Portable
+from tf2torch.runtime.workers import in_worker, worker_seed
 from tf2torch.schema.specs import Fixed, Repeated, Spec, innermost
 from tf2torch.tf.confine import tensorflow
 from tf2torch.tf.convert import strings_to_tensorflow, to_tensorflow, to_torch
@@ -20,6 +23,16 @@ class TracedTransform:
     def for_batches(self) -> "TracedTransform":
         return TracedTransform(self.portable.function, batched=True)
 
+    @property
+    def is_random(self) -> bool:
+        """Whether a trace has shown that it can give other results for the same input."""
+        for trace in self._traces.values():
+            graph = trace.graph.as_graph_def()
+            inner = (node for function in graph.library.function for node in function.node_def)
+            if any("seed2" in node.attr for node in (*graph.node, *inner)):
+                return True
+        return False
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_traces": {}}
 
@@ -35,7 +48,9 @@ class TracedTransform:
             key = tuple(tf.nest.flatten(signature))
             if key not in self._traces:
                 traced = tf.function(self.portable.function, input_signature=[signature])
-                self._traces[key] = traced.get_concrete_function()
+                # Each worker traces anew, and under one global seed all would draw alike.
+                with seeded(tf, worker_seed()) if in_worker() else contextlib.nullcontext():
+                    self._traces[key] = traced.get_concrete_function()
             # A result may be a constant of the graph, which an in-place edit would change for good.
             return to_torch(self._traces[key](inputs), copy=True)
 

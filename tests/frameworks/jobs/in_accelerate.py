@@ -65,12 +65,12 @@ def case_each_record_is_gathered_once_whatever_the_batch_sizes():
 
 
 def stock_loaders():
-    """On two ranks, the second's last batch ends in a repeated record."""
+    """On two ranks, the second's last batch ends in a repeated record, if it needs one."""
     records = dataset().records
     sampler = DistributedSampler(records, WORLD, RANK)
     for source, size, options in [
         (dataset(None), 16, {}),
-        (dataset(None), 17, {}),  # it fills the batch
+        (dataset(None), 17, {}),
         (dataset(None), 25, {}),  # it is alone
         (dataset(1), None, {}),
         (records, 16, {"sampler": sampler}),
@@ -95,11 +95,13 @@ def case_a_record_that_a_wrapped_dataloader_repeats_is_left_out_in_the_loop_or_a
 
 def case_a_repeat_that_is_no_row_of_its_own_is_warned_of_and_the_advice_works():
     accelerator = new_accelerator()
-    for loader, repeats in [(next(stock_loaders()), WORLD - 1), (Loader(dataset(16)), 0)]:
+    records = dataset(features=["id"]).records
+    padded = DataLoader(records, 16, sampler=DistributedSampler(records, WORLD, RANK, False))
+    for loader, repeats in [(Loader(padded), WORLD - 1), (Loader(dataset(16)), 0)]:
         with warnings_with("give the tf2torch dataset itself a batch_size") as warned:
             batches = prepare(accelerator, loader)
             total = sum(accelerator.gather_for_metrics(b["id"].sum()).sum() for b in batches)
-        assert (len(of_all_ranks(warned)), total) == (repeats, sum(ALL) + 100 * repeats)
+        assert (len(of_all_ranks(warned)), total) == (repeats, sum(ALL))
 
 
 def case_each_packed_token_is_gathered_once():
@@ -216,21 +218,25 @@ def case_a_loader_over_a_dataloader_that_it_has_prepared():
     records = dataset(features=["id", "x"]).records
     for stock in [DataLoader(records, 8, shuffle=True, num_workers=1), DataLoader(Stream(), 8)]:
         accelerator = new_accelerator(gradient_accumulation_steps=4)
-        with warnings_with("DistributedSampler") as warned:
-            loader = prepare(accelerator, Loader(accelerator.prepare(stock), prefetch=8))
-            found = [accelerator.gather_for_metrics(batch["id"]).tolist() for batch in loader]
-        assert (sorted(flat(found)), warned, loader.epoch) == (ALL, [], 1)
+        loader = prepare(accelerator, Loader(accelerator.prepare(stock), prefetch=8))
+        found = [accelerator.gather_for_metrics(batch["id"]).tolist() for batch in loader]
+        assert (sorted(flat(found)), loader.epoch) == (ALL, 1)
         seen, synced, _ = train(accelerator, loader, 3)
         steps = len(found)
         assert synced == [step % 4 == 0 or step == steps for step in range(1, steps + 1)] * 2
         assert (seen[:steps] != seen[steps:]) == (stock.dataset is records)
 
 
-def case_an_unsharded_dataloader_is_warned_of_once():
+def case_an_unsharded_dataloader_is_refused_after_a_peek_and_the_advice_works():
     loader = new_accelerator().prepare(Loader(DataLoader(ALL, 10, shuffle=True)))
-    with warnings_with("DistributedSampler") as warned:
-        assert len(flat([loader, loader])) == 22
-    assert len(warned) == WORLD - 1
+    assert len(next(iter(loader))) == 10
+    if WORLD > 1:
+        with pytest.raises(
+            ValueError, match=r"DistributedSampler\(dataset, num_replicas=1, rank=0"
+        ):
+            list(loader)
+    whole = DistributedSampler(ALL, num_replicas=1, rank=0, shuffle=False)
+    assert torch.cat(list(Loader(DataLoader(ALL, 10, sampler=whole)))).tolist() == ALL
 
 
 class Wrapper(IterableDataset):

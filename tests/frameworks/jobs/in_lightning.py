@@ -114,24 +114,42 @@ def case_a_stop_at_max_steps_resumes_from_a_checkpoint_of_that_step():
     assert model.seen["fit"] == epochs(2)[2:]
 
 
-def case_a_checkpoint_from_after_a_stop_at_max_steps_starts_the_next_epoch():
-    if WORLD > 1:
-        return
-    (job := trainer(max_steps=2)).fit(Model(), Loader(dataset(shuffle=True)))
-    job.save_checkpoint("ended.ckpt")
-    for model in (Model(), Model(asks_for_steps=False)):
-        trainer().fit(model, Loader(dataset(shuffle=True)), ckpt_path="ended.ckpt")
-        assert model.seen["fit"] == epochs(2)[len(epochs(1)) :]
+def case_a_checkpoint_from_after_a_stop_at_max_steps_continues_again_and_again():
+    whole, steps = epochs(4), len(epochs(1))
+    for asks in (True, False):
+        seen, path = [], None
+        for stop in (2, steps + 1, 2 * steps, 3 * steps + 1):
+            job, model = trainer(max_steps=stop, max_epochs=-1), Model(asks)
+            job.fit(model, Loader(dataset(shuffle=True)), ckpt_path=path)
+            job.save_checkpoint(path := "ended.ckpt")
+            seen += model.seen["fit"]
+        assert seen == whole[: 3 * steps + 1], asks
 
 
-def case_resuming_with_fewer_steps_an_epoch_ends_that_epoch_early():
+def case_a_shorter_loader_that_it_cycles_and_a_limited_one_resume_as_they_would_have_run():
+    class Both(Model):
+        def training_step(self, batches):
+            return super().training_step({"id": torch.cat([batch["id"] for batch in batches])})
+
+    def loaders():
+        return [Loader(dataset(size, shuffle=True)) for size in (12, 40)]
+
+    for name, limit in [("cycled", {}), ("limited", {"limit_train_batches": 2})]:
+        saver = ModelCheckpoint(name, "{step}", every_n_train_steps=1, save_top_k=-1)
+        trainer(callbacks=[saver], **limit).fit(whole := Both(), loaders())
+        for step in range(1, min(7, len(whole.seen["fit"]))):
+            trainer(**limit).fit(model := Both(), loaders(), ckpt_path=f"{name}/step={step}.ckpt")
+            assert model.seen["fit"] == whole.seen["fit"][step:], (name, step)
+
+
+def case_a_resumed_epoch_that_it_ends_early_goes_on_in_its_next():
     if WORLD > 1:
         return
     saver = ModelCheckpoint("resized", "{step}", every_n_train_steps=2)
     trainer(max_steps=2, callbacks=[saver]).fit(Model(), Loader(dataset(10)))
     half = Loader(dataset(10, rank=0, world_size=2))  # 6 steps an epoch, of which 5 are left
-    trainer(max_epochs=1).fit(model := Model(), half, ckpt_path="resized/step=2.ckpt")
-    assert flat(model.seen["fit"]) == list(range(20, 60))
+    trainer().fit(model := Model(), half, ckpt_path="resized/step=2.ckpt")
+    assert flat(model.seen["fit"]) == list(range(20, 61))
 
 
 def case_buckets_and_packs_train_resume_validate_and_predict():
@@ -154,28 +172,26 @@ def case_single_records_in_a_stock_dataloaders_workers_all_count():
         [DataLoader(dataset(None, features=["id"]), 8, num_workers=3) for _ in "ab"],
     )
     trainer(max_epochs=1, num_sanity_val_steps=0).fit(model, *loaders)
-    # Single records even out the ranks' steps only by repeating one.
-    wanted = [*ALL, 100][: 100 + WORLD]
-    assert of_all_ranks(flat(model.seen["fit"])) == of_all_ranks(model.seen["validate"]) == wanted
+    assert of_all_ranks(flat(model.seen["fit"])) == of_all_ranks(model.seen["validate"]) == ALL
 
 
-def case_a_stock_dataloader_that_is_never_reshuffled_is_warned_of():
-    with warnings_with("Epoch 0 was run twice") as warned:
-        trainer().fit(model := Model(), DataLoader(dataset(shuffle=True), batch_size=None))
-    assert (len(warned), model.seen["fit"]) == (1, epochs(1) * 2)
+def case_a_stock_dataloader_is_reshuffled_even_if_each_epoch_is_cut_short():
+    steps = len(epochs(1))
+    for options in ({}, {"num_workers": 1}, {"num_workers": 2, "persistent_workers": True}):
+        for limit in (steps, 2):
+            loader = DataLoader(dataset(shuffle=True), batch_size=None, **options)
+            trainer(limit_train_batches=limit).fit(model := Model(), loader)
+            assert model.seen["fit"] == epochs(1)[:limit] + epochs(2)[steps:][:limit]
 
 
-def case_a_wrapped_dataloader_is_reshuffled_and_warned_of_unless_it_is_sharded():
+def case_a_wrapped_dataloader_is_reshuffled():
     wrapped = Loader(DataLoader(dataset(shuffle=True), batch_size=None))
     trainer().fit(model := Model(), wrapped)
     assert model.seen["fit"] == epochs(2)
     records = torch.utils.data.Subset(dataset(features=["id"]).records, range(100))
-    sharded = DistributedSampler(records) if WORLD > 1 else None
-    for sampler, warnings, copies in [(None, WORLD - 1, WORLD), (sharded, 0, 1)]:
-        with warnings_with("DistributedSampler(dataset)") as warned:
-            trainer().fit(model := Model(), Loader(DataLoader(records, 25, sampler=sampler)))
-        seen = sorted(of_all_ranks(flat(model.seen["fit"])))
-        assert (len(warned), seen) == (warnings, sorted(ALL[:100] * 2 * copies))
+    sampler = DistributedSampler(records) if WORLD > 1 else None
+    trainer().fit(model := Model(), Loader(DataLoader(records, 25, sampler=sampler)))
+    assert sorted(of_all_ranks(flat(model.seen["fit"]))) == sorted(ALL[:100] * 2)
 
 
 def case_fabric_reshuffles_saves_and_resumes_within_a_later_epoch():
@@ -199,8 +215,7 @@ def case_fabric_reshuffles_saves_and_resumes_within_a_later_epoch():
 def under_its_own_launcher():
     loader, model = Loader(dataset(shuffle=True)), Model()
     length = len(loader)
-    with warnings_with("rank=") as warned:
-        next(iter(loader))
-        trainer(devices=2, max_epochs=1).fit(model, loader)
-    assert of_all_ranks([(length, len(loader), model.planned, warned)]) == [(5, 3, 3, [])] * 2
+    next(iter(loader))
+    trainer(devices=2, max_epochs=1).fit(model, loader)
+    assert of_all_ranks([(length, len(loader), model.planned)]) == [(5, 3, 3)] * 2
     assert sorted(of_all_ranks(flat(model.seen["fit"]))) == ALL

@@ -1,6 +1,6 @@
 """Iterable datasets that divide their records among ranks and workers."""
 
-import warnings
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,9 +13,9 @@ from tf2torch.compat.tfrecord.iterator_utils import shuffle_iterator
 from tf2torch.compat.tfrecord.reader import multi_tfrecord_loader, tfrecord_loader
 from tf2torch.compat.tfrecord.torch import _collate  # noqa: F401  # it registers itself
 from tf2torch.dataset.fetching import as_record, is_library_collate
-from tf2torch.runtime.caller import direct_fetcher
+from tf2torch.hosts.torch_data import batch_being_fetched, direct_fetcher
+from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.lifeline import follow_parent
-from tf2torch.runtime.ranks import Ranks
 from tf2torch.runtime.workers import worker_slot
 
 __all__ = ["MultiTFRecordDataset", "TFRecordDataset"]
@@ -36,15 +36,7 @@ class _Sharded(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         follow_parent()
         self._ranks.refuse_second_sharding()
-        if worker_slot().number == 0 and (doubt := self._ranks.doubt()):
-            warnings.warn(doubt, stacklevel=2)
         (rank, world), (worker, workers) = self._ranks.resolve(), worker_slot()[:2]
-        if world > 1 and worker == 0 and self._ranks.given == (None, None):
-            warnings.warn(
-                f"Each of the {world} ranks reads its own share of the records. If this program "
-                "already gives each rank different files, pass rank=0, world_size=1.",
-                stacklevel=2,
-            )
         if info := get_worker_info():
             np.random.seed(info.seed % 2**32)
         fetcher = direct_fetcher(self)
@@ -57,8 +49,22 @@ class _Sharded(IterableDataset[Any]):
         )
         if self.shuffle_queue_size:
             records = shuffle_iterator(records, self.shuffle_queue_size)
-        records = map(self.transform, records) if self.transform else records
+        if self.transform:  # unlike map, this lets no StopIteration of the user's pass for the end
+            records = (self.transform(record) for record in records)
+        if self._ranks.is_guessed:
+            records = itertools.chain.from_iterable(self._checked_after_a_peek(records))
         return map(as_record, records) if is_private and not defers else records
+
+    def _checked_after_a_peek(self, records: Iterator[Any]) -> Iterator[Iterator[Any]]:
+        yield itertools.islice(records, batch_being_fetched() or 1)
+        self._ranks.refuse_doubt()
+        if (world := self._ranks.resolve()[1]) > 1 and self._ranks.given == (None, None):
+            raise ValueError(
+                f"There are {world} ranks, and a program written for tfrecord may already give "
+                "each its own files. If this one does, pass rank=0, world_size=1. To divide these "
+                f"files' records among the ranks, pass world_size={world}."
+            )
+        yield records
 
 
 class TFRecordDataset(_Sharded):

@@ -1,0 +1,71 @@
+"""Lightning's Trainer and Fabric, under either of their package names."""
+
+import itertools
+import sys
+from typing import Any, NamedTuple
+
+from tf2torch.hosts.python import callers, instances_of
+
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning", "lightning.fabric", "lightning_fabric")
+
+
+class EpochStart(NamedTuple):
+    """What `fit` knows as it calls a loader's `sampler.set_epoch`."""
+
+    is_part_done: bool  # it has resumed an epoch of its own, in which steps are left
+    steps: float  # that it takes in an epoch, which a limit or a longer loader may decide
+    # It loads the loaders' states only as it sets them up, and `estimated_stepping_batches` makes
+    # it do that before it has read the checkpoint.
+    forgotten_state: Any
+
+
+def is_imported() -> bool:
+    return any(package in sys.modules for package in _PACKAGES)
+
+
+def is_measuring() -> bool:
+    """Ask from `__iter__`. Lightning takes the length of the first tensor for the batch size."""
+    for module, frame in callers():
+        return module.endswith("utilities.data") and frame.f_code.co_name == "_extract_batch_size"
+    return False
+
+
+def epoch_start(sampler: object) -> EpochStart | None:
+    """Ask from the sampler's `set_epoch`. None if anything else is calling that."""
+    for module, frame in itertools.islice(callers(), 2):
+        if module.endswith("loops.fit_loop") and frame.f_code.co_name == "on_advance_start":
+            loop = frame.f_locals["self"]
+            batches = loop.epoch_loop.batch_progress
+            is_part_done = (
+                0 < batches.current.ready < loop.max_batches and not batches.is_last_batch
+            )
+            return EpochStart(is_part_done, loop.max_batches, _forgotten_state(loop, sampler))
+    return None
+
+
+def _forgotten_state(loop: Any, sampler: object) -> Any:
+    states = getattr(loop, "_combined_loader_states_to_load", [])
+    loaders = getattr(getattr(loop, "_combined_loader", None), "flattened", [])
+    owners = [getattr(one, "sampler", None) for one in loaders if hasattr(one, "state_dict")]
+    if not loop.restarting or len(owners) != len(states):
+        return None
+    return next((s for s, one in zip(states, owners, strict=True) if one is sampler), None)
+
+
+def data_parallel_place() -> tuple[int, int] | None:
+    """The rank and world size that its running strategy would give a `DistributedSampler`."""
+    modules = (sys.modules.get(f"{package}.strategies.parallel") for package in _PACKAGES)
+    places = {
+        (place["rank"], place["num_replicas"])
+        for module in filter(None, modules)
+        for strategy in instances_of(module.ParallelStrategy)
+        if strategy.world_size > 1 and (place := _sampler_arguments(strategy))
+    }
+    return places.pop() if len(places) == 1 else None
+
+
+def _sampler_arguments(strategy: Any) -> Any:
+    try:
+        return strategy.distributed_sampler_kwargs
+    except (AssertionError, RuntimeError):  # it has not been launched, so has no mesh yet
+        return None
