@@ -186,8 +186,28 @@ def test_a_stateful_dataloader_goes_on_from_a_state_of_any_step(data, options):
     assert batches == flat(steps_of(at_epoch(shuffled(data), epoch)) for epoch in range(4))
     for step, state in states[STEPS + 1 : 2 * STEPS + 2]:
         (resumed := make()).load_state_dict(state)
+        if 0 < step % STEPS < STEPS - 1:
+            assert steps_of(itertools.islice(resumed, 1)) == [batches[step]]
         found = steps_of(resumed) + steps_of(resumed)
         assert len(found) >= STEPS and found == batches[step : step + len(found)]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stateful_dataloader_over_records_resumes_with_its_epochs_seeds(data, workers):
+    def make():
+        records = TFRecordDataset(data, {"id": Seed()}).records
+        return StatefulDataLoader(records, BATCH, num_workers=workers)
+
+    loader, resumed = make(), make()
+    list(loader), list(itertools.islice(batches := iter(loader), 2))
+    resumed.load_state_dict(loader.state_dict())
+    assert ids_of(resumed) == ids_of(batches)
+
+
+def test_a_new_resident_loader_starts_where_its_dataset_stands(data):
+    wanted = [steps_of(at_epoch(shuffled(data), epoch)) for epoch in (4, 5)]
+    dataset = at_epoch(shuffled(data), 4)
+    assert [steps_of(ResidentLoader(dataset, BATCH)) for _ in "ab"] == wanted
 
 
 class ByIndex(Dataset):

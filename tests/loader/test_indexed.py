@@ -43,6 +43,8 @@ def test_subsets_give_the_rows_that_a_dataloader_gives(tmp_path):
 
 
 FOR_ONE_ITEM = {
+    "random flip": lambda i: (X[i].flip(0) if random.random() < 0.3 else X[i], i),
+    "centred, with noise": lambda i: X[i] - X[i].mean() + random.random(),
     "flips": lambda i: (X[i].flip(0), i),
     "normalises": lambda i: {"x": X[i] / X[i].sum()},
     "flattens": lambda i: X[i].flatten(),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import flat, plain, write
+from tests.helpers import at_epoch, flat, plain, write
 from tests.schema.test_image import encoded, picture
 from tf2torch import Image, ResidentLoader, TFRecordDataset, mix
 
@@ -74,7 +74,7 @@ def test_a_tfrecord_dataset_is_loaded_once_and_whole(tmp_path, batch_size):
 def test_a_datasets_options_are_the_defaults(tmp_path, options):
     path = write(tmp_path / "data", [{"id": i} for i in range(11)])
     dataset = TFRecordDataset(path, batch_size=4, **options)
-    assert plain(list(ResidentLoader(dataset, 4))) == plain(list(dataset))
+    assert plain(list(ResidentLoader(dataset, 4))) == plain(list(at_epoch(dataset)))
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,18 @@ def test_shuffles_agree_between_shards_and_differ_between_epochs(tf, tmp_path, s
     assert orders[0][0] != orders[0][1]
 
 
+@pytest.mark.parametrize("seed", [42, None])
+def test_a_fixed_shuffle_divides_the_records_alike_in_every_epoch(tf, seed):
+    def whole():
+        return tf.data.Dataset.range(100).shuffle(100, seed, reshuffle_each_iteration=False)
+
+    training = TFDataset(lambda _: whole().skip(20).shuffle(80))
+    held_out = numbers(TFDataset(lambda _: whole().take(20)))
+    epochs = [numbers(training) for _ in range(2)]
+    assert sorted(held_out + epochs[0]) == sorted(held_out + epochs[1]) == list(range(100))
+    assert epochs[0] != epochs[1]
+
+
 def test_random_ops_differ_in_each_worker_and_epoch_and_a_seeded_run_repeats(tf, tmp_path):
     folder = numbered(tmp_path, [4])
 

@@ -61,10 +61,10 @@ class DatasetProgress(SharedProgress):
         It will hold the iterator, which must not hold it in turn. An abandoned pass would stay
         open until the cycle was collected, with its threads, and could stand for the state.
         """
-        self._heed()
+        self.next_start()  # which takes up what was chosen elsewhere
         start = self.epochs.settle()
         is_at_end = self._is_at_end(start)
-        self.report(start.position, is_at_end)
+        self.report(start, is_at_end)
         if is_at_end:  # a StatefulDataLoader drops such a pass without a fetch, and starts another
             self.epochs.begin(ended := Tally(start, lambda: start, True, has_ended=True))
             self.epochs.count(ended)

@@ -92,6 +92,11 @@ class Mixture(TaskSource[_Draw]):
         choices = [(member.units, member.options.shuffle) for member in self._members]
         return [(units.make_shuffle(c or True), isinstance(c, str)) for units, c in choices]
 
+    def terms(self, position: Position) -> dict[str, Any]:
+        terms = super().terms(position)
+        members = enumerate(terms.pop("sources"))
+        return terms | {f"datasets[{n}] {k}": v for n, member in members for k, v in member.items()}
+
     def save(self, position: Position) -> dict[str, Any]:
         return super().save(position) | ({} if position.is_in_lockstep else {"staggered": True})
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tf2torch.dataset.source import Items, Pass, Source
 from tf2torch.errors import WorkerSafetyError
-from tf2torch.hosts import keras
+from tf2torch.hosts import keras, lightning
 from tf2torch.order.epochs import Choice, Epochs, Start, Tally
 from tf2torch.order.state import Position
 from tf2torch.ranks.compare import Origin, refuse_differences
@@ -30,6 +30,8 @@ class Progress:
         self._heard = self._outside_choice()
         self._loaded_epoch = 0  # that of a loaded state, until a pass begins
         start = leader.next_start() if leader else Start(source.first_position())
+        if leader and leader.source is not source:
+            start = Start(Position(start.position.epoch))
         self.epochs = Epochs(start, source.epoch_start)
 
     def _outside_choice(self) -> Choice | None:
@@ -39,7 +41,7 @@ class Progress:
         """Takes up a choice that was made elsewhere since the last look."""
         if (choice := self._outside_choice()) and choice != self._heard:
             self._heard = choice
-            if choice.loaded:
+            if choice.loaded and self.leader and self.leader.source is self.source:
                 self.epochs.move_to(choice.loaded)
             self.epochs.set_epoch(choice.epoch)
             self._choice = choice._replace(serial=self._choice.serial + 1)
@@ -51,6 +53,10 @@ class Progress:
 
     def next_start(self) -> Start:
         self._heed()
+        # A resumed Lightning run may draw from a new source before it says which epoch it is in.
+        is_new = not (self._choice.serial or self.epochs.next_start().position.epoch or in_worker())
+        if is_new and lightning.is_imported() and (epoch := lightning.epoch_of_fit()):
+            self.epochs.aim_at(epoch)
         return self.epochs.next_start()
 
     @property

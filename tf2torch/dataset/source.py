@@ -71,9 +71,9 @@ class Pass:
     def move_to(self, step: int) -> None:
         self.next_step = self.first + self.slot.next_own(step - self.first)
 
-    def rest(self) -> Start:
-        """Where its remaining items begin."""
-        step, slot = self.next_step, self.slot
+    def rest(self, unused: int = 0) -> Start:
+        """Where its remaining items begin, with the last `unused` that were handed over."""
+        step, slot = self.next_step - unused, self.slot
         position = self.position_at(step if self.count is None else min(step, self.count))
         done = (step - self.first + slot.done) % slot.turn
         return Start(position, slot=slot._replace(number=0, done=done) if slot.total > 1 else None)

@@ -16,11 +16,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tf2torch.dataset.progress import Progress
-from tf2torch.dataset.source import Source
+from tf2torch.dataset.source import Setup, Source
 from tf2torch.hosts.python import starting_a_process
 from tf2torch.hosts.torch_data import fetch_in_progress, iterator_starting_workers, observe
 from tf2torch.order.epochs import Start, Tally
-from tf2torch.order.state import Position
 from tf2torch.ranks.resolve import data_parallel_size
 from tf2torch.runtime.workers import in_worker, worker_slot
 
@@ -41,7 +40,7 @@ class _Loan(NamedTuple):
 class _Report(NamedTuple):
     """Where a worker began to read a dataset."""
 
-    position: Position
+    start: Start
     is_at_end: bool
     workers: int
 
@@ -77,13 +76,13 @@ class SharedProgress(Progress):
             self._heard = self._outside_choice()
             self.epochs.move_to(starts[loan.name])
 
-    def report(self, position: Position, is_at_end: bool = False) -> None:
+    def report(self, start: Start, is_at_end: bool = False) -> None:
         """Tells the parent, once in each of its passes, that this worker reads from there."""
         if self.loan and in_worker() and self._pass_reported != self._pass_heard:
             self._pass_reported, slot = self._pass_heard, worker_slot()
             path = self.loan.folder / f"{self._pass_heard}-{self.loan.name}-{slot.number}"
             with contextlib.suppress(FileNotFoundError):  # the parent has left the loop
-                _publish(path, _Report(position, is_at_end, slot.total))
+                _publish(path, _Report(start, is_at_end, slot.total))
 
     def __getstate__(self) -> dict[str, Any]:
         if starting_a_process():
@@ -170,13 +169,25 @@ class _Link:
             number, name, worker = file.split("-")
             if int(number) == self._number and int(name) in self._lent:
                 self._reports.setdefault(int(name), {})[worker] = report
-                self._follow(int(name), report.position)
+                self._follow(int(name))
 
-    def _follow(self, name: int, position: Position) -> None:
-        """The worker may have been given a state or an epoch that its parent never saw."""
+    def _follow(self, name: int) -> None:
+        """Workers may have been given a state or an epoch that their parent never saw.
+
+        They take turns, so the one that is furthest behind is at the first unseen step.
+        """
+        starts = {int(worker): report.start for worker, report in self._reports[name].items()}
+        turns = next((start.slot for start in starts.values() if start.slot), None)
+        positions = []
+        for worker, start in starts.items():
+            if turns and not start.slot:  # it was saved before its first turn
+                setup = Setup(turns._replace(number=worker, done=0))
+                start = self._lent[name].source.open(start.position, setup).rest()
+            positions.append(start.position)
+        first = min(positions, key=lambda one: (one.epoch, sum(n for _, _, n in one.history)))
         tally = self._tallies[name]
-        if position != tally.start.position:
-            start = Start(self._lent[name].source.epoch_start(position.epoch, position))
+        if first != tally.start.position:
+            start = Start(first)
             tally.start, tally.rest = start, lambda: start
 
     def _close(self, owner: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tf2torch.dataset.source import Pass, Setup, Source
 from tf2torch.errors import WorkerSafetyError
-from tf2torch.hosts.tensorflow import is_endless, seeded
+from tf2torch.hosts.tensorflow import ShardSeeds, is_endless, seeded
 from tf2torch.order.permutation import derive_key
 from tf2torch.order.state import Position, load_state, save_state
 from tf2torch.ranks.resolve import Ranks
@@ -212,7 +212,8 @@ class TFSource(Source):
     def _build(self, tf: Any, index: int, count: int, epoch: int) -> tuple[Shard, Any]:
         seed = int(random.Random(f"{self.seed},{epoch}").random() * 2**31)
         shard = Shard(index, count, epoch, seed)
-        with tf.device("/CPU:0"), seeded(tf, derive_key(seed, index, count), seed):
+        shared = ShardSeeds(seed, derive_key("lasting", self.seed))
+        with tf.device("/CPU:0"), seeded(tf, derive_key(seed, index, count), shared):
             pipeline = self.factory(shard) if self.factory else self.ready
         if not isinstance(pipeline, tf.data.Dataset):
             raise TypeError(

@@ -5,7 +5,7 @@ import contextlib
 import os
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class _Reading:
 
     def __init__(self, progress: SharedProgress) -> None:
         start = progress.next_start()
-        progress.report(start.position)
+        progress.report(start)
         self.epoch, self.bench = start.position.epoch, Workbench(0)
         self._epochs, self._tally, self._batch = progress.epochs, Tally(start, lambda: start), None
         self._epochs.begin(self._tally)
@@ -86,6 +86,13 @@ class RecordView(Dataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         """Makes `epoch` the next one, which decides the random crops."""
         self._leader.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The epoch, by which a resumed `StatefulDataLoader` gets the same random crops."""
+        return {"version": 1, "epoch": self.__tf2torch__.epoch}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.__tf2torch__.set_epoch(state["epoch"])
 
     def __iter__(self) -> Iterator[Any]:
         """Without this, Python would take any `IndexError` for the end."""

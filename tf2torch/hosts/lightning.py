@@ -43,6 +43,23 @@ def epoch_start(sampler: object) -> EpochStart | None:
     return None
 
 
+def epoch_of_fit() -> int:
+    """The epoch of the `fit` that led here, or 0."""
+    for module, frame in callers():
+        if module.endswith("loops.fit_loop") and "self" in frame.f_locals:
+            return int(frame.f_locals["self"].epoch_progress.current.processed)
+    return 0
+
+
+def batches_drawn_early() -> int:
+    """Ask from `state_dict`. To find a loader's end without a len(), `fit` stays a batch ahead."""
+    for module, frame in callers():
+        if module.endswith("loops.fit_loop") and frame.f_code.co_name == "on_save_checkpoint":
+            fetcher = getattr(frame.f_locals["self"], "_data_fetcher", None)
+            return len(getattr(fetcher, "batches", ()))
+    return 0
+
+
 def _forgotten_state(loop: Any, sampler: object) -> Any:
     states = getattr(loop, "_combined_loader_states_to_load", [])
     loaders = getattr(getattr(loop, "_combined_loader", None), "flattened", [])

@@ -5,7 +5,7 @@ import itertools
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from tf2torch.hosts.python import callers
 
@@ -17,21 +17,35 @@ _ENDINGS = ("_TakeDataset", "_TakeWhileDataset")
 _seeding = threading.RLock()
 
 
+class ShardSeeds(NamedTuple):
+    """The seeds that all shards of a pipeline share."""
+
+    of_epoch: int
+    lasting: int
+
+
 @contextlib.contextmanager
-def seeded(tf: Any, own: int, common: int | None = None) -> Iterator[None]:
+def seeded(tf: Any, own: int, shared: ShardSeeds | None = None) -> Iterator[None]:
     """Gives the random ops that this thread makes meanwhile `own` in place of the global seed.
 
-    With `common`, which all shards share, whatever may decide a shard's records gets that instead.
-    `tf.random.set_seed` could not tell the two apart, and would stay in force afterwards.
+    Whatever may decide a shard's records gets a `shared` seed instead. That changes with the epoch
+    only where tf.data would draw anew: one fixed order may be what divides training from
+    validation. `tf.random.set_seed` could not tell these apart, and would stay in force afterwards.
     """
     seeds, thread, unseeded = sys.modules[_SEEDS], threading.get_ident(), itertools.count(1)
 
     def get_seed(seed: Any) -> Any:
         if threading.get_ident() != thread:
             return stock(seed)
-        if isinstance(seed, int) and seed == common:
-            return seeds.DEFAULT_GRAPH_SEED, seed  # as where no global seed is set
-        key = common if common is not None and _decides_order(tf, seed) else own
+        key = own
+        if shared:
+            role = _role(tf, seed)
+            if isinstance(seed, int) and seed == shared.of_epoch:
+                return seeds.DEFAULT_GRAPH_SEED, seed  # as where no global seed is set
+            is_chosen = seed is not None or seeds.context.global_seed() == shared.of_epoch
+            if role == "fixed" and is_chosen:
+                return stock(seed)
+            key = {"augments": own, "reshuffles": shared.of_epoch, "fixed": shared.lasting}[role]
         return 1 + key % (_LIMIT - 1), _LIMIT - next(unseeded) if seed is None else seed % _LIMIT
 
     with _seeding:
@@ -43,12 +57,17 @@ def seeded(tf: Any, own: int, common: int | None = None) -> Iterator[None]:
             vars(seeds)["get_seed"] = stock
 
 
-def _decides_order(tf: Any, seed: Any) -> bool:
-    """Shuffles and eager ops do. Ops in a mapped function augment, as may `Dataset.random()`."""
-    for module, _ in itertools.islice(callers(), 2):
-        if module.startswith(_STAGES):
-            return module != f"{_STAGES}random_op" or seed is not None
-    return bool(tf.executing_eagerly())
+def _role(tf: Any, seed: Any) -> Literal["augments", "reshuffles", "fixed"]:
+    """Of the op or stage that is asking for its seed."""
+    for module, frame in itertools.islice(callers(), 2):
+        if module == f"{_STAGES}shuffle_op":
+            is_fixed = frame.f_locals["reshuffle_each_iteration"] is False
+            return "fixed" if is_fixed else "reshuffles"
+        if module == f"{_STAGES}random_op" and seed is None:
+            return "augments"
+        if module == f"{_STAGES}random_op":
+            return "reshuffles" if frame.f_locals.get("rerandomize_each_iteration") else "fixed"
+    return "fixed" if tf.executing_eagerly() else "augments"
 
 
 def is_endless(tf: Any, pipeline: Any) -> bool:

@@ -70,7 +70,7 @@ class ForeignSource(Source):
         own = next(filter(None, map(_progress_of, _epoch_owners(source))), None)
         self._epoch = own.next_start().position.epoch if own else self._seen.epoch  # as announced
         self._choice = Choice()
-        self._used = False
+        self._used = self._has_loaded = False
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -116,7 +116,7 @@ class ForeignSource(Source):
             )
         self.announce(state["epoch"])
         self.dataset.load_state_dict(state["source"])
-        self._seen = self._look()
+        self._seen, self._has_loaded = self._look(), True
         return _Snapshot(state["epoch"], state=state["source"])
 
     def epoch_start(self, epoch: int, earlier: Position) -> Position:
@@ -138,6 +138,9 @@ class ForeignSource(Source):
                 f"A {type(source).__name__} can be read only once. Give Loader something that "
                 "can be iterated again."
             )
+        if self._has_loaded and not isinstance(position, _Snapshot):
+            iter(source)  # uses up a state that set_epoch has overruled
+        self._has_loaded = False
         self.announce(position.epoch)
         if self._used and isinstance(position, _Snapshot):  # a peek has used up the loaded state
             source.load_state_dict(position.state)
@@ -160,7 +163,7 @@ class ForeignSource(Source):
                         epoch = self._progress.epoch if self._progress else position.epoch
                         state = copy.deepcopy(source.state_dict())
                         states[step + 1] = _Snapshot(epoch, state=state)
-                        for old in [old for old in states if old < current.next_step]:
+                        for old in [old for old in states if old < current.next_step - 1]:
                             del states[old]
                     if repeat := self._progress.handed_repeat if self._progress else own_repeat:
                         current.ends_in_repeat, current.repeat = True, repeat
@@ -183,10 +186,11 @@ class ForeignSource(Source):
         if not self.is_in_step and (ranks := data_parallel_size()) > 1 and reads_all(self.dataset):
             raise ValueError(
                 f"Each of the {ranks} ranks would read all of this DataLoader's dataset, and no "
-                "trainer can shard it inside a Loader. To divide it, give the DataLoader "
-                "sampler=DistributedSampler(dataset), or use "
-                "Loader(accelerator.prepare(dataloader)). To read all of it, give it "
-                "sampler=DistributedSampler(dataset, num_replicas=1, rank=0, shuffle=...)."
+                "trainer can shard it inside a Loader. If each rank has data of its own, or should "
+                "read everything, give the DataLoader sampler=DistributedSampler(dataset, "
+                "num_replicas=1, rank=0, shuffle=...). If all ranks have the same data, divide it "
+                "with sampler=DistributedSampler(dataset), or use "
+                "Loader(accelerator.prepare(dataloader))."
             )
 
 

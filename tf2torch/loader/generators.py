@@ -19,6 +19,14 @@ def generator_states() -> bytes:
     return pickle.dumps((random.getstate(), np.random.get_state(), [s.tolist() for s in own]))
 
 
+def seed_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    for device in _devices_in_use():
+        torch.cuda.default_generators[device].manual_seed(seed)
+
+
 @contextlib.contextmanager
 def generators_kept() -> Iterator[None]:
     """So that a trial does not change what a seeded program draws next."""

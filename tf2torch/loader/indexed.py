@@ -1,5 +1,6 @@
 """`ResidentLoader`'s look-ups in a map-style dataset, which gets a batch's indices at once."""
 
+import itertools
 import warnings
 from typing import Any
 
@@ -8,11 +9,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, Subset
 
-from tf2torch.loader.generators import generator_states, generators_kept
+from tf2torch.loader.generators import generator_states, generators_kept, seed_generators
 from tf2torch.schema.collate import collate
 from tf2torch.schema.nest import leaves
 
 _ROWS_COMPARED = 4
+_TRIALS = 32  # of random draws, as an augmentation may apply to only one batch in ten
 _ONE_AT_A_TIME = "Loader(DataLoader(dataset, batch_size=...))"
 
 
@@ -91,6 +93,8 @@ class Indexed:
             draws = before != generator_states()
         if singles is None or again is None:  # it is written for batches alone
             return False
+        if draws and self._mixes_rows(wanted):
+            return True
         if any(len(single) != len(columns) for single in singles + again):
             return False
         for number, column in enumerate(columns):
@@ -104,6 +108,22 @@ class Indexed:
             has_rows = column.shape[:1] == (count,)
             fits = has_rows and (is_random or all(map(_same, values, column[rows])))
             if not (fits or is_shared):
+                return True
+        return False
+
+    def _mixes_rows(self, indices: list[int]) -> bool:
+        """Whether, under the same random draws, a row depends on the others in its batch."""
+
+        def first_row(other: int, trial: int) -> list[Tensor]:
+            with generators_kept():
+                seed_generators(trial)
+                batch = self._dataset[torch.tensor([indices[0], other])]
+            return [column[0].clone() for column in _tensors(batch) if column.shape[:1] == (2,)]
+
+        for trial, other in zip(range(_TRIALS), itertools.cycle(indices[1:]), strict=False):
+            alone, again = first_row(indices[0], trial), first_row(indices[0], trial)
+            rows = zip(alone, again, first_row(other, trial), strict=False)
+            if any(_same(one, two) and not _same(one, beside) for one, two, beside in rows):
                 return True
         return False
 

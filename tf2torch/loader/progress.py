@@ -23,6 +23,7 @@ class LoaderProgress(Progress):
         self.finds_last = False  # whether to draw one item early where the count is unknown
         self._is_resuming = False  # a state is loaded, and Lightning has not yet set an epoch
         self._resumed: Tally | None = None  # the pass that began at the loaded state
+        self._running: list[Pass] = []  # the passes that are open
         self._recovered: Any = None  # the state that Lightning forgot, once it is loaded
         self._behind_lightning = 0  # epochs
 
@@ -56,27 +57,41 @@ class LoaderProgress(Progress):
                 self._behind_lightning = epoch - resumed.start.position.epoch
         return max(0, epoch - self._behind_lightning)
 
+    def state_dict(self) -> dict[str, Any]:
+        if self._running and lightning.is_imported() and (early := lightning.batches_drawn_early()):
+            return self.source.save(self._running[-1].rest(early).position)
+        return super().state_dict()
+
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._is_resuming = True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_resumed": None}
+        return {**super().__getstate__(), "_resumed": None, "_running": []}
 
     def hand_over(self, start: Start, current: Pass, items: Items) -> Generator[Any, None, None]:
         """Yields and counts `items`: those of a pass opened at `start`, moved or transformed."""
-        counter = self.begin(start, current, *([self.leader.epochs] if self.leader else []))
+        # A leader over another source, as a ResidentLoader's dataset is, shares only the epoch.
+        leader = self.leader
+        shared = [leader.epochs] if leader and leader.source is self.source else []
+        counter = self.begin(start, current, *shared)
         if (loaded := self._choice.loaded) and start.position is loaded.position:
             self._resumed = counter.tally
         if self.finds_last and current.count is None:
             items = _counting(current, items)
-        with contextlib.closing(counter.hand_over(items)) as handed:
-            for item in handed:
-                self.handed_last = counter.tally.has_ended
-                is_repeat = self.handed_last and current.ends_in_repeat
-                self.handed_repeat = current.repeat if is_repeat else None
-                yield item
-                del item
+        self._running.append(current)
+        try:
+            with contextlib.closing(counter.hand_over(items)) as handed:
+                for item in handed:
+                    self.handed_last = counter.tally.has_ended
+                    is_repeat = self.handed_last and current.ends_in_repeat
+                    self.handed_repeat = current.repeat if is_repeat else None
+                    yield item
+                    del item
+        finally:
+            self._running.remove(current)
+            if leader and not shared and not counter.tally.is_peek:
+                leader.epochs.aim_at(self.epochs.next_start().position.epoch)
 
 
 def _counting(current: Pass, items: Items) -> Items:

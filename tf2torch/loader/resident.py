@@ -22,10 +22,11 @@ class ResidentLoader(BaseLoader):
     ...     loss = model(x, y)
 
     Args:
-        data: A tensor, a tuple or dict of tensors, a `TFRecordDataset` (loaded onto the device
-            once), or a map-style dataset whose `__getitem__` accepts a CPU tensor of int64
-            indices. A `Subset` of a dataset will do too. A `TFRecordDataset`'s own `shuffle`,
-            `seed`, `drop_last`, `even`, `rank` and `world_size` are the defaults here.
+        data: A tensor, a tuple or dict of tensors, a `TFRecordDataset` (loaded onto the device,
+            and again for each epoch if it draws at random), or a map-style dataset whose
+            `__getitem__` accepts a CPU tensor of int64 indices. A `Subset` of a dataset will do
+            too. A `TFRecordDataset`'s own `shuffle`, `seed`, `drop_last`, `even`, `rank` and
+            `world_size` are the defaults here.
         batch_size: The rows in one rank's batch.
         shuffle: Whether each epoch has a random order of its own. False by default.
         seed: With the epoch, decides the order. 0 by default.
@@ -61,7 +62,7 @@ class ResidentLoader(BaseLoader):
             given["seed"] = integer("seed", seed)
         size = integer("batch_size", batch_size, 1)
         self._source = ResidentSource(data, size, given, rank, world_size)
-        self.sampler = LoaderProgress(self._source)
+        self.sampler = LoaderProgress(self._source, self._source.leader)
 
     def __repr__(self) -> str:
         device = "" if self.device is None else f", device='{self.device}'"

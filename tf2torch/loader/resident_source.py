@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tf2torch.dataset.progress import Progress
 from tf2torch.dataset.source import Items, Pass, Setup, Source
 from tf2torch.device.transfer import move_now
 from tf2torch.loader.generators import generator_states
 from tf2torch.loader.indexed import Indexed, unwrap_subsets
-from tf2torch.order.permutation import Ids
+from tf2torch.order.permutation import Ids, digest_of
 from tf2torch.order.plan import Plan, Shuffle
 from tf2torch.order.schedule import Batching, Schedule
 from tf2torch.order.state import Position, load_state, save_state, settle_shuffles
@@ -38,7 +39,9 @@ class ResidentSource(Source):
         self._batch_size = size
         self.home: torch.device | None = None  # data that we loaded moves there for good
         data, self._chosen = unwrap_subsets(data)
-        self._dataset = data.__tf2torch__.source if hasattr(data, "__tf2torch__") else None
+        self._subset = None if self._chosen is None else digest_of(self._chosen.numpy())
+        self.leader: Progress | None = getattr(data, "__tf2torch__", None)
+        self._dataset: Any = self.leader.source if self.leader else None
         self._loaded_for: int | None = None  # the epoch, if each has other values
         self._inherited: dict[str, Any] = {}
         if self._dataset is not None:
@@ -128,7 +131,7 @@ class ResidentSource(Source):
 
     def terms(self, position: Position) -> dict[str, Any]:
         size = {"batch_size": self._batch_size} if self._options["even"] else {}
-        return {**super().terms(position), **size}
+        return {**super().terms(position), **size, "subset": self._subset}
 
     def save(self, position: Position) -> dict[str, Any]:
         return save_state(

@@ -27,6 +27,7 @@ _ADVICE = {
         "the dataset divides them. If each rank is meant to have files of its own, pass rank=0, "
         "world_size=1."
     ),
+    "subset": "Choose the same records on every rank, as by giving random_split one seed on all.",
     "seed": "Give every rank the same seed: the dataset gives each its own share of one order.",
     "epoch": (
         "Call set_epoch(n) with the same number on every rank, and load the same state on all. "
@@ -38,6 +39,7 @@ _TOPICS = {
     **dict.fromkeys(["files", "records", "fingerprint"], "files"),
     **dict.fromkeys(["epoch", "history"], "epoch"),
     "seed": "seed",
+    "subset": "subset",
 }
 _NAMES = {
     "files": "count of files",

@@ -11,11 +11,11 @@ import torch
 import torch.distributed.tensor.parallel  # once, rather than in each rank
 from rich.progress import track
 from torch.distributed.device_mesh import init_device_mesh
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 from tests.frameworks.jobs.common import ALL, barrier, dataset, of_all_ranks, recipes
 from tests.helpers import drain, flat, ids_of
-from tf2torch import Loader, ResidentLoader, TFRecordDataset
+from tf2torch import Loader, ResidentLoader, TFRecordDataset, mix
 
 FILES = ["records/a", "records/b", "records/c"]
 READERS = [
@@ -47,6 +47,8 @@ def differences_are_refused_by_name(rank):
     turned = FILES[:: 1 - 2 * odd]
     made += [("fingerprint", TFRecordDataset(turned, index=index)) for index in (True, False)]
     made += [("the batch_size is", dataset(5 + odd))]
+    made += [("the subset is", ResidentLoader(Subset(torch.arange(99), range(odd, 80 + odd)), 5))]
+    made += [("the same seed", mix([dataset(5), dataset(5, seed=odd)], [1, 1], steps=3))]
     moved, behind = Loader(dataset(5, shuffle=True)), Loader(dataset(5))
     moved.set_epoch(odd)
     behind.load_state_dict({**behind.state_dict(), "history": [[4, 5, 1 + odd]]})

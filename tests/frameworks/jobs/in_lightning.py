@@ -7,6 +7,7 @@ import torch
 import torchmetrics
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader, DistributedSampler
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tests.frameworks.jobs.common import (
     ALL,
@@ -182,6 +183,30 @@ def case_a_stock_dataloader_is_reshuffled_even_if_each_epoch_is_cut_short():
             loader = DataLoader(dataset(shuffle=True), batch_size=None, **options)
             trainer(limit_train_batches=limit).fit(model := Model(), loader)
             assert model.seen["fit"] == epochs(1)[:limit] + epochs(2)[steps:][:limit]
+
+
+def case_other_sources_resume_at_an_epochs_end_and_within_one():
+    whole, steps = epochs(3), len(epochs(1))
+
+    class Unsized(Loader):
+        def __len__(self):
+            raise TypeError
+
+    for make, stops in [
+        (lambda data: DataLoader(data, None), []),
+        (lambda data: DataLoader(data, None, num_workers=1), []),
+        (lambda data: Loader(StatefulDataLoader(data, None)), [steps, steps + 1]),
+        (Unsized, [1, steps + 1]),
+    ]:
+        saver = ModelCheckpoint(
+            "other", "{step}", every_n_train_steps=1, save_top_k=-1, enable_version_counter=False
+        )
+        (job := trainer(callbacks=[saver])).fit(Model(False), make(dataset(shuffle=True)))
+        job.save_checkpoint(f"other/step={2 * steps}.ckpt")
+        for step in (*stops, 2 * steps):
+            path, model = f"other/step={step}.ckpt", Model(False)
+            trainer(max_epochs=3).fit(model, make(dataset(shuffle=True)), ckpt_path=path)
+            assert model.seen["fit"] == whole[step:], (make, step)
 
 
 def case_a_wrapped_dataloader_is_reshuffled():
