@@ -12,7 +12,7 @@ demo: $(VENV)/.demo
 	$(BIN)/python examples/train.py
 
 # These start few processes, and need neither TensorFlow nor a trainer.
-QUICK := tests/loader tests/order tests/released tests/schema tests/test_layout.py tests/test_writer.py \
+QUICK := tests/loader tests/order tests/released tests/schema tests/test_layout.py tests/writer \
 	$(patsubst %,tests/dataset/test_%.py,dataset mix windows) \
 	$(patsubst %,tests/files/test_%.py,find folders index) tests/shaping/test_records.py
 

@@ -10,6 +10,7 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="test",
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
+    no_proxy="127.0.0.1,localhost",
     NO_GCE_CHECK="true",
     HF_HUB_DISABLE_TELEMETRY="1",
     GLOO_SOCKET_IFNAME="lo" if os.path.exists("/sys/class/net/lo") else "lo0",

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from tf2torch.tf.confine import configure_tensorflow, worker_init_fn
     from tf2torch.tf.convert import to_tensorflow, to_torch
     from tf2torch.tfds.load import from_tfds
-    from tf2torch.writer import TFRecordWriter
+    from tf2torch.writer.records import TFRecordWriter
 
 __all__ = [
     "CenterCrop",
@@ -89,7 +89,7 @@ _HOMES = {
     "tf.convert": ("to_tensorflow", "to_torch"),
     "dataset.tf_dataset": ("TFDataset",),
     "tfds.load": ("from_tfds",),
-    "writer": ("TFRecordWriter",),
+    "writer.records": ("TFRecordWriter",),
 }
 
 

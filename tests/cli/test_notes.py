@@ -8,6 +8,7 @@ import shlex
 import sys
 
 import fsspec
+import numpy as np
 import pytest
 
 from tests.cli.test_command import command  # noqa: F401
@@ -34,32 +35,13 @@ def follow(command, output):
     return command(*shlex.split(re.search(r"^  tf2torch (.*)", output, re.MULTILINE)[1]))[1]
 
 
-def test_a_folder_without_data_names_the_subfolders_that_have_some(command, tmp_path):
+def test_a_folder_without_data_names_its_subfolders_and_the_advice_works(command, tmp_path):
     top = tmp_path / "data[1]"
-    write(top / "notes/labels.txt", [{"id": 0}])
-    (top / "notes/table.csv").write_text("age,income\n31,low\n")
-    (top / "notes/loop").symlink_to(top)
     write(top / "_temporary/part-0", [{"id": 0}])
-    assert "None were found in its subfolders" in command("inspect", top)[1]
-
     write(top / "plain/part-0", [{"id": 0}])
     code, output = command("inspect", top)
-    assert (code, output.splitlines()[1:]) == (2, [f"  {top}/plain"])
+    assert code == 2 and f"subfolders ({top}/plain)" in output and "from_tfds" in output
     assert report_of(command, "inspect", output.split("'")[1])[1]["records"] == 1
-
-    version = tfds(top / "d/1.0.0")
-    output = command("inspect", top)[1]
-    assert output.splitlines()[1:] == [f"  {top}/plain", f"  {version} (TFDS)"]
-    assert "from_tfds" in output and "**" not in output
-
-
-def test_the_search_of_subfolders_is_bounded(command, tmp_path, monkeypatch):
-    for n in range(8):
-        write(tmp_path / f"{n}/deep/part-0", [{"id": 0}])
-    lines = command("inspect", tmp_path)[1].splitlines()
-    assert lines[1:] == [*(f"  {tmp_path}/{n}/deep" for n in range(5)), "  and more"]
-    monkeypatch.setattr("tf2torch.files.subfolders._MOST_FOLDERS", 3)
-    assert command("inspect", tmp_path)[1].endswith(f"read them all with '{tmp_path}/**/*'.\n")
 
 
 def test_shards_of_a_tfds_dataset_lead_to_its_folder(command, tmp_path):
@@ -170,3 +152,39 @@ def test_a_missing_image_extra_is_named_only_if_the_code_needs_it(command, tmp_p
     assert advised() == [False] * 4
     monkeypatch.setitem(sys.modules, "simplejpeg", None)
     assert advised() == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("names", "read"),
+    [
+        ("t-00-of-12 t-01-of-12 t-02-of-12 t-07-of-12", 4),
+        ("a.rec a.rec.bak b.rec", 2),
+        ("train-0 train-1 test-0", 2),
+    ],
+)
+def test_the_printed_code_runs_where_a_dataset_would_refuse_the_path(
+    command, tmp_path, names, read
+):
+    for name in names.split():
+        write(
+            tmp_path / "a[1]" / name, [{"some/very/long/name/for/an/integer/feature": 1, "s": "x"}]
+        )
+    for paths in (tmp_path / "a[1]", tmp_path / "a[1]/*"):
+        exec(report_of(command, "inspect", paths)[1]["code"], found := {})
+        assert len(found["batch"]["s"]) == read
+
+
+def test_the_printed_code_takes_sizes_from_a_vector_and_survives_no_records(command, tmp_path):
+    write(tmp_path / "a", [{"pixels": np.random.default_rng(0).bytes(60), "shape": [3, 4, 5]}] * 2)
+    exec(report_of(command, "inspect", tmp_path / "a")[1]["code"], found := {})
+    assert found["batch"]["pixels"].shape == (2, 3, 4, 5)
+    exec(report_of(command, "inspect", write(tmp_path / "b", []))[1]["code"], found := {})
+    assert len(found["dataset"]) == 0
+
+
+def test_salvage_overwrites_nothing_at_home(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    kept, other = write(tmp_path / "kept", [b"kept"]).read_bytes(), write(tmp_path / "d/kept", [])
+    for target in ("~/kept", "~", f"file://{tmp_path}/kept"):
+        assert command("verify", other, f"--salvage={target}")[0] == 2
+    assert (tmp_path / "kept").read_bytes() == kept

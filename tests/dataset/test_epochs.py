@@ -12,7 +12,7 @@ from torch.utils.data import ChainDataset, DataLoader, Dataset, IterableDataset,
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tests.helpers import at_epoch, flat, ids_of, numbered, steps_of, write
-from tf2torch import Fixed, Loader, ResidentLoader, Seed, TFRecordDataset, collate, mix
+from tf2torch import Fixed, Loader, ResidentLoader, SchemaError, Seed, TFRecordDataset, collate, mix
 
 STEPS, BATCH = 5, 4
 
@@ -254,7 +254,7 @@ def test_no_error_of_the_users_passes_for_the_end_of_the_data(tmp_path, error, p
         dataset = dataset.derive(fail_late, keys=["id"]).windows(2, keys=["t"])
     records = dataset.records
     for source in (dataset, DataLoader(dataset, 9), records, Subset(records, range(300))):
-        with pytest.raises((RuntimeError, IndexError)):
+        with pytest.raises(SchemaError if place == "derive" else (RuntimeError, IndexError)):
             list(source)
 
 

@@ -50,7 +50,7 @@ class Handler(server.Handler):
             return self.reply(*answer)
         return self.route(unquote(url.path))
 
-    do_HEAD = do_POST = do_GET
+    do_HEAD = do_POST = do_PUT = do_GET
 
     def route(self, path):
         self.send(path.removeprefix("/bucket/"))

@@ -215,7 +215,11 @@ def test_without_the_package_the_error_names_the_extra(arrays, monkeypatch):
         TFRecordDataset(arrays, bytes)
 
 
-def test_a_forked_child_may_start_threads_before_it_reads(tmp_path):
+def test_a_forked_child_reads_after_starting_threads_and_whatever_python_prints(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster', flush=True)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     write_array_record(tmp_path / "a", [example(id=ints(n)) for n in range(20)])
     records = TFRecordDataset(tmp_path / "a").records
     assert records[3]["id"] == 3

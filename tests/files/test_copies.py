@@ -18,7 +18,7 @@ from tf2torch.files import stream
 from tf2torch.files.catalog import Catalog
 from tf2torch.files.copies import Copies
 from tf2torch.files.find import find_files
-from tf2torch.files.ledger import SECTION
+from tf2torch.files.ledger import BLOCKS
 from tf2torch.files.storage import Storage
 
 COUNTS = [300, 0, 300, 300]
@@ -27,7 +27,7 @@ COUNTS = [300, 0, 300, 300]
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TF2TORCH_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache" / SECTION
+    return tmp_path / "cache" / BLOCKS
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ def test_a_disk_that_fills_up_changes_nothing(paths, cache, monkeypatch):
     assert ids_of(Loader(at_epoch(running))) == expected
     with pytest.warns(UserWarning, match="Each look-up"):
         assert running.records[450]["id"] == 450
-    assert not list(cache.iterdir())
+    assert not [entry for entry in cache.iterdir() if ".size" not in entry.name]
 
 
 def test_damage_in_the_file_itself_is_still_reported(tmp_path, cache):
@@ -148,7 +148,7 @@ def test_a_file_without_a_version_gets_no_copy(paths, cache):
     storage = Storage(cache_bytes=5 << 20)
     catalog = Catalog(find_files(paths[:1], storage), storage, False, 1)
     catalog.files = [replace(catalog.files[0], stamp="")]
-    with mock.patch("tf2torch.files.copies.replacing") as writing:
+    with mock.patch("tf2torch.files.copies.writing") as writing:
         assert not Copies(catalog).prepare(np.array([0]), 1).any()
     writing.assert_not_called()
 

@@ -65,7 +65,10 @@ def test_paths_that_lead_to_no_data_say_so(folder, paths, error, message):
         TFRecordDataset(paths)
 
 
-def test_a_pattern_that_also_matches_a_folder_says_that_it_is_not_read(folder):
+def test_a_pattern_that_also_matches_a_folder_of_data_is_refused(folder):
+    (folder / "train-logs").mkdir()
+    (folder / "train-logs/output").write_text("nothing but text")
+    assert ids_of(TFRecordDataset("train-*")) == [0, 1, 2]
     write(folder / "train-more" / "part", [{"id": 9}])
-    with pytest.warns(UserWarning, match="train-more, which is not read"):
-        assert ids_of(TFRecordDataset("train-*")) == [0, 1, 2]
+    with pytest.raises(ValueError, match=r"train-more\. To read .* \*\*"):
+        TFRecordDataset("train-*")

@@ -12,6 +12,7 @@ import pytest
 from tests.helpers import example, frames, ids_of, ints
 from tf2torch import CorruptRecordError, TFRecordDataset, mix
 
+COPIES = ["t.rec.bak", "t.rec.1", "t(1).rec", "t.rec~", "t.rec.gz", "t_copy.rec", "t.old.rec"]
 TEXT = b"name,label\nfirst,1\nsecond,2\n"
 
 
@@ -163,24 +164,38 @@ def test_a_state_that_counted_repeats_is_refused_with_advice_that_continues_it(t
         ("t-0-of-9.gz", "t-*", "8 of 9 shards are missing: */t-1-of-9.gz, *, * and 5 more."),
         ("t-1-of-3 t-3-of-3", "*", "*/t-2-of-3."),
         ("a/t-0-of-2 a/t-1-of-2 b/t-0-of-2", "**", "*/b/t-1-of-2."),
-        ("t-0-of-1 t-0-of-2 t-1-of-2", "t-*", "2 sets of shards are mixed, *-of-1, t-0-of-2,"),
-        ("t-0-of-1 t-0-of-1.gz", "", "2 sets of shards are mixed"),
+        ("t-0-of-1 t-0-of-2 t-1-of-2", "t-*", "2 sets of shards are mixed, *-of-1, t-0-of-2."),
+        ("t-0-of-1 t-0-of-1.gz", "", "2 files seem to be copies of one"),
+        ("t-0-of-2 t-1-of-2 t-1-of-2.1", "", "2 files *-1-of-2, t-1-of-2.1."),
+        ("t.rec t-0-of-1.rec", "", "2 files"),
+        *((f"t.rec {name}", "*", "2 files") for name in COPIES),
+        ("m-train.tfrecord-0-of-1 m-test.tfrecord-0-of-1", "", "2 splits are together, *train"),
+        ("1.0.0/m-a.tfrecord-0-of-1 1.0.0/m-b.tfrecord-0-of-1", "*/m-*", "2 splits"),
+        ("1.0.0/m-a.tfrecord-0-of-1 2.0.0/m-a.tfrecord-0-of-1", "**", "2 sets"),
+        ("train-0.rec train-1.rec valid-0.rec", "", "2 splits"),
+        ("train-0.rec valid-0.rec", "{train,valid}-*", None),
+        ("part.0 part.1 part.10 t(1).rec t(2).rec a.rec b.rec latest.rec", "", None),
+        ("a/t.rec b/t.rec", "**", None),
         ("t-0-of-9 t-1-of-9", "t-[01]-*", None),
         ("t-0-of-9", "t-0-of-9", None),
         ("t-1-of-2 t-2-of-2 v-0-of-1", "", None),
         ("t-0-of-2.gz t-1-of-2", "", None),
         ("t-0-of-2-0a1b2c3d t-1-of-2-4e5f6a7b", "", None),
-        ("t-0-of-1.train t-0-of-2.test t-1-of-2.test", "", None),
+        ("t-0-of-1.a t-0-of-2.b t-1-of-2.b", "", None),
         ("a/t-0-of-2 b/t-1-of-2", "*/*", None),
         ("a/t-0-of-1 b/t-0-of-2 b/t-1-of-2", "*", None),
     ],
 )
-def test_missing_shards_and_mixed_sets_are_warned_of(tmp_path, names, pattern, expected):
+def test_missing_shards_copies_and_splits_are_refused(tmp_path, names, pattern, expected):
     names = names.split()
-    ids, warned = read(fill(tmp_path, {name: n for n, name in enumerate(names)}) / pattern)
-    assert sorted(ids) == list(range(len(names)))
-    assert [fnmatch.fnmatch(text, f"{expected}*") for text in warned] == [True] * bool(expected)
-    assert read([tmp_path / name for name in names])[1] == []
+    paths = fill(tmp_path, {name: n for n, name in enumerate(names)}) / pattern
+    if expected:
+        with pytest.raises((ValueError, FileNotFoundError), match="pass a list") as caught:
+            read(paths)
+        assert fnmatch.fnmatch(str(caught.value), f"{expected}*")
+    else:
+        assert sorted(read(paths)[0]) == list(range(len(names)))
+    assert read([tmp_path / name for name in names]) == (list(range(len(names))), [])
 
 
 def test_listed_folders_may_hold_one_set_between_them(tmp_path):

@@ -16,8 +16,9 @@ from torch.utils.data import ChainDataset, DataLoader
 from tests.files.stores import Store, only, records
 from tests.helpers import numbered, script
 from tf2torch import Loader
-from tf2torch.files.cache import cache_path, locked
+from tf2torch.files.cache import cache_path, making
 from tf2torch.files.find import find_files
+from tf2torch.files.ledger import BLOCKS
 from tf2torch.files.storage import Storage
 from tf2torch.loader import prefetch
 
@@ -100,7 +101,7 @@ def test_break_does_not_wait_for_another_process_to_fill_the_cache(store):
     fill(store)
     len(store.dataset("a@2"))
     (second,) = find_files(f"{store.root}/a-00001-of-00002", Storage())
-    with locked(cache_path("blocks-1", *second.version, 0)):
+    with making(cache_path(BLOCKS, *second.version, 0)):
         batches = iter(store.dataset("a@2", batch_size=1, threads=1, cache_mb=100))
         assert next(batches)["id"].tolist() == [0]
         batches.close()

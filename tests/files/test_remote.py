@@ -142,8 +142,8 @@ def test_the_cache_stays_within_its_size_and_survives_damage(tmp_path, server, c
     numbered(tmp_path, [4000], padding=2000)
     dataset = TFRecordDataset(urls(server, 1), ID, batch_size=99, cache_mb=3)
     assert ids_of(dataset) == list(range(4000))
-    assert 0 < sum(path.stat().st_size for path in cache.glob("blocks-1/*")) <= 3 * 2**20
-    for path in cache.glob("blocks-1/*"):
+    assert 0 < sum(path.stat().st_size for path in cache.glob("blocks-*/[!.]*")) <= 3 * 2**20
+    for path in cache.glob("blocks-*/[!.]*"):
         path.write_bytes(path.read_bytes()[:-1])
     assert ids_of(dataset) == list(range(4000))
 

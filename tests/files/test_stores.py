@@ -159,15 +159,7 @@ def test_an_epoch_downloads_each_byte_once(store):
     len(dataset)
     store.sent, store.asked = 0, []
     assert (ids_of(dataset), store.sent) == (list(range(50)), len(data))
-    assert len(store.asked) == 3 * (2 if store.scheme == "hf" else 1)  # the Hub redirects
-
-
-@only("hf")
-def test_the_hub_is_asked_once_for_each_shard(store):
-    for number in range(40):
-        store.put(f"a-{number:05}-of-00040", b"x")
-    store.dataset("a@40")
-    assert 40 <= len(store.asked) <= 41  # once more if the repository is new to this process
+    assert len(store.asked) == 3
 
 
 @only("http", "s3", "gs", "abfs")

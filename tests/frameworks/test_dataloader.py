@@ -4,7 +4,6 @@ import gc
 import itertools
 import json
 import os
-import warnings
 
 import pytest
 import torch
@@ -350,19 +349,10 @@ def test_a_function_that_the_user_has_registered_with_torch_still_runs(data, mon
         assert list(DataLoader(source, 60)) == [{"id": 60}, {"id": 41}]
 
 
-def test_a_wrapper_hides_the_batch_size_so_it_is_warned_of_once_and_the_advice_works(data, capfd):
-    def run(source, batch_size):
-        loader = DataLoader(source, batch_size, num_workers=2)
-        with warnings.catch_warnings():
-            warnings.simplefilter("always")
-            warnings.showwarning = lambda message, *_: print(message, flush=True)
-            counts = {len(list(loader)) for _ in range(2)}
-        return counts, len(loader), capfd.readouterr().out.count("ends on a short batch")
-
-    assert run(Wrapper(TFRecordDataset(data / "plain")), 8) == ({14}, 13, 1)
-    whole = TFRecordDataset(data / "plain", batch_size=8, transform=checked)
-    assert run(whole, None) == ({13}, 13, 0)
-    assert run(TFRecordDataset(data / "plain", transform=checked), 8) == ({13}, 13, 0)
+def test_a_wrapper_gives_the_batches_that_len_promises(data):
+    dataset = TFRecordDataset(data / "plain")
+    loader = DataLoader(Wrapper(dataset), 8, num_workers=2)
+    assert len(loader) == 13 and steps_of(loader) == chunks(dataset, 8)
 
 
 def test_with_a_fetcher_that_hides_the_batch_size_the_records_are_still_right(data, monkeypatch):
@@ -370,9 +360,6 @@ def test_with_a_fetcher_that_hides_the_batch_size_the_records_are_still_right(da
     dataset = TFRecordDataset(data / "plain")
     assert steps_of(DataLoader(dataset, 8)) == chunks(dataset, 8)
     assert sorted(ids_of(DataLoader(dataset, 8, num_workers=2))) == list(range(101))
-    with warnings.catch_warnings(), pytest.raises(UserWarning, match="ends on a short batch"):
-        warnings.filterwarnings("error", "Each of this")
-        drain(DataLoader(TFRecordDataset(data / "plain"), 8, num_workers=2))
 
 
 @pytest.mark.parametrize("batch_size", [None, 1])

@@ -20,10 +20,15 @@ struct Choices {
   unsigned shrink() const { return 1 << pixel / 4 % 4; }
   Filter filter() const { return Filter(flags / 4 % 3); }
 
+  Inset inset(uint8_t first, uint8_t last) const {
+    return flags & 128 && !(flags & 2) ? Inset{first % 8 / 8.0, last % (8 - first % 8) / 8.0}
+                                       : Inset{};
+  }
+
   Box box(size_t rows, size_t columns) const {
     const size_t y = top % rows, x = left % columns;
     return {y, x, rows - y - height % (rows - y), columns - x - width % (columns - x),
-            bool(flags & 1)};
+            bool(flags & 1), inset(top, height), inset(left, width)};
   }
 
   // Planes of the chosen size, or of the box's own, in `memory`.

@@ -259,3 +259,8 @@ def test_the_default_device_is_the_users_then_the_local_ranks(
     for name, value in [("is_available", True), ("current_device", current), ("device_count", 4)]:
         monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
     assert choose_device(None) == torch.device("cuda", expected)
+
+
+def test_a_counter_in_a_batch_keeps_its_counts():
+    (batch,) = Loader([(torch.ones(1), collections.Counter("aab"))], device="cpu")
+    assert batch[1] == {"a": 2, "b": 1}

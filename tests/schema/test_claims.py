@@ -1,5 +1,7 @@
 """What docs/images.md states without exception, and no test of a feature already holds."""
 
+import io
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -167,17 +169,21 @@ def test_a_depth_map_resized_to_one_row_or_column_equals_pillows(tmp_path, size)
     assert np.abs(found[0, 0].numpy() - np.asarray(expected)).max() <= 1
 
 
-def test_a_thin_image_is_refused_only_where_resizing_would_take_gigabytes(tmp_path):
-    thin = encoded(PIL.Image.new("L", (1, 400_000), 7), "PNG")
-    assert decode(tmp_path, Image((4, 2)), thin).unique().tolist() == [7]
-    with pytest.raises(CorruptRecordError, match="400,000 rows are too many"):
-        decode(tmp_path, Image(224), thin)
+def test_a_very_tall_image_is_resized(tmp_path):
+    thin = PIL.Image.fromarray(np.repeat(np.array([[7], [200]], np.uint8), 200_000, axis=0))
+    pixels = decode(tmp_path, Image(224), encoded(thin, "PNG"))
+    assert [pixels[0, :, rows].unique().tolist() for rows in (slice(110), slice(114, 224))] == [
+        [7],
+        [200],
+    ]
 
 
-def test_pillows_switch_for_cut_images_is_obeyed(tmp_path, monkeypatch):
-    whole = encoded(picture(), "JPEG")
-    cut = whole[: len(whole) - 20]
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_cut_image_is_an_error_even_where_pillow_is_told_to_fill_it_in(
+    tmp_path, monkeypatch, kind
+):
+    cut = encoded(picture(), kind)[:-40]
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
     with pytest.raises(CorruptRecordError, match="truncated"):
         decode(tmp_path, Image(), cut)
-    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
-    assert decode(tmp_path, Image(), cut).shape == decode(tmp_path, Image(), whole).shape
+    assert np.asarray(PIL.Image.open(io.BytesIO(cut))).shape == np.asarray(picture()).shape

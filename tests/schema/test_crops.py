@@ -130,11 +130,11 @@ def test_a_crop_box_follows_a_changed_image_and_survives_empty_and_damaged_ones(
 
 def test_random_boxes_keep_to_their_ranges_and_half_are_flipped():
     crop = RandomCrop((0.5, 0.6), (1, 2), flip=True)
-    _, _, height, width, flipped = np.array([crop.box((300, 500), key) for key in range(500)]).T
+    _, _, height, width, flipped = np.array([crop.box((300, 500), key)[:5] for key in range(500)]).T
     area, ratio = height * width / 150_000, width / height
     assert 0.49 < area.min() < 0.51 < 0.59 < area.max() < 0.61 and flipped.mean() == 0.5
     assert 0.99 < ratio.min() < 1.02 < 1.95 < ratio.max() < 2.01
-    assert RandomCrop((1, 1), (1, 1)).box((10, 30), 0) == (0, 10, 10, 10, False)
+    assert RandomCrop((1, 1), (1, 1)).box((10, 30), 0)[:5] == (0, 10, 10, 10, False)
 
 
 @pytest.mark.parametrize(

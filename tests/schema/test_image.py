@@ -70,7 +70,8 @@ def test_16_bit_png_is_scaled_as_tensorflow_scales_it(tf, tmp_path, channels):
     data = tf.io.encode_png(
         np.random.default_rng(0).integers(65536, size=(5, 7, channels)).astype(np.uint16)
     ).numpy()
-    assert distance(decode(tmp_path, Image(), data)[0], tf.io.decode_png(data, 3).numpy()) == 0
+    pixels = decode(tmp_path, Image(mode="RGB"), data)[0]
+    assert distance(pixels, tf.io.decode_png(data, 3).numpy()) == 0
 
 
 @pytest.mark.parametrize(
@@ -152,7 +153,7 @@ def test_random_crops_depend_on_the_epoch_and_record_alone(tmp_path):
 
 def test_random_boxes_follow_the_imagenet_recipe():
     top, left, height, width, _ = np.array(
-        [RandomCrop().box((375, 500), key) for key in range(3000)]
+        [RandomCrop().box((375, 500), key)[:5] for key in range(3000)]
     ).T
     area, ratio = height * width / (375 * 500), width / height
     assert min(top.min(), left.min(), (375 - top - height).min(), (500 - left - width).min()) == 0

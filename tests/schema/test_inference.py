@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.helpers import plain, write
+from tests.helpers import example, floats, ints, plain, write
 from tf2torch import FeatureList, Fixed, SchemaError, TFRecordDataset, VarLen, to_torch
 
 RECORDS = [
@@ -64,7 +64,7 @@ def test_a_payload_that_is_no_example_suggests_bytes(tmp_path, payload):
 
 def test_a_feature_of_two_types_or_in_the_other_part_is_explained(tmp_path):
     with pytest.raises(SchemaError, match="both float and int64"):
-        TFRecordDataset(write(tmp_path / "mixed", [{"x": 1}, {"x": 1.0}]))
+        TFRecordDataset(write(tmp_path / "mixed", [example(x=ints(1)), example(x=floats(1))]))
     path = write(tmp_path / "data", RECORDS)
     with pytest.raises(SchemaError, match=r"is a feature list. Use FeatureList\(torch.int64\)"):
         list(TFRecordDataset(path, {"steps": Fixed(int)}))

@@ -184,7 +184,7 @@ import io, sys
 import numpy as np, PIL.Image, simplejpeg
 from tf2torch.native import _jpeg
 data, planes = sys.stdin.buffer.read(), np.zeros((3, 400, 32), np.uint8)
-assert _jpeg.decode([(data, 1, (0, 0, 400, 32, False), planes)], "bilinear") == [True]
+assert _jpeg.decode([(data, 1, (0, 0, 400, 32, False, (0.0,) * 4), planes)], "bilinear") == [True]
 for theirs in (PIL.Image.open(io.BytesIO(data)), simplejpeg.decode_jpeg(data)):
     assert np.array_equal(planes.transpose(1, 2, 0), theirs)
 """

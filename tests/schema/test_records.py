@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tf2torch
-from tests.helpers import PUBLIC, example, field, ints, needs_public_data, plain, write
+from tests.helpers import PUBLIC, example, field, ints, needs_public_data, plain, strings, write
 from tests.schema.test_image import encoded, picture
 from tf2torch import (
     FeatureList,
@@ -62,7 +62,7 @@ def test_sizes_that_do_not_account_for_the_bytes_are_explained(tmp_path):
         list(TFRecordDataset(path, {"x": Raw(torch.uint8, ("h", "w", 3))}))
     with pytest.raises(SchemaError, match=r"'rows' is missing. It is needed for 'x'.*'h', 'w'"):
         list(TFRecordDataset(path, {"x": Raw(torch.uint16, ("rows", "w", 3))}))
-    with pytest.raises(ValueError, match=r"must be Fixed\(torch.int64\)"):
+    with pytest.raises(ValueError, match="must be a Fixed of integers"):
         TFRecordDataset(path, {"x": Raw(torch.uint16, ("h", "w", 3)), "h": VarLen(int)})
     negative = write(tmp_path / "b", [{"x": b"abcd", "h": -2, "w": -2}])
     with pytest.raises(SchemaError, match=r"shape \(-2, -2\)"):
@@ -198,8 +198,10 @@ def test_a_name_that_no_record_has_is_warned_of_with_the_real_ones(tmp_path):
     path = write(tmp_path / "a", [({"inputs": [1]}, {"steps": [1]})] * 20 + [{"late": 1}])
     with pytest.warns(UserWarning, match="features 'a', 'b'. .* 'inputs', 'late', 'steps'"):
         TFRecordDataset(path, {"a": VarLen(int), "b": Fixed(int, (), 0)})
-    with pytest.warns(UserWarning, match="'steps' is a feature list"):
-        TFRecordDataset(path, {"steps": VarLen(int)})
+    with pytest.raises(SchemaError, match="is a feature list"):
+        list(TFRecordDataset(path, {"steps": VarLen(int)}))
+    with pytest.raises(SchemaError, match="'inputs'"):
+        list(TFRecordDataset(path, {"inputs": FeatureList(int, True)}))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         TFRecordDataset(path, {"late": VarLen(int), "steps": FeatureList(int, True)})
@@ -207,7 +209,7 @@ def test_a_name_that_no_record_has_is_warned_of_with_the_real_ones(tmp_path):
 
 def test_messages_stay_short_whatever_the_names(tmp_path):
     names = [f"{n}" + "\1é" * 2000 for n in range(30)] + [f"n{n}" for n in range(3000)]
-    path = write(tmp_path / "a", [dict.fromkeys(names, 1), {names[0]: "text"}])
+    path = write(tmp_path / "a", [dict.fromkeys(names, 1), example(**{names[0]: strings(b"text")})])
     few = write(tmp_path / "b", [dict.fromkeys(names[:15], 1)])
     cases = [(path, None), (path, ["x"]), (few, {"x": Fixed(int)}), (few, {names[0]: Fixed(float)})]
     for source, features in cases:
@@ -239,3 +241,17 @@ def test_a_default_device_does_not_move_decoding(tmp_path):
     wanted = read()
     with torch.device("meta"):
         assert read() == wanted
+
+
+def test_another_proto_after_the_sample_is_no_empty_row(tmp_path):
+    ranking_list = field(1, example(x=ints(1)))
+    path = write(tmp_path / "a", [*[{"x": [1], "pad": bytes(200_000)}] * 50, ranking_list])
+    with pytest.raises(SchemaError, match=r"record 50 .* not an Example"):
+        list(TFRecordDataset(path, {"x": VarLen(int)}, batch_size=8))
+
+
+def test_raw_takes_its_sizes_from_one_vector(tmp_path):
+    arrays = [np.arange(6 * n, dtype=np.int16).reshape(n, 2, 3) for n in (1, 2)]
+    path = write(tmp_path / "a", [{"x": a.tobytes(), "shape": a.shape} for a in arrays])
+    (batch,) = TFRecordDataset(path, {"x": Raw(torch.int16, "shape")}, batch_size=2)
+    assert [row.tolist() for row in batch["x"]] == [a.tolist() for a in arrays]

@@ -187,3 +187,9 @@ def test_ragged_converts_indexes_and_moves():
     assert [row.shape for row in across.to_nested().unbind()] == [(2, 1), (2, 3)]
     with pytest.raises(IndexError):
         ragged[3]
+
+
+def test_tensorflows_padding_may_be_a_list(tf, tmp_path):
+    spec = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True, default_value=[7])
+    (batch,) = TFRecordDataset(write(tmp_path / "a", [{"x": [1]}, {}]), {"x": spec}, batch_size=2)
+    assert batch["x"].tolist() == [[1], [7]]

@@ -3,7 +3,6 @@
 import io
 import pickle
 import struct
-import warnings
 import zlib
 
 import numpy as np
@@ -96,13 +95,12 @@ def test_a_compressed_16_bit_colour_tiff_keeps_its_low_bits(tmp_path):
     assert ours.tolist() == [pixels.tolist()] * 2
 
 
-def test_losing_depth_is_warned_of_once_or_refused(tmp_path):
+def test_depth_is_lost_only_where_a_mode_asks_for_that(tmp_path):
     deep = encoded(PIL.Image.fromarray(np.full((4, 4), 700, np.uint16)))
-    dataset = TFRecordDataset(write(tmp_path / "a", [{"x": deep}] * 3), {"x": Image()})
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert {int(row["x"].max()) for _ in range(2) for row in dataset} == {700 >> 8}
-    assert ["mode=None" in str(warning.message) for warning in caught] == [True]
+    for spec in (Image(), pickle.loads(pickle.dumps(Image(2)))):
+        with pytest.raises(SchemaError, match=r"16-bit.*mode=None"):
+            decode(tmp_path, spec, deep)
+    assert [decode(tmp_path, Image(mode=m), deep).numpy().max() for m in (None, "RGB")] == [700, 2]
     with pytest.raises(SchemaError, match=r"float32.*mode=None"):
         decode(tmp_path, Image(), tiff(np.ones((2, 2, 1), np.float32)))
     for bands in (np.ones((2, 2, 13), np.uint16), np.ones((2, 2, 1), np.float64)):
@@ -139,3 +137,22 @@ def test_a_mask_stored_as_jpeg_is_warned_of(tmp_path):
     PIL.Image.fromarray(IDS).save(stored := io.BytesIO(), "JPEG")
     with pytest.warns(UserWarning, match="'m' is stored as JPEG"):
         list(TFRecordDataset(write(tmp_path / "a", [{"m": stored.getvalue()}]), {"m": Mask()}))
+
+
+@pytest.mark.parametrize("width", [257, 263, 515, 1031])
+def test_a_mask_lines_up_with_a_jpeg_that_is_decoded_smaller(tmp_path, width):
+    classes = (np.arange(width) >= width * 7 // 8).astype(np.uint8)[None].repeat(256, axis=0)
+    photo = encoded(PIL.Image.fromarray(classes * 255).convert("RGB"), "JPEG")
+    bright = decode(tmp_path, Image((8, 32)), photo)[0, 0, 4].sum() / 255
+    assert abs(bright - 32 * classes.mean()) < 0.1
+
+
+@pytest.mark.parametrize(
+    "body", [b"name\0\0" + zlib.compress(bytes(3 << 20)), b"name\0\7junk"], ids=["large", "damaged"]
+)
+@pytest.mark.parametrize("kind", [b"iCCP", b"zTXt"])
+def test_a_pngs_metadata_does_not_matter(tmp_path, kind, body):
+    whole = encoded(PIL.Image.fromarray(np.arange(6, dtype=np.uint8).reshape(2, 3)))
+    chunk = struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+    pixels = decode(tmp_path, Image(mode="L"), whole[:33] + chunk + whole[33:])
+    assert pixels.flatten().tolist() == list(range(6))

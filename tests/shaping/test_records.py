@@ -317,3 +317,14 @@ def test_a_result_that_varies_with_a_sequence_is_ragged_even_if_all_are_alike(tm
     found = TFRecordDataset(path).derive(derived, keys="x").statistics(["steps", "head", "last"])
     counts = {key: (each.count, *each.mean.shape) for key, each in found.items()}
     assert counts == {"steps": (36, 3), "head": (32, 3), "last": (4, 3)}
+
+
+def test_an_error_in_derive_names_its_record_and_keeps_its_cause(tmp_path):
+    path = write(tmp_path / "a", [{"n": n} for n in range(100)])
+    with pytest.raises(SchemaError, match=r"record 60 .*ZeroDivisionError") as caught:
+        list(
+            TFRecordDataset(path).derive(
+                lambda r: {"x": torch.tensor(1 / (60 - int(r["n"])))}, keys="n"
+            )
+        )
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)

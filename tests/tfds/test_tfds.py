@@ -319,3 +319,24 @@ def test_a_folder_whose_features_are_not_described_comes_as_stored(tmp_path, des
         (tmp_path / "features.json").write_text(description)
     with pytest.warns(UserWarning, match="come as stored"):
         assert ids_of(from_tfds(tmp_path, "train")) == list(range(5))
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [("\nb\nc\n", ["", "b", "c"]), ("a\n\nb\nc\n\n", ["a", "b", "c"]), ("a\nb\n", None)],
+)
+def test_class_names_must_fit_the_declared_count(tmp_path, text, names):
+    label = {"python_class_name": "ClassLabel", "class_label": {"num_classes": "3"}}
+    (make_folder(tmp_path, (label, 2)) / "x.labels.txt").write_text(text)
+    if names:
+        assert from_tfds(tmp_path, "train").class_names["x"] == names
+    else:
+        with pytest.raises(ValueError, match=r"2 names, but features\.json declares 3"):
+            from_tfds(tmp_path, "train")
+
+
+def test_an_unfinished_newer_version_and_protobufs_own_spelling_change_nothing(tmp_path):
+    info = make_folder(tmp_path / "1.0.0") / "dataset_info.json"
+    info.write_text(info.read_text().replace("shardLengths", "shard_lengths"))
+    (tmp_path / "1.1.0").mkdir()
+    assert len(from_tfds(tmp_path, "train[1:]")) == 4

@@ -20,6 +20,7 @@ _MASK_NAME = re.compile(r"mask|seg|label|annotation", re.IGNORECASE)
 _HEIGHT = re.compile(r"height|rows|(?<![a-z])h$", re.IGNORECASE)
 _WIDTH = re.compile(r"width|col(umn)?s|(?<![a-z])w$", re.IGNORECASE)
 _CHANNELS = re.compile(r"depth|channels|bands|(?<![a-z])c$", re.IGNORECASE)
+_SHAPE = re.compile(r"shape|size|dim", re.IGNORECASE)
 _DTYPE_OF_SIZE = {1: "uint8", 2: "uint16", 4: "float32", 8: "float64"}
 # By the bytes in a pixel, where no feature gives the channels: the dtype, and the channels.
 _PIXELS = {1: ("uint8", ()), 2: ("uint16", ()), 6: ("uint16", (3,)), 12: ("float32", (3,))}
@@ -39,6 +40,7 @@ def code_for_tfds(folder: str, split: str) -> str:
 
 
 def code_for_files(paths: list[str], profiles: Mapping[str, Profile] | None) -> str:
+    """`profiles` is None for records that are no Examples, and empty if there are no records."""
     arguments = [ascii(paths[0] if len(paths) == 1 else paths)]
     if profiles is None:
         return _program("TFRecordDataset", [*arguments, "features=bytes"])
@@ -49,14 +51,16 @@ def code_for_files(paths: list[str], profiles: Mapping[str, Profile] | None) -> 
             f"        {line}" for key in items for line in _entry(key, profiles[key], items[key])
         ]
         arguments.append("\n".join(["features={", *lines, "    }"]))
-    return _program("TFRecordDataset", arguments)
+    return _program("TFRecordDataset", arguments, bool(profiles))
 
 
-def _program(function: str, arguments: list[str]) -> str:
-    imports = "import torch\n" * ("(torch." in arguments[-1]) + "import tf2torch\n"
+def _program(function: str, arguments: list[str], has_records: bool = True) -> str:
+    uses_torch = any(re.search(r"\btorch\.", argument) for argument in arguments[1:])
+    imports = "import torch\n" * uses_torch + "import tf2torch\n"
     listed = "".join(f"    {argument},\n" for argument in arguments + _OPTIONS)
     call = f"dataset = tf2torch.{function}(\n{listed})"
-    return f"{imports}\n{call}\nbatch = next(iter(tf2torch.Loader(dataset)))\n"
+    first = "batch = next(iter(tf2torch.Loader(dataset)))\n" * has_records
+    return f"{imports}\n{call}\n{first}"
 
 
 def _entry(key: str, profile: Profile, item: Item | None) -> Iterator[str]:
@@ -143,17 +147,18 @@ def _image(key: str, profile: Profile) -> Item:
 
 
 def _sized(key: str, profiles: Mapping[str, Profile]) -> Item | None:
-    """`Raw`, if a height and a width beside the bytes account for their number in every record."""
+    """`Raw`, if sizes beside the bytes account for their number in every record."""
 
-    def named(pattern: re.Pattern[str]) -> list[str]:
+    def named(pattern: re.Pattern[str], is_vector: bool = False) -> list[str]:
         """Those most like the key first, as a record can have several images."""
-        found = [name for name, p in profiles.items() if p.scalars and pattern.search(name)]
+        fitting = (n for n, p in profiles.items() if p.integers and bool(p.seen.shape) == is_vector)
+        found = filter(pattern.search, fitting)
         return sorted(found, key=lambda name: -SequenceMatcher(a=name, b=key).ratio())[:4]
 
     def bytes_in_each(*sizes: str) -> int | None:
         found = set()
         for record, length in profiles[key].byte_lengths:
-            count = math.prod(profiles[name].scalars[record] for name in sizes)
+            count = math.prod(n for name in sizes for n in profiles[name].integers[record])
             found.add(length // count if count > 0 and length and length % count == 0 else None)
         return found.pop() if len(found) == 1 else None
 
@@ -171,4 +176,9 @@ def _sized(key: str, profiles: Mapping[str, Profile]) -> Item | None:
                 break
         is_sure = dtype == "uint8" and (pixel in (1, 3) or isinstance(shape[-1], str))
         return Item(f"Raw(torch.{dtype}, {shape!a})", "" if is_sure else _GUESSED)
+    for vector in named(_SHAPE, is_vector=True):
+        if (size := bytes_in_each(vector)) in _DTYPE_OF_SIZE:
+            return Item(f"Raw(torch.{_DTYPE_OF_SIZE[size]}, {vector!a})", _GUESSED * (size > 1))
+        if size == 3:
+            return Item(f"Raw(torch.uint8, {(vector, 3)!a})")
     return None

@@ -15,11 +15,12 @@ from rich.table import Table
 from rich.text import Text
 
 from tf2torch.files.array_record.store import ArrayRecordStore
-from tf2torch.files.find import Found, absolute, normalize, present_shards, search
+from tf2torch.files.find import Found, present_shards, search
 from tf2torch.files.formats import store_type
 from tf2torch.files.location import DataFile
-from tf2torch.files.paths import is_url
-from tf2torch.files.shard_sets import Missing, Mixed, missing_shards, mixed_sets
+from tf2torch.files.overlaps import Overlap, overlaps_among
+from tf2torch.files.paths import absolute, is_url, normalize
+from tf2torch.files.shard_sets import Missing, few, missing_shards
 from tf2torch.files.storage import Storage
 from tf2torch.files.store import FileStore
 from tf2torch.runtime.threads import REMOTE_THREADS
@@ -46,12 +47,18 @@ class Data:
     options: dict[str, Any] | None
     tfds: Folder | None
     missing: list[Missing]
-    mixed: list[Mixed]
+    overlaps: list[Overlap]
+    is_refused: bool  # by a dataset that is given the same paths
     store_type: type[FileStore]
 
     @property
     def threads(self) -> int:
         return REMOTE_THREADS // 4 if self.files[0].remote else thread_budget()
+
+    @property
+    def repeating(self) -> list[Overlap]:
+        """Those overlaps that are faults of the files. Splits may well lie side by side."""
+        return [overlap for overlap in self.overlaps if overlap.kind != "splits"]
 
     @property
     def is_array_record(self) -> bool:
@@ -78,7 +85,7 @@ class Data:
 
 
 def open_data(paths: list[str], storage_options: str | None, warn: bool = True) -> Data:
-    """Without `warn`, missing shards and mixed sets are left for the caller to report."""
+    """Without `warn`, missing shards and repeats are left for the caller to report."""
     try:
         options = None if storage_options is None else dict(json.loads(storage_options))
     except (TypeError, ValueError):
@@ -89,10 +96,16 @@ def open_data(paths: list[str], storage_options: str | None, warn: bool = True) 
     folder = Folder(first, storage) if may_be_folder and find_version(first, storage) else None
     found = _in_tfds(folder) if folder else _in_paths(paths, storage)
     found.warn_of_files_left_out()
-    for fault in [*found.missing, *found.mixed] if warn else ():
-        complain("warning", f"{fault}.")
+    if found.unread:
+        complain("warning", f"The data in the folder {few(found.unread)} is left out.")
+    is_refused = bool(found.missing or found.overlaps or found.unread)
     kind = store_type(found.files, storage)
-    return Data(found.files, storage, options, folder, found.missing, found.mixed, kind)
+    data = Data(
+        found.files, storage, options, folder, found.missing, found.overlaps, is_refused, kind
+    )
+    for fault in [*data.missing, *data.repeating] if warn else ():
+        complain("warning", f"{fault}.")
+    return data
 
 
 def _in_paths(paths: list[str], storage: Storage) -> Found:
@@ -101,7 +114,7 @@ def _in_paths(paths: list[str], storage: Storage) -> Found:
         # The shell has probably expanded a pattern. A shard that exists was left out on purpose.
         listed = [file.path for file in found.files]
         found.missing = missing_shards(listed, lambda path: not os.path.exists(path))
-        found.mixed = mixed_sets(listed)
+        found.overlaps = overlaps_among([file.path for file in found.files if file.size])
     return found
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tf2torch.native import _core, name_to_text
-from tf2torch.schema.survey import Sample, is_other_message
+from tf2torch.schema.survey import Sample
 
 _MOST_RECORDS = 100  # of each file
 _MOST_SETS = 100  # as each file is compared with each set
@@ -22,7 +22,7 @@ class _File:
     features: Counter[str] = field(default_factory=Counter)  # how many of the Examples have each
 
     def add(self, payload: bytes) -> None:
-        if is_other_message(payload):
+        if _core.is_other_message(payload):
             self.others += 1
             return
         features, lists = _core.decode_record(payload)

@@ -23,7 +23,7 @@ from tf2torch.files.formats import stream_of
 from tf2torch.files.sample import Sampled
 from tf2torch.files.stream import Chunk, Gap, checked_payloads
 from tf2torch.native import Kind, _core, name_to_text
-from tf2torch.schema.survey import LIST_PREFIX, is_other_message
+from tf2torch.schema.survey import LIST_PREFIX
 
 _SHOWN_VALUES, _SHOWN_STEPS, _SHOWN_TEXT = 8, 3, 100
 
@@ -56,7 +56,7 @@ def head(
             if images:
                 sheet.add(position, features or {"": (Kind.BYTES, [record.payload])})
     if images:
-        sheet.save(images)
+        sheet.save(images.expanduser())
 
 
 def _records(data: Data) -> Any:
@@ -70,7 +70,7 @@ def _records(data: Data) -> Any:
 
 def _features(payload: bytes) -> dict[str, Any] | None:
     """A (kind, values) for each feature and a list of them for each feature list."""
-    if is_other_message(payload):
+    if _core.is_other_message(payload):
         return None
     features, lists = _core.decode_record(payload)
     found: dict[str, Any] = {name_to_text(name): value for name, value in features.items()}

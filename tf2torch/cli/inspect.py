@@ -1,5 +1,6 @@
 """`tf2torch inspect`."""
 
+import os
 from typing import Annotated, Any
 
 import typer
@@ -23,7 +24,8 @@ from tf2torch.cli.profile import MOST_RECORDS, Profile, can_read_images, profile
 from tf2torch.cli.summary import describe_returned, describe_stored, returned_row, stored_row
 from tf2torch.cli.tfds_shards import tfds_folders_of
 from tf2torch.errors import SchemaError
-from tf2torch.files.paths import public_name
+from tf2torch.files.paths import is_url, public_name
+from tf2torch.files.patterns import in_braces
 from tf2torch.files.sample import sample_records
 from tf2torch.schema.survey import Survey
 from tf2torch.tfds.described import class_names_of, leaves_of
@@ -110,6 +112,12 @@ def _describe_tfds(folder: Folder, survey: Survey, profiles: dict[str, Profile])
 
 def _code(paths: list[str], data: Data, profiles: dict[str, Profile] | None) -> str:
     names = [public_name(path) for path in paths]
+    if not data.tfds and data.is_refused:  # so name the files, less any copies and other splits
+        others = {path for overlap in data.overlaps for path in overlap.others}
+        kept = [file.name for file in data.files if file.name not in others]
+        names = in_braces(
+            kept if os.path.isabs(names[0]) or is_url(names[0]) else map(os.path.relpath, kept)
+        )
     if not data.tfds:
         return code_for_files(names, profiles)
     return code_for_tfds(names[0], data.readable_split() or "train")

@@ -16,6 +16,7 @@ from tf2torch.schema.survey import Seen, Survey
 
 MOST_RECORDS = 4000
 _MOST_STRINGS = 100  # of one Feature, whose content is looked at
+_MOST_DIMENSIONS = 5
 _MOST_CLASSES, _LONGEST_CLASS = 1000, 60
 
 
@@ -40,15 +41,18 @@ class Profile:
     base64: Base64Check = field(default_factory=Base64Check)
     headers: set[Header] = field(default_factory=set)
     byte_lengths: set[tuple[int, int]] = field(default_factory=set)  # record, length
-    scalars: dict[int, int] = field(default_factory=dict)  # by record, if it is always one int64
+    # By record, if it is always the same number of integers, few enough to be a shape.
+    integers: dict[int, list[int]] = field(default_factory=dict)
 
     def add(self, record: int, kind: int, values: Any, with_headers: bool) -> None:
         self.sizes.add(len(values if kind == Kind.BYTES else numbers_of(kind, values)))
         if kind != Kind.BYTES:
             if kind == self.seen.kind:
                 self.numbers.append(values)
-            if self.seen.kinds == (Kind.INT64,) and self.seen.shape == () and not self.seen.is_list:
-                self.scalars[record] = int(numbers_of(kind, values)[0])
+            seen = self.seen
+            is_short = seen.shape is not None and seen.most <= _MOST_DIMENSIONS
+            if seen.kinds == (Kind.INT64,) and is_short and not seen.is_list:
+                self.integers[record] = numbers_of(kind, values).tolist()
             return
         self.byte_lengths.update((record, len(value)) for value in values)
         for value in values[:_MOST_STRINGS]:

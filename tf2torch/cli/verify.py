@@ -25,13 +25,13 @@ from tf2torch.cli.undecodable import ImageCheck
 from tf2torch.files.compression import detect
 from tf2torch.files.formats import stream_of
 from tf2torch.files.location import DataFile
-from tf2torch.files.paths import base_name, public_name
+from tf2torch.files.paths import base_name, normalize, public_name
 from tf2torch.files.stream import Chunk, Gap
 from tf2torch.native import HEADER_SIZE
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.threads import thread_pool
 from tf2torch.runtime.workers import thread_budget
-from tf2torch.writer import TFRecordWriter
+from tf2torch.writer.records import TFRecordWriter
 
 # For each of some payloads, what `ImageCheck` says.
 CheckImages = Callable[[Iterable[bytes]], Iterable[tuple[int, list[str]]]]
@@ -64,6 +64,7 @@ def verify(
 ) -> None:
     """Check every checksum, and list all damage, missing shards and mixed sets."""
     data = open_data(paths, storage_options, warn=False)
+    salvage = salvage if salvage is None else normalize(salvage)
     per_file = salvage is not None and (salvage.endswith("/") or os.path.isdir(salvage))
     targets = {
         file: os.path.join(salvage, base_name(file.path))
@@ -102,11 +103,11 @@ def verify(
         "images": sum(result.images for result in results) if images else None,
         "damage": [_listed(file, gap) for file, gap in damage],
         "missing_shards": [public_name(path) for each in data.missing for path in each.paths],
-        "mixed_sets": [each.paths for each in data.mixed],
+        "mixed_sets": [each.examples for each in data.repeating],
         "salvaged_to": salvage,
     }
     problems = [gap.describe(file) for file, gap in damage]
-    problems += map(str, [*data.missing, *data.mixed])
+    problems += map(str, [*data.missing, *data.repeating])
     if as_json:
         print_json(report)
     else:
@@ -134,7 +135,7 @@ def _print_verdict(report: dict[str, Any], data: Data, other_formats: int) -> No
     if missing:
         verdicts.append(f"{len(missing):,} shard(s) missing")
     if report["mixed_sets"]:
-        verdicts.append("mixed sets of shards")
+        verdicts.append("mixed sets or copies")
     say(f"{'; '.join(verdicts)}.", "bold")
     if salvage := report["salvaged_to"]:
         say(f"The good records are in {salvage}{', as TFRecords' if data.is_array_record else ''}")

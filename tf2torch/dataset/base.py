@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -23,10 +22,6 @@ from tf2torch.runtime.workers import Slot, in_worker, worker_slot
 
 class DatasetProgress(SharedProgress):
     """A dataset's own passes. A state from one of several workers also holds that one's `Slot`."""
-
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        self._has_warned = False
 
     def set_epoch(self, epoch: int) -> None:
         if self.source.ranks:
@@ -68,6 +63,8 @@ class DatasetProgress(SharedProgress):
         if is_at_end:  # a StatefulDataLoader drops such a pass without a fetch, and starts another
             self.epochs.begin(ended := Tally(start, lambda: start, True, has_ended=True))
             self.epochs.count(ended)
+        if fetcher is None and worker_slot().total > 1 and self.source.yields_records:
+            return self._behind_wrapper(start)
         if fetcher is None or not fetcher.auto_collation:
             current = self.source.open(start.position, Setup(_slot_of(start, None)))
             return self._in_steps(self._begin(start, current), fetcher and fetcher.collate_fn)
@@ -87,10 +84,16 @@ class DatasetProgress(SharedProgress):
         counter.tally.rests_at_end = True
         return counter
 
+    def _behind_wrapper(self, start: Start) -> Iterator[Any]:
+        """Workers take turns of a whole batch here too, or each would end on a short one."""
+        slot = start.slot or _slot_of(start, batch_being_fetched())
+        yield from self._in_steps(
+            self._begin(start, self.source.open(start.position, Setup(slot))), None
+        )
+
     def _in_steps(self, counter: Counter, collate_fn: Any) -> Iterator[Any]:
         if collate_fn is None and (size := batch_being_fetched() or 0) > 1:
             counter.tally.items_a_batch = size
-            self._warn_of_short_batches(counter.current)
         is_private = collate_fn is default_convert
         # The user's own code gets records as plain dicts. Whole batches cross in one piece.
         packs = in_worker() and (is_private or not self.source.yields_records)
@@ -120,8 +123,6 @@ class DatasetProgress(SharedProgress):
         records = (current.count or 0) - current.first
         if is_exact and current.ends_in_repeat and not evens_batches(records, slot.turn, drop_last):
             current = source.open(start.position, setup._replace(omits_repeat=True))
-        if size is None or (size > 1 and current.slot != slot):
-            self._warn_of_short_batches(current)
         counter = self._begin(start, current)
         counter.tally.items_a_batch = 1 if setup.joined else size or 1
         with contextlib.closing(counter.hand_over(current.items)) as items:
@@ -129,19 +130,6 @@ class DatasetProgress(SharedProgress):
                 yield from map(as_rows, items)
             else:
                 yield map(as_record, items) if is_private else items
-
-    def _warn_of_short_batches(self, current: Pass) -> None:
-        (worker, workers), is_news = worker_slot()[:2], not self._has_warned
-        if is_news and not self.was_read_by_workers and worker == 0 < workers - 1 and current.count:
-            self._has_warned = True
-            warnings.warn(
-                f"Each of this DataLoader's {workers} workers ends on a short batch of its own, "
-                "so there can be more than len(loader) batches, and trainers leave out the rest. "
-                "Make the batches in the dataset, with its batch_size= or a pipeline's .batch(), "
-                "and give the DataLoader batch_size=None. Or give the DataLoader the "
-                "TFRecordDataset itself, with any wrapper's work as its transform=.",
-                stacklevel=1,
-            )
 
 
 def _slot_of(start: Start, batch_size: int | None) -> Slot:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tf2torch.dataset.measure import measure
+from tf2torch.dataset.measure import SECTION, measure
 from tf2torch.dataset.parse import Parsed, Parser
 from tf2torch.dataset.units.records import RecordUnits
 from tf2torch.errors import CorruptRecordError, SchemaError
@@ -27,7 +27,7 @@ _KEEP_STEPS = "derive must keep the number of steps. Give any other result a nam
 _SAME_EACH_TIME = "derive's function must give a record the same length each time."
 _STALE = (
     "The data has changed since it was measured. If its lengths are stored, write them again with "
-    "'tf2torch index --lengths KEY'; otherwise delete the folder measured-1 in the cache."
+    f"'tf2torch index --lengths KEY'; otherwise delete the folder {SECTION} in the cache."
 )
 
 
@@ -85,7 +85,7 @@ class RecordLengths:
 
     @lazy
     def values(self) -> Lengths:
-        purpose, dtype = ("lengths", self._longest), np.dtype("<u4")
+        purpose, dtype = ("lengths", self._keys, self._longest), np.dtype("<u4")
         return measure(self._units, self._parser, purpose, dtype, self.of, self._stored())
 
     def of(self, parsed: Parsed) -> Ids:

@@ -1,9 +1,10 @@
 """The one scan that learns what the records hold, so that units can be planned by arithmetic."""
 
 import contextlib
+import dataclasses
 import math
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from tf2torch.runtime.ahead import keep_ahead, map_ahead
 from tf2torch.runtime.meter import Advance, is_first_rank, meter
 from tf2torch.runtime.threads import raise_if_abandoned
 from tf2torch.runtime.workers import thread_budget
+
+SECTION = "measured-2"  # of the cache folder
 
 _LOT_BYTES = 8 << 20
 _PIECES_AT_ONCE = 4
@@ -49,13 +52,13 @@ def measure(
 ) -> NDArray[Any]:
     """A few numbers for each of the units; zeros for a skipped one.
 
-    They are cached for each piece, under the repr of `purpose`, which stands for `numbers_of`;
-    but not if that is None, or if a user's function made them. A piece whose records'
-    numbers are in `known` is not read.
+    They are cached for each piece, under the parser's specs and `purpose`, which must hold all else
+    that `numbers_of` depends on; but not if that is None, or if a user's function made them. A
+    piece whose records' numbers are in `known` is not read.
     """
     store, edges = units.store, units.piece_edges.tolist()
     first_records = np.cumsum(store.pieces[:, 2]) - store.pieces[:, 2]
-    measured = np.zeros(units.size, dtype)
+    measured, specs = np.zeros(units.size, dtype), _spelled_out(parser.schema.given)
 
     def measure_piece(piece: int) -> None:
         ids = range(edges[piece], edges[piece + 1])
@@ -81,9 +84,9 @@ def measure(
             subset = (
                 None if isinstance(within, slice) or len(ids) == extent[1] else digest_of(within)
             )
-            key = *file.version, extent, subset, parser.skip, parser.schema.given
+            key = *file.version, extent, subset, parser.skip, specs
             wait_until_settled(file)
-            own[:] = np.frombuffer(cached(cache_path("measured-1", *key, purpose), read), dtype)
+            own[:] = np.frombuffer(cached(cache_path(SECTION, *key, purpose), read), dtype)
         advance(unreported)
 
     pieces = np.flatnonzero(np.diff(edges))
@@ -96,3 +99,13 @@ def measure(
         threads = _PIECES_AT_ONCE if store.access.is_remote else min(_PIECES_AT_ONCE, bench.threads)
         list(map_ahead(measure_piece, pieces.tolist(), threads))
     return measured
+
+
+def _spelled_out(value: Any) -> Any:
+    """Specs as plain values. Their repr leaves out some of what decides how they read."""
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return type(value).__name__, _spelled_out(fields)
+    if isinstance(value, Mapping):
+        return [(key, _spelled_out(inner)) for key, inner in value.items()]
+    return list(map(_spelled_out, value)) if isinstance(value, (list, tuple)) else value

@@ -51,7 +51,6 @@ class SharedProgress(Progress):
     def __init__(self, source: Source, leader: Progress | None = None) -> None:
         super().__init__(source, leader)
         self.loan: _Loan | None = None
-        self.was_read_by_workers = False
         self._pass_heard = self._pass_reported = -1
         self._fetcher: weakref.ref[Any] | None = None
         _live.add(self)
@@ -157,7 +156,6 @@ class _Link:
         tally = self._tallies[name]
         tally.items, tally.has_ended = self._batches, has_ended
         if progress := self._lent.get(name):
-            progress.was_read_by_workers = True
             progress.epochs.count(tally)
 
     def _read_reports(self) -> None:

@@ -1,10 +1,14 @@
-"""The user's cache folder. Everything works without it, only more slowly."""
+"""The user's cache folder. Everything works without it, only more slowly.
+
+It holds records and their values, so what we make there is private unless the folder's owner has
+let others write to it. Each kind of entry has a *section*, a subfolder named "kind-version".
+"""
 
 import contextlib
-import fcntl
 import hashlib
 import os
-import secrets
+import shutil
+import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,12 +16,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tf2torch.files.location import DataFile
+from tf2torch.files.locks import locked
+from tf2torch.files.output import replacing
 from tf2torch.native import _core
-from tf2torch.runtime.threads import raise_if_abandoned
 
 # File times advance in steps: on Linux those of its coarse clock, which `time` has no name for.
 _FINE_TICK = time.clock_getres(5) if sys.platform == "linux" else 0.0
 _WHOLE_TICK = 1.0
+_NAME_LENGTH = 40
 
 
 def cache_folder() -> Path:
@@ -27,7 +33,7 @@ def cache_folder() -> Path:
 
 
 def cache_path(section: str, *key: object) -> Path:
-    return cache_folder() / section / hashlib.sha256(ascii(key).encode()).hexdigest()[:40]
+    return cache_folder() / section / hashlib.sha256(ascii(key).encode()).hexdigest()[:_NAME_LENGTH]
 
 
 def wait_until_settled(file: DataFile) -> None:
@@ -43,62 +49,56 @@ def wait_until_settled(file: DataFile) -> None:
         time.sleep(tick - age)
 
 
+def _prepare(section: Path) -> int:
+    """Makes the section if it can, and returns the mode for files in it."""
+    mode = 0o700
+    with contextlib.suppress(OSError):
+        section.parent.mkdir(0o700, parents=True, exist_ok=True)
+        mode = _shared_mode(section.parent.stat())
+        if not section.is_dir():
+            section.mkdir(0o700)
+            _remove_older(section)
+        if section.stat().st_mode & 0o777 != mode & 0o777:
+            section.chmod(mode)
+    return mode & 0o666
+
+
+def _shared_mode(folder: os.stat_result) -> int:
+    """Whoever may write to the cache folder shares it, unless it is a scratch area like /tmp."""
+    if folder.st_mode & stat.S_ISVTX and folder.st_uid != os.getuid():
+        return 0o700
+    group = stat.S_IRWXG if folder.st_mode & (stat.S_IWGRP | stat.S_IWOTH) else 0
+    others = stat.S_IRWXO if folder.st_mode & stat.S_IWOTH else 0
+    return 0o700 | group | others | folder.st_mode & stat.S_ISGID
+
+
+def _remove_older(section: Path) -> None:
+    """Nothing else would evict an earlier version's entries."""
+    kind, _, version = section.name.rpartition("-")
+    for older in (section.with_name(f"{kind}-{number}") for number in range(1, int(version))):
+        # The cache folder may be one that holds other things too.
+        if all(len(entry.name) == _NAME_LENGTH for entry in older.glob("[!.]*")):
+            shutil.rmtree(older, ignore_errors=True)
+
+
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A hidden file that takes the name `path` only if the block succeeds."""
-    folder, name = os.path.split(os.path.abspath(path))
-    temporary = os.path.join(folder, f".{name[:100]}.{secrets.token_hex(6)}.tmp")
-    owner = os.getpid()
-    try:
-        with open(temporary, "xb") as file:
-            yield file
-        os.replace(temporary, os.path.join(folder, name))
-    except BaseException:
-        if os.getpid() == owner:
-            with contextlib.suppress(OSError):
-                os.unlink(temporary)
-        raise
+def writing(path: Path) -> Iterator[BinaryIO]:
+    with replacing(path, _prepare(path.parent)) as file:
+        yield file
+
+
+def making(path: Path, keep: bool = False) -> contextlib.AbstractContextManager[None]:
+    """Keeps racing processes from all doing the same work. Correctness never rests on it."""
+    return locked(path, _prepare(path.parent), keep)
 
 
 def store(path: Path, data: bytes) -> bool:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
+        with writing(path) as file:
             file.write(data)
     except OSError:
         return False
     return True
-
-
-@contextlib.contextmanager
-def locked(path: Path, keep: bool = False) -> Iterator[None]:
-    """Keeps racing processes from all doing the same work. Correctness never rests on it.
-
-    The lock file is removed afterwards, unless the lock is one to `keep` using.
-    """
-    lock = path.with_name(f".{path.name}.lock")
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            lock.parent.mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context(open(lock, "ab"))
-            _acquire(file)
-            # Closing is not enough: a process forked meanwhile would keep the lock.
-            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)
-        yield
-        if not keep:
-            with contextlib.suppress(OSError):
-                lock.unlink()
-
-
-def _acquire(lock: BinaryIO) -> None:
-    """Polls, as the holder may be waiting out an outage when our own loop is left."""
-    pause = 0.001
-    while True:
-        with contextlib.suppress(BlockingIOError):
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        raise_if_abandoned()
-        time.sleep(pause)
-        pause = min(1.5 * pause, 0.05)
 
 
 def _load(path: Path) -> bytes | None:
@@ -118,7 +118,7 @@ def cached(path: Path, build: Callable[[], bytes]) -> bytes:
     """What `build` returns, computed once for all of a machine's processes."""
     if (data := _load(path)) is not None:
         return data
-    with locked(path):
+    with making(path):
         if (data := _load(path)) is None:
             data = build()
             store(path, _checksum(data) + data)

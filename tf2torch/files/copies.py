@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.files.cache import cache_path, locked, replacing, wait_until_settled
+from tf2torch.files.cache import cache_path, making, wait_until_settled, writing
 from tf2torch.files.catalog import Catalog
-from tf2torch.files.ledger import SECTION, account
+from tf2torch.files.ledger import BLOCKS, account
 from tf2torch.files.records import BUFFER, FILE, OFFSET, SIZE, START, Integers, Records
 from tf2torch.files.reuse import ReusedBytes
 from tf2torch.files.stream import Gap, RecordStream
@@ -46,7 +46,7 @@ class Copies:
         # 0 also for a file that is to have no copy, or has proved unfit for one.
         self._makings_left = _MOST_MAKINGS * (is_wanted & _fitting(sizes, room))
         self._is_ready = np.zeros(len(files), bool)
-        self._paths = [cache_path(SECTION, "inflated", *file.version) for file in files]
+        self._paths = [cache_path(BLOCKS, "inflated", *file.version) for file in files]
         self._listed = _core.Files([(os.fsencode(path), _core.ANY_SIZE, 0) for path in self._paths])
 
     @property
@@ -95,7 +95,7 @@ class Copies:
 
     def _prepare(self, number: int) -> None:
         if (sizes := self._stored_sizes(number)) is None:
-            with locked(self._paths[number]):
+            with making(self._paths[number]):
                 if (sizes := self._stored_sizes(number)) is None:
                     sizes = self._make(number)
         if sizes is not None:
@@ -133,13 +133,13 @@ class Copies:
         try:
             for unfinished in path.parent.glob(f".{path.name}.*.tmp"):  # of a killed process
                 unfinished.unlink()
-            with replacing(path) as copy:
+            with writing(path) as copy:
                 for frames, part in self._inflate(number):
                     copy.write(frames)
                     parts.append(part)
                 stored = np.concatenate(parts, dtype=_SIZE).tobytes()
                 copy.write(stored + _checksum(path, stored))
-            account(path.stat().st_size, self._limit)
+            account(path, self._limit)
         except (OSError, _UnfitError):  # if the file itself failed, it does so again as a stream
             self._makings_left[number] = 0
             return None

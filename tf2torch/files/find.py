@@ -2,21 +2,30 @@
 
 import fnmatch
 import functools
+import glob
 import os
 import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
-from urllib.parse import unquote
 
 from tf2torch.files.location import DataFile, Entry, NoFile
-from tf2torch.files.paths import base_name, is_url, public_name, split_query
+from tf2torch.files.overlaps import Overlap, overlaps_among
+from tf2torch.files.paths import (
+    absolute,
+    base_name,
+    child,
+    is_url,
+    normalize,
+    public_name,
+    split_query,
+)
+from tf2torch.files.patterns import expand_braces, has_wildcard, in_pythons_syntax, split_literal
 from tf2torch.files.repeats import is_in_work_folder, second_names
-from tf2torch.files.shard_sets import MOST_SHARDS, Missing, Mixed, few, missing_shards, mixed_sets
+from tf2torch.files.shard_sets import MOST_SHARDS, Missing, few, missing_shards
 from tf2torch.files.sift import Candidate, are_named_alike, foreign_files, is_sidecar
+from tf2torch.files.sniff import sniff
 from tf2torch.files.storage import Storage
-from tf2torch.files.subfolders import subfolder_advice
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.threads import REMOTE_THREADS
 
@@ -24,6 +33,8 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
 _SHARD_SET = re.compile(r"(.*/[^/]*)@(\d+)(\.[^/]*)?")
+_AS_LISTED = "To read these files as they are, pass a list of them, or braces as in part-{0..9}."
+_MOST_FOLDERS_TRIED = 20
 
 
 @dataclass
@@ -34,7 +45,8 @@ class Found:
     foreign: list[str] = field(default_factory=list)
     repeats: list[str] = field(default_factory=list)
     missing: list[Missing] = field(default_factory=list)
-    mixed: list[Mixed] = field(default_factory=list)
+    overlaps: list[Overlap] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # folders of data that a pattern matched
 
     def warn_of_files_left_out(self) -> None:
         if self.foreign:
@@ -49,46 +61,27 @@ class Found:
                 "To read them all the same, pass a list of the files."
             )
 
-    def warn_of_shard_sets(self) -> None:
+    def refuse_doubts(self) -> None:
+        if self.overlaps:
+            raise ValueError(f"{self.overlaps[0]}. {self.overlaps[0].advice} {_AS_LISTED}")
         if self.missing:
-            _warn(
-                f"{_first_of(self.missing)}. Complete the set or, to read only a part of it, "
-                "name just the shards that you have."
+            raise FileNotFoundError(f"{self.missing[0]}. Complete the set. {_AS_LISTED}")
+        if self.unread:
+            raise ValueError(
+                f"The pattern matches files, and also data in the folder {few(self.unread)}. To "
+                "read the files in subfolders too, use **. To leave them out, name the folder "
+                "above, or narrow the pattern."
             )
-        if self.mixed:
-            _warn(
-                f"{_first_of(self.mixed)}, so records may come twice. Remove the older set, or "
-                "name only one."
-            )
-
-
-def _first_of(faults: Sequence[Missing | Mixed]) -> str:
-    return str(faults[0]) + (f" (likewise in {len(faults) - 1:,} more)" if faults[1:] else "")
 
 
 def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=1)
 
 
-def normalize(path: Any) -> str:
-    if not isinstance(path, (str, os.PathLike)):
-        raise TypeError(f"a path must be a str or PathLike, not {type(path).__name__}")
-    text = os.fsdecode(path)
-    if not text:
-        raise ValueError("a path is empty")
-    if text.startswith("file://"):
-        text = unquote(text.removeprefix("file://").removeprefix("localhost"))
-    return text if is_url(text) else os.path.expanduser(text)
-
-
-def absolute(path: str) -> str:
-    return path if is_url(path) else os.path.abspath(path)
-
-
 def find_files(paths: Paths, storage: Storage) -> list[DataFile]:
     found = search(paths, storage)
+    found.refuse_doubts()
     found.warn_of_files_left_out()
-    found.warn_of_shard_sets()
     return found.files
 
 
@@ -100,6 +93,10 @@ def search(paths: Paths, storage: Storage, partial: bool = False) -> Found:
     names = [normalize(path) for path in (paths if several else [paths])]  # type: ignore[union-attr]
     if not names:
         raise ValueError("paths is empty. If it came from a glob, pass the pattern itself.")
+    return _search(names, storage, partial)
+
+
+def _search(names: list[str], storage: Storage, partial: bool) -> Found:
     expand = functools.partial(_expand, storage=storage, partial=partial)
     is_slow = len(names) > 1 and any(map(is_url, names))
     whole = Found()
@@ -108,7 +105,8 @@ def search(paths: Paths, storage: Storage, partial: bool = False) -> Found:
         whole.foreign += part.foreign
         whole.repeats += part.repeats
         whole.missing += part.missing
-        whole.mixed += part.mixed
+        whole.overlaps += part.overlaps
+        whole.unread += part.unread
     if len(names) > 1 and whole.missing:  # several folders can hold one set between them
         missed = {path for missing in whole.missing for path in missing.paths}
         whole.missing = missing_shards((file.path for file in whole.files), missed.__contains__)
@@ -123,30 +121,51 @@ def present_shards(paths: Sequence[str], storage: Storage) -> Found:
 
 
 def _expand(name: str, storage: Storage, partial: bool) -> Found:
-    head, query = split_query(absolute(name))
-    is_pattern = re.search(r"[*?[]", split_query(name)[0].partition("://")[2] or name) is not None
-    shard_set = _SHARD_SET.fullmatch(head)
-    # A local name that exists means itself, whatever characters it has.
-    if os.path.lexists(name) or not (shard_set or is_pattern):
-        entry = storage.stat(head + query)
-        return Found([entry]) if isinstance(entry, DataFile) else _in_folders([entry], storage)
+    # A name that exists means itself, whatever characters it has.
+    head, query = split_query(name)
+    literal, rest = split_literal(head, lambda path: _exists(path + query, storage))
+    if (choices := expand_braces(rest)) != [rest]:
+        found = _search([literal + choice + query for choice in choices], storage, partial)
+        found.files = list(dict.fromkeys(found.files))
+        return found
+    shard_set = None if os.path.lexists(name) else _SHARD_SET.fullmatch(absolute(head))
+    if not shard_set and has_wildcard(rest.partition("://")[2] or rest):
+        return _matching(glob.escape(literal) + in_pythons_syntax(rest) + query, name, storage)
     if not shard_set:
-        return _matching(name, storage)
+        try:
+            entry = storage.stat(absolute(name))
+        except FileNotFoundError:
+            if "," in head:
+                raise _no_match(name) from None
+            raise
+        return Found([entry]) if isinstance(entry, DataFile) else _in_folders([entry], storage)
     stem, count, suffix = shard_set[1], int(shard_set[2]), shard_set[3] or ""
     if not 0 < count <= MOST_SHARDS:
         raise ValueError(f"{public_name(name)}: a shard set has 1 to {MOST_SHARDS:,} shards")
     shards = [f"{stem}-{i:05}-of-{count:05}{suffix}{query}" for i in range(count)]
     if partial and (found := present_shards(shards, storage)).files:
         return found
-    return search(shards, storage)
+    return _search(shards, storage, False)
 
 
-def _matching(pattern: str, storage: Storage) -> Found:
-    entries = storage.glob(pattern)
-    if not entries:
-        is_relative = not (is_url(pattern) or os.path.isabs(pattern))
-        where = f" (looked from {os.getcwd()})" if is_relative else ""
-        raise FileNotFoundError(f"No file matches {public_name(pattern)}{where}")
+def _exists(path: str, storage: Storage) -> bool:
+    if not is_url(path):
+        return os.path.lexists(path)
+    try:  # asking costs a request, and no object has a * in its name by accident
+        return not re.search(r"[*?]", split_query(path)[0]) and bool(storage.stat(path))
+    except OSError:
+        return False
+
+
+def _no_match(name: str) -> FileNotFoundError:
+    where = "" if is_url(name) or os.path.isabs(name) else f" (looked from {os.getcwd()})"
+    hint = ". A comma separates nothing: pass a list, or braces as in {a,b}." * ("," in name)
+    return FileNotFoundError(f"No file matches {public_name(name)}{where}{hint}")
+
+
+def _matching(pattern: str, as_typed: str, storage: Storage) -> Found:
+    if not (entries := storage.glob(pattern)):
+        raise _no_match(as_typed)
 
     is_unfinished = functools.cache(functools.partial(is_in_work_folder, pattern=absolute(pattern)))
     folders = [entry for entry in entries if isinstance(entry, str) and not is_unfinished(entry)]
@@ -162,15 +181,12 @@ def _matching(pattern: str, storage: Storage) -> Found:
     found = _among(files, storage, last_part, has_folders=bool(folders) and not is_recursive)
     found.repeats += unfinished
     if found.files:
-        if folders and not is_recursive:
-            _warn(
-                f"{public_name(pattern)} also matches the folder {public_name(folders[0])}, which "
-                "is not read. Use ** to read the files in subfolders."
-            )
+        tried = [] if is_recursive else folders[:_MOST_FOLDERS_TRIED]
+        found.unread = [folder for folder in tried if _holds_data(folder, storage)]
         return found
     if unfinished or not (files or folders):
         raise FileNotFoundError(
-            f"{public_name(pattern)} matches data only in a job's temporary folder, so that job "
+            f"{public_name(as_typed)} matches data only in a job's temporary folder, so that job "
             "has not finished. Run it again, or spell out the temporary folder in the pattern."
         )
     if not folders:  # it was sidecars that were asked for
@@ -182,14 +198,33 @@ def _matching(pattern: str, storage: Storage) -> Found:
 
 def _in_folders(folders: list[str], storage: Storage) -> Found:
     entries = [entry for folder in folders for entry in storage.children(folder)]
-    has_folders = any(isinstance(entry, str) for entry in entries)
-    found = _among(_sorted_files(entries), storage, "*", has_folders)
+    inner = sorted(
+        e for e in entries if isinstance(e, str) and not is_in_work_folder(base_name(e), "*")
+    )
+    found = _among(_sorted_files(entries), storage, "*", bool(inner))
     if found.files:
         return found
     folder = public_name(folders[0]).rstrip("/")
-    others = f" These are no TFRecord files: {few(found.foreign)}." if found.foreign else ""
-    advice = f" {subfolder_advice(folders, storage)}" if has_folders else ""
-    raise FileNotFoundError(f"The folder {folder} holds no data files.{others}{advice}")
+    message = f"The folder {folder} holds no data files."
+    if found.foreign:
+        message += f" These are no TFRecord files: {few(found.foreign)}."
+    if inner:
+        message += (
+            f" Name one of its subfolders ({few(inner)}), or read them all with "
+            f"'{child(folder, '**/*')}'. In Python, read a TFDS dataset with from_tfds."
+        )
+    raise FileNotFoundError(message)
+
+
+def _holds_data(folder: str, storage: Storage) -> bool:
+    """Judged by its largest file."""
+    try:
+        entries = storage.children(folder)
+        files = [e for e in entries if isinstance(e, DataFile) and not is_sidecar(e)]
+        largest = max(files, key=lambda file: file.size, default=None)
+        return largest is not None and sniff(largest, storage) in ("TFRecord", "ArrayRecord")
+    except PermissionError:  # such as lost+found
+        return False
 
 
 def _among(files: list[Candidate], storage: Storage, wanted: str, has_folders: bool) -> Found:
@@ -206,7 +241,8 @@ def _among(files: list[Candidate], storage: Storage, wanted: str, has_folders: b
 
     paths = [file.path for file in data]
     missing = missing_shards(paths, lambda path: fnmatch.fnmatchcase(base_name(path), wanted))
-    return Found(data, sorted(foreign), sorted(repeats), missing, mixed_sets(paths))
+    overlaps = overlaps_among([file.path for file in data if file.size])
+    return Found(data, sorted(foreign), sorted(repeats), missing, overlaps)
 
 
 def _sorted_files(entries: Sequence[Entry]) -> list[Candidate]:

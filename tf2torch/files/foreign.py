@@ -15,6 +15,10 @@ _BY_MAGIC = {
     b"version https://git-lfs": "this file is a Git LFS pointer, not the data. Run 'git lfs pull'",
     b"/annex/objects/": "this file is a git-annex pointer, not the data. Run 'git annex get'",
     b"PK\x03\x04": "this file is a ZIP archive. Unpack it first",
+    b"\0\x05\x16\x07": (
+        "this file is macOS's AppleDouble note on another. Leave out the names that start with ._, "
+        "or pass the pattern itself"
+    ),
     b"PAR1": "this file is a Parquet file",
     b"\x28\xb5\x2f\xfd": "this file is compressed with Zstandard. Unpack it with 'zstd -d'",
     b"\x04\x22\x4d\x18": "this file is compressed with LZ4. Unpack it with 'lz4 -d'",

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tf2torch.errors import CorruptRecordError
 from tf2torch.files import index_format, text_index
-from tf2torch.files.cache import cache_path, locked, store, wait_until_settled
+from tf2torch.files.cache import cache_path, making, store, wait_until_settled
 from tf2torch.files.index_format import BadIndexError, FileIndex
 from tf2torch.files.location import DataFile
 from tf2torch.files.paths import base_name, cache_name, is_http, sibling
@@ -82,7 +82,7 @@ class Indexer:
             advance(offset - reported)
             reported = offset
 
-        with locked(self._cache_path(file)):
+        with making(self._cache_path(file)):
             if not (index := self._from_cache(file)):
                 wait_until_settled(file)
                 index = self._from_text(file, listing or self._listing) or self._scan(file, reached)

@@ -1,29 +1,48 @@
-"""Bounds the part of the cache folder that `cache_mb` fills. The least recently used go first."""
+"""Bounds a section of the cache folder. The least recently used entries go first."""
 
 import contextlib
 import os
+from collections.abc import Callable
+from pathlib import Path
 
-from tf2torch.files.cache import cache_folder, locked
+from tf2torch.files.cache import cached, making, writing
 
-SECTION = "blocks-1"
+BLOCKS = "blocks-2"  # the section that `cache_mb` fills
 
 
-def account(added: int, limit: int) -> None:
-    """Keeps a running total, so that the folder is listed only when it is full."""
-    ledger = cache_folder() / f"{SECTION}.size"
-    with locked(ledger, keep=True):
+def cached_within(limit: int, path: Path, build: Callable[[], bytes]) -> bytes:
+    """`cached`, in a section of at most `limit` bytes."""
+    is_new = False
+
+    def noted() -> bytes:
+        nonlocal is_new
+        is_new = True
+        return build()
+
+    data = cached(path, noted)
+    with contextlib.suppress(OSError):
+        if is_new:
+            account(path, limit)
+        else:
+            os.utime(path)
+    return data
+
+
+def account(added: Path, limit: int) -> None:
+    """Keeps a running total, so that the section is listed only when it is full."""
+    ledger, size = added.with_name(".size"), added.stat().st_size
+    with making(ledger, keep=True):
         try:
-            total = int(ledger.read_bytes()) + added
+            total = int(ledger.read_bytes()) + size
         except (OSError, ValueError):
             total = limit + 1
-        if total > limit:
-            total = _evict(limit)
-        ledger.write_bytes(b"%d" % total)
+        with writing(ledger) as file:
+            file.write(b"%d" % (total if total <= limit else _evict(added.parent, limit)))
 
 
-def _evict(limit: int) -> int:
+def _evict(section: Path, limit: int) -> int:
     kept = []
-    for entry in os.scandir(cache_folder() / SECTION):
+    for entry in os.scandir(section):
         if not entry.name.startswith("."):
             with contextlib.suppress(OSError):
                 kept.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))

@@ -16,6 +16,8 @@ class DataFile:
     # What tells a local file from an earlier one whose modification time it was given, as by
     # `cp -p`: its ctime in ns and its inode. A chmod changes this too, and must not end a run.
     status: tuple[int, int] | None = field(default=None, compare=False)
+    # Tells apart the servers that one URL can lead to, as S3's does under different endpoints.
+    server: str = field(default="", compare=False)
 
     @classmethod
     def local(cls, path: str, status: os.stat_result) -> "DataFile":
@@ -35,7 +37,7 @@ class DataFile:
     @property
     def revision(self) -> str:
         """The stamp, made as strict as this machine can. It does not survive copying."""
-        return f"{self.stamp} {self.status}" if self.status else self.stamp
+        return f"{self.stamp} {more}" if (more := self.status or self.server) else self.stamp
 
     @property
     def version(self) -> tuple[str, int, str]:

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Sequence
+import stat
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
 
 from isal import isal_zlib
 
@@ -14,18 +16,55 @@ _BUFFER = 256 << 10
 
 def _hidden_name(path: str, suffix: str) -> str:
     folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name[:100]}.{secrets.token_hex(6)}.{suffix}")
+    # A character has up to 4 bytes, and a name up to 255.
+    return os.path.join(folder, f".{name[:50]}.{secrets.token_hex(6)}.{suffix}")
+
+
+def _create(name: str, mode: int | None, like: str) -> BinaryIO:
+    """Without a `mode`, it has the mode and group of the file `like`, if that exists."""
+    group = None
+    if mode is None and os.path.exists(like):
+        mode, group = stat.S_IMODE((older := os.stat(like)).st_mode), older.st_gid
+    descriptor = os.open(
+        name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600
+    )
+    # Mounted buckets have no modes. If the group cannot be kept, ours gets none of its rights.
+    with contextlib.suppress(OSError):
+        if group is not None and group != os.fstat(descriptor).st_gid:
+            os.fchown(descriptor, -1, group)
+        if mode is not None:
+            os.fchmod(descriptor, mode)
+    return open(descriptor, "wb")
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str], mode: int | None = None) -> Iterator[BinaryIO]:
+    """A hidden file that takes the name `path` only if the block succeeds.
+
+    Without a `mode`, it keeps that of the file that it replaces, and a link is followed.
+    """
+    target = os.path.realpath(path) if mode is None else os.path.abspath(path)
+    hidden, owner = _hidden_name(target, "tmp"), os.getpid()
+    try:
+        with _create(hidden, mode, target) as file:
+            yield file
+        os.replace(hidden, target)
+    except BaseException:
+        if os.getpid() == owner:
+            with contextlib.suppress(OSError):
+                os.unlink(hidden)
+        raise
 
 
 class HiddenFile:
-    """A new file beside `path`. `size` counts what was written, before any compression."""
+    """A new file beside `path`, with its mode. `size` counts bytes before any compression."""
 
     def __init__(self, path: str, compression: str | None) -> None:
         self.name, self.size = _hidden_name(path, "tmp"), 0
         bits = WINDOW_BITS[compression] if compression else None
         self._compressor = isal_zlib.compressobj(3, wbits=bits) if bits else None
         self._pending = bytearray()
-        self._file = open(self.name, "xb")  # noqa: SIM115
+        self._file = _create(self.name, None, path)
 
     def write(self, data: bytes) -> None:
         self._pending += data

@@ -1,10 +1,15 @@
 """Taking paths and URLs apart."""
 
+import os
 import re
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import unquote
 
 _URL = re.compile(r"[A-Za-z][\w+.:-]+://")
-_AZURE = ("abfs", "abfss", "az", "wasb", "wasbs")
+_COLLAPSED_URL = re.compile(r"([A-Za-z][\w+.:-]+:)/(?!/)")  # as pathlib leaves one
+# A user and password. A careless password has a / or an @ in it, but a port is no password.
+_USER = re.compile(r"(?<=://)(?:(?!\[|[^/@]*:\d*/)[^/:@]*:[^@]*(?=@))?[^/?]*@")
+_AZURE = re.compile(r"(abfss?|az|wasbs?)://[^/:@]*@")  # where that is the container
 # For each way to sign a URL, the parameter that holds the signature, and all that go with it.
 # Any other parameter may choose the file, as ?versionId= and ?id= do.
 _SIGNING = {
@@ -21,6 +26,29 @@ def is_url(path: str) -> bool:
     return _URL.match(path) is not None
 
 
+def normalize(path: Any) -> str:
+    if not isinstance(path, (str, os.PathLike)):
+        raise TypeError(f"a path must be a str or PathLike, not {type(path).__name__}")
+    text = os.fsdecode(path)
+    if not text:
+        raise ValueError("a path is empty")
+    if (collapsed := _COLLAPSED_URL.match(text)) and not os.path.lexists(collapsed[1]):
+        text = text.replace(":/", ":///" if collapsed[1] == "file:" else "://", 1)
+    if text.startswith("file://"):
+        return unquote(text.removeprefix("file://").removeprefix("localhost"))
+    if not is_url(url := text.strip().strip("'\"")):
+        return os.path.expanduser(text)
+    if "::" not in url.partition("://")[0] and re.search("[/?#]", credentials_in(url)):
+        raise ValueError(
+            f"The password of {public_name(url)} has a /, ? or #. Write those as %2F, %3F and %23."
+        )
+    return url
+
+
+def absolute(path: str) -> str:
+    return path if is_url(path) else os.path.abspath(path)
+
+
 def is_http(path: str) -> bool:
     return path.lower().startswith(("http://", "https://"))
 
@@ -32,17 +60,25 @@ def split_query(path: str) -> tuple[str, str]:
 
 
 def credentials_in(url: str) -> str:
-    """The user and password, with their @. In Azure's URLs, what stands there is the container."""
-    parts = urlsplit(url)
-    user, mark, _ = parts.netloc.rpartition("@")
-    return "" if parts.scheme in _AZURE and ":" not in user else user + mark
+    """The user and password, with their @."""
+    found = None if _AZURE.match(url) else _USER.search(url)
+    return found[0] if found else ""
+
+
+def without_credentials(text: str) -> str:
+    """For a message that may quote URLs, such as a proxy's."""
+    return re.sub(r"\?[^\s'\"]*=[^\s'\"]*", "?***", re.sub(r"(?<=://)[^/\s]*@", "***@", text))
 
 
 def public_name(path: str) -> str:
-    """The path without the parts of a URL that can hold credentials."""
+    """The path without the parts of a URL, or of a chain of them, that can hold credentials."""
     if not is_url(path):
         return path
-    return split_query(path)[0].replace(credentials_in(path), "", 1)
+    name = path if _AZURE.match(path) else _USER.sub("", path)
+    # Outside of HTTP a ? is a wildcard, unless a parameter follows.
+    return re.split(
+        r"\?" if "http" in name.partition("://")[0].lower() else r"\?(?=[\w-]+=)", name
+    )[0]
 
 
 def sibling(path: str, name: str) -> str:

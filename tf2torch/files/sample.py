@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tf2torch.errors import Place
-from tf2torch.files.cache import cache_path, cached
+from tf2torch.files.cache import cache_path
 from tf2torch.files.formats import stream_of
+from tf2torch.files.ledger import cached_within
 from tf2torch.files.location import DataFile
 from tf2torch.files.storage import Storage
 from tf2torch.files.stream import Chunk, Gap, checked_payloads
@@ -22,6 +23,7 @@ _BUDGET = 4 << 20
 # Records may be larger than the budget, and one alone would show no length varying.
 _FEWEST_RECORDS = 16
 _BUDGET_FOR_FEWEST = 64 << 20
+_MOST_CACHED = 256 << 20  # bytes of all remote datasets' samples
 _ROW = struct.Struct("<qqq")
 
 
@@ -77,8 +79,10 @@ def _sample(
         read = functools.partial(_head, file, storage, skip, budget, len(chosen))
         if not file.remote:
             return read()
-        path = cache_path("sample-1", *file.version, budget, len(chosen), skip)
-        return _unpack(file, cached(path, lambda: _pack(read())) if file.stamp else _pack(read()))
+        if not file.stamp:
+            return _unpack(file, _pack(read()))
+        path = cache_path("sample-2", *file.version, budget, len(chosen), skip)
+        return _unpack(file, cached_within(_MOST_CACHED, path, lambda: _pack(read())))
 
     pairs = zip(chosen, budgets, strict=True)
     remote = any(file.remote for file in chosen)

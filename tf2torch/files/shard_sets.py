@@ -27,15 +27,6 @@ class Missing(NamedTuple):
         return f"{len(self.paths):,} of {self.total:,} shards {verb} missing: {few(self.paths)}"
 
 
-class Mixed(NamedTuple):
-    """One file of each of several sets that have the same name."""
-
-    paths: list[str]
-
-    def __str__(self) -> str:
-        return f"{len(self.paths)} sets of shards are mixed, as in {few(self.paths)}"
-
-
 class _Shard(NamedTuple):
     path: str
     folder: str
@@ -76,16 +67,14 @@ def missing_shards(paths: Iterable[str], is_missed: Callable[[str], bool]) -> li
     return missing
 
 
-def mixed_sets(paths: Iterable[str]) -> list[Mixed]:
-    """Sets that differ only in their number of shards, or in being compressed."""
+def mixed_sets(paths: Iterable[str]) -> list[list[list[str]]]:
+    """For each name that has sets with different numbers of shards: those, the fullest first."""
     mixed = []
     for shards in _grouped(_shards(paths), lambda s: (s.folder, *_set_of(s)[:2])).values():
-        by_count = _grouped(shards, lambda shard: int(shard.name["count"]))
-        by_number = _grouped(shards, lambda shard: shard.number)
-        if len(by_count) > 1:
-            mixed.append(Mixed([same[0].path for same in by_count.values()]))
-        elif len(twins := max(by_number.values(), key=len)) > 1:
-            mixed.append(Mixed([shard.path for shard in twins]))
+        by_count = _grouped(shards, lambda shard: int(shard.name["count"])).values()
+        sets = sorted(by_count, key=lambda same: int(same[0].name["count"]) - len(same))
+        if len(sets) > 1:
+            mixed.append([[shard.path for shard in same] for same in sets])
     return mixed
 
 

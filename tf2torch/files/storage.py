@@ -7,10 +7,10 @@ from collections.abc import Generator, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-from tf2torch.files.cache import replacing
-from tf2torch.files.local_glob import local_glob
 from tf2torch.files.location import DataFile, Entry, NoFile
+from tf2torch.files.output import replacing
 from tf2torch.files.paths import is_url
+from tf2torch.files.patterns import local_glob
 from tf2torch.runtime.ahead import keep_ahead
 from tf2torch.runtime.arguments import seconds
 from tf2torch.runtime.threads import raise_if_abandoned, thread_pool
@@ -35,12 +35,18 @@ class Storage:
             raise TypeError(f"storage_options must be a dict, not {type(options).__name__}")
         self._options = dict(options or {})
         self.cache_bytes, self._retry_seconds = cache_bytes, seconds("retry_seconds", retry_seconds)
+        self._remotes: dict[int, Remote] = {}  # by process, as a forked one must not use its locks
 
     @property
     def _remote(self) -> "Remote":
         from tf2torch.files.remote import Remote  # asyncio is slow to import
 
-        return Remote(self._options, self._retry_seconds)
+        if (process := os.getpid()) not in self._remotes:
+            self._remotes.setdefault(process, Remote(self._options, self._retry_seconds))
+        return self._remotes[process]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_remotes": {}}
 
     def stat(self, path: str) -> DataFile | str:
         """The file, or the path of the folder."""

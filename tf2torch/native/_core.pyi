@@ -43,6 +43,9 @@ def empty(shape: tuple[int, ...], /) -> Any:
 def fields(message: bytes, /) -> list[tuple[int, Any]]:
     """(number, int or bytes) for each field of any message. Raises ValueError."""
 
+def is_other_message(payload: bytes, /) -> bool:
+    """Whether a record has no value that an Example could hold, but something else."""
+
 def decode_record(
     payload: bytes, /
 ) -> tuple[dict[bytes, tuple[int, Any]], dict[bytes, list[tuple[int, Any]]]]:

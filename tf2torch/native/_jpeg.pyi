@@ -5,11 +5,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tf2torch.native._pixels import Box
+
 def header(data: bytes, /) -> tuple[int, int, int] | None:
     """The height, width and channels, or None if `decode` would give up."""
 
 def decode(
-    images: Sequence[tuple[bytes, int, tuple[int, int, int, int, bool], NDArray[Any]]],
+    images: Sequence[tuple[bytes, int, Box, NDArray[Any]]],
     filter: str,
     /,
 ) -> list[bool]:

@@ -1,8 +1,15 @@
-"""What srun, mpirun and XLA say of the processes that they start. None of them sets RANK."""
+"""What launchers say of the processes that they start. srun, mpirun and XLA set no RANK."""
 
 import os
 import re
+import sys
+import time
+from pathlib import Path
 from typing import NamedTuple
+
+from tf2torch.runtime.distributed import started_distributed
+
+_IMPORTED_AT = time.time()
 
 
 class Launcher(NamedTuple):
@@ -57,3 +64,21 @@ def local_tasks() -> int:
     """How many processes such a launcher has put on this machine. 0 if none says."""
     variables = [*(one.local_processes for one in _LAUNCHERS), "SLURM_NTASKS_PER_NODE"]
     return next(filter(None, map(count_in, variables)), 0)
+
+
+def rank_among_several() -> int | None:
+    """This process's number in its job, whether data-parallel or not. None if it is alone."""
+    if distributed := started_distributed():
+        return int(distributed.get_rank()) if distributed.get_world_size() > 1 else None
+    if count_in("WORLD_SIZE") <= 1 and not launcher_of_several():
+        return None
+    names = "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK"
+    return next((count_in(name) for name in names if name in os.environ), 0)
+
+
+def process_began() -> float:
+    """As `time.time` counts. One rank can finish a small job while another is still importing."""
+    if sys.platform != "linux":
+        return _IMPORTED_AT
+    ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19]) + 1
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")

@@ -160,7 +160,13 @@ def _records(
 def _call(
     function: Portable, record: dict[str, Any], context: Context, row: int
 ) -> dict[str, Tensor]:
-    result = function(dict(record))
+    try:
+        result = function(dict(record))
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = f"derive's function raised {type(error).__name__}: {error}"
+        raise SchemaError(cause, place=context.place_of(row)) from error
     if not (isinstance(result, Mapping) and result and all(type(key) is str for key in result)):
         raise SchemaError(
             f"derive's function returned {result!r:.80}.",

@@ -70,6 +70,11 @@ def _as_array(value: Any) -> Any:
         ).numpy()
     if isinstance(value, _STRINGS):
         return _strings([value])
+    if (pillow := sys.modules.get("PIL.Image")) and isinstance(value, pillow.Image):
+        raise TypeError(
+            "a picture would be flattened into integers. Write the bytes of its file, or save it "
+            "to an io.BytesIO() as PNG and write that one's getvalue()"
+        )
     if isinstance(value, (list, tuple)):
         kinds = set(map(type, value))
         if kinds == {int}:

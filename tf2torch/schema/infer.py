@@ -32,7 +32,7 @@ from tf2torch.schema.survey import (
     suggest,
 )
 from tf2torch.schema.tensor_proto import parse_tensor
-from tf2torch.schema.tensors import Serialized
+from tf2torch.schema.tensors import Raw, Serialized
 
 Features = Mapping[str, Any] | Iterable[str] | type[bytes] | None
 
@@ -63,9 +63,11 @@ def resolve_features(
     specs = {
         name: _settle(name, _translate(name, features[name], survey), survey) for name in names
     }
-    specs = {name: spec.among(specs) for name, spec in specs.items()}
+    glance = functools.cache(lambda: Survey(sample(False)))
+    vectors = _size_vectors(specs, glance)
+    specs = {name: spec.among({**vectors, **specs}) for name, spec in specs.items()}
     if not isinstance(features, Declared):
-        _warn_of_absent_names(specs, lambda: Survey(sample(False)), survey)
+        _warn_of_absent_names(specs, glance, survey)
     return specs
 
 
@@ -116,6 +118,8 @@ def _translate(name: str, given: Any, survey: Callable[[], Survey]) -> Spec:
             )
         case "FixedLenSequenceFeature":
             pad = Fixed(given.dtype, (), given.default_value).default
+            while isinstance(pad, tuple):  # TensorFlow takes [0.5] for 0.5
+                (pad,) = pad
             zero = b"" if as_dtype(given.dtype) is bytes else 0
             return VarLen(Fixed(given.dtype, given.shape), zero if pad is None else pad)
         case "RaggedFeature" if given.partitions or given.value_key not in (None, name):
@@ -179,6 +183,14 @@ def _settle(name: str, spec: Spec, survey: Callable[[], Survey]) -> Spec:
     return with_innermost(spec, Serialized(leaf.dtype, shape))
 
 
+def _size_vectors(specs: Mapping[str, Spec], glance: Callable[[], Survey]) -> dict[str, Spec]:
+    """Specs for the features from which a `Raw` takes several sizes, where the user gave none."""
+    shapes = [leaf.shape for leaf in map(innermost, specs.values()) if isinstance(leaf, Raw)]
+    names = {size for shape in shapes for size in shape if isinstance(size, str)} - specs.keys()
+    found = {name: seen.shape for name in names if (seen := glance().features.get(name))}
+    return {name: Fixed(torch.int64, shape) for name, shape in found.items() if shape}
+
+
 def _warn_of_absent_names(
     specs: Mapping[str, Spec], glance: Callable[[], Survey], survey: Callable[[], Survey]
 ) -> None:
@@ -188,19 +200,13 @@ def _warn_of_absent_names(
     for look in (glance, survey):
         if not absent or not (found := look()).samples:
             return
-        seen = {(each.name, each.is_list) for each in found.features.values()}
-        absent = {
-            n: c for n, c in absent.items() if (stored_name(n, c.is_list), c.is_list) not in seen
-        }
+        seen = {each.name for each in found.features.values()}
+        # Reading raises an error for a feature list that is taken for a feature, or the reverse.
+        absent = {n: c for n, c in absent.items() if stored_name(n, c.is_list) not in seen}
     if not absent:
         return
-    first, column = next(iter(absent.items()))
-    hint = ""
-    if (stored_name(first, column.is_list), not column.is_list) in seen:
-        article, wrap = ("no", "without") if column.is_list else ("a", "with")
-        hint = f"{first!r} is {article} feature list, so read it {wrap} FeatureList. "
-    elif near := near_names(first, found.features.keys() - columns.keys()):
-        hint = f"{suggest(first, near)} "
+    near = near_names(first := next(iter(absent)), found.features.keys() - columns.keys())
+    hint = f"{suggest(first, near)} " if near else ""
     warnings.warn(
         f"No sampled record has the feature{'s' * (len(absent) > 1)} {listed(absent)}. {hint}"
         f"The features are: {listed(found.features)}.",

@@ -42,7 +42,8 @@ def walk(
         if columns or type(first) is dict or not isinstance(first, MutableMapping):
             return values
         mapping = copy.copy(first)
-        mapping.update(values)
+        for key, value in values.items():  # not `update`, with which a Counter adds
+            mapping[key] = value
         return mapping
     is_leaf = not isinstance(first, tuple) if columns else hasattr(first, "to") or is_strings(first)
     if not is_leaf and isinstance(first, (list, tuple)):

@@ -22,7 +22,6 @@ from tf2torch.schema.specs import (
     innermost,
 )
 from tf2torch.schema.survey import (
-    is_other_message,
     near_names,
     not_an_example,
     quoted,
@@ -144,7 +143,7 @@ class Schema:
 
     def mismatch(self, place: Place, found: _core.Mismatch, payload: bytes) -> SchemaError:
         """Words the parser's report that a record does not fit a column."""
-        if is_other_message(payload):
+        if _core.is_other_message(payload):
             return not_an_example(place)
         column, key, count = self.columns[found.column], self._owners[found.column], found.count
         spec = (self.given or {})[key]

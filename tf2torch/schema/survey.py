@@ -24,33 +24,6 @@ def not_an_example(place: Place) -> SchemaError:
     return SchemaError("the record is not an Example or SequenceExample.", advice, place=place)
 
 
-def is_other_message(payload: bytes) -> bool:
-    """Whether a record has no value that an Example could hold, but something else.
-
-    Many messages parse as an Example with unknown fields and nothing in it. In a TF-Ranking list,
-    whole features pass for the names of empty ones.
-    """
-    try:
-        features, lists = _core.decode_record(payload)
-        found = [*features.values(), *(step for steps in lists.values() for step in steps)]
-        if any(kind for kind, _ in found):
-            return False
-        for entries in _only(payload, (1, 2)):
-            for entry in _only(entries, (1,)):
-                _only(entry, (1, 2))
-    except ValueError:
-        return True
-    return not all(name_to_text(name).isprintable() for name in [*features, *lists])
-
-
-def _only(message: bytes, numbers: tuple[int, ...]) -> list[bytes]:
-    """The fields' contents. Raises ValueError unless all are messages with these numbers."""
-    fields = _core.fields(message)
-    if not all(number in numbers and isinstance(value, bytes) for number, value in fields):
-        raise ValueError
-    return [value for _, value in fields]
-
-
 class Sample(Protocol):
     @property
     def data(self) -> bytes | memoryview:
@@ -140,13 +113,17 @@ class Survey:
         valueless = [seen.name for seen in found.values() if not seen.kinds]
         if len(valueless) == len(found) or not all(map(str.isprintable, valueless)):
             for sample in self.samples:
-                if is_other_message(sample.payload):
+                if _core.is_other_message(sample.payload):
                     raise not_an_example(sample.place)
 
     def require_features(self) -> None:
         usable = any(seen.kinds or (seen.is_list and seen.name) for seen in self.features.values())
         if self.samples and not usable:
-            raise not_an_example(self.samples.first.place)
+            raise SchemaError(
+                "no sampled record, from this one on, has a value from which to infer a type.",
+                "Pass a spec for each feature, such as VarLen(torch.float32), or features=bytes.",
+                place=self.samples.first.place,
+            )
 
     def values_of(self, name: str, is_list: bool) -> Iterator[tuple[Sample, int, Any]]:
         """The kind and values of each sampled Feature of that name."""

@@ -20,8 +20,6 @@ from tf2torch.schema.rows import reshape_list
 from tf2torch.schema.specs import Fixed, Simple, Spec, set_fields
 from tf2torch.schema.tensor_proto import parse_tensor
 
-_ONE_INT = Kind.INT64, 1
-
 
 def join_bytes(parts: Sequence[bytes]) -> tuple[Tensor, NDArray[np.int64]]:
     joined = np.frombuffer(bytearray().join(parts), np.uint8)
@@ -36,12 +34,13 @@ class Raw(Simple):
     """An array's `tobytes()`, little-endian: a tensor [B, *shape], or `Ragged` if one size varies.
 
     `dtype` and `shape` are those of the array that was stored. A size varies if it is -1, or the
-    name of an integer feature of the same record. If several do, a batch is a tensor when its
-    arrays are all alike, and otherwise a list.
+    name of an integer feature of the same record. A vector gives a size for each of its values. If
+    several vary, a batch is a tensor when its arrays are all alike, and otherwise a list.
 
     >>> Raw(torch.uint8, (32, 32, 3))
     >>> Raw(torch.float32, (-1, 3))  # points
     >>> Raw(torch.uint8, ("height", "width", 3))
+    >>> Raw(torch.uint8, "shape")  # a feature such as [3, 480, 640]
     """
 
     dtype: torch.dtype
@@ -62,6 +61,15 @@ class Raw(Simple):
     def __setstate__(self, state: dict[str, Any]) -> None:
         set_fields(self, **{"_sizes": {}, **state})  # older pickles have no named sizes
 
+    def last_sizes(self) -> list[int | None]:
+        pairs, widths = zip(self.shape, super().last_sizes(), strict=True), self._widths
+        return [known for size, known in pairs for _ in range(widths.get(size, 1))]
+
+    @property
+    def _widths(self) -> dict[str, int]:
+        """How many sizes each named feature gives."""
+        return {name: math.prod(spec.shape) for name, spec in self._sizes.items()}
+
     @property
     def _varying(self) -> int:
         return self.last_sizes().count(None)
@@ -79,9 +87,9 @@ class Raw(Simple):
         sizes = dict.fromkeys(self._sizes, Fixed(torch.int64))
         for name in sizes.keys() & specs.keys():
             own = specs[name]
-            if not isinstance(own, Fixed) or (own.column().kind, own.column().width) != _ONE_INT:
+            if not isinstance(own, Fixed) or own.column().kind != Kind.INT64:
                 raise ValueError(
-                    f"{self!r} takes a size from {name!r}, so that must be Fixed(torch.int64) or "
+                    f"{self!r} takes a size from {name!r}, so that must be a Fixed of integers or "
                     f"be left out, not {own!r}"
                 )
             sizes[name] = own
@@ -112,10 +120,14 @@ class Raw(Simple):
     def _shapes(self, sizes: list[int], context: Context) -> list[tuple[int, ...]]:
         """Each item's shape, which must account for its `sizes` in bytes."""
         rows, shapes = context.rows_of(len(sizes)), []
-        named = {n: np.asarray(context.stored[n].values)[rows].tolist() for n in self._sizes}
+        named = {
+            name: np.asarray(context.stored[name].values).reshape(-1, width)[rows].tolist()
+            for name, width in self._widths.items()
+        }
         for item, size in enumerate(sizes):
-            given = [named[s][item] if isinstance(s, str) else s for s in self.shape]
-            known = [n for n, s in zip(given, self.shape, strict=True) if s != -1]
+            parts = [named[s][item] if isinstance(s, str) else [s] for s in self.shape]
+            given = [n for part in parts for n in part]
+            known = [n for part, s in zip(parts, self.shape, strict=True) if s != -1 for n in part]
             unit = math.prod(known) * self.dtype.itemsize
             rest = size // unit if -1 in self.shape and unit else 1
             if size != unit * rest or not all(0 <= n < 2**31 for n in known):

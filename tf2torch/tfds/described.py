@@ -22,5 +22,22 @@ def leaves_of(folder: Folder, survey: Callable[[], Survey]) -> list[Leaf]:
 
 def class_names_of(folder: Folder, leaves: list[Leaf]) -> dict[str, list[str]]:
     labelled = (leaf for leaf in leaves if leaf.kind in ("ClassLabel", "LabeledImage"))
-    names = {leaf.key: folder.lines(f"{leaf.file_stem}.labels.txt") for leaf in labelled}
+    names = {leaf.key: _class_names(folder, leaf) for leaf in labelled}
     return {key: lines for key, lines in names.items() if lines is not None}
+
+
+def _class_names(folder: Folder, leaf: Leaf) -> list[str] | None:
+    """The declared count says whether a blank line is a class's name."""
+    file = f"{leaf.file_stem}.labels.txt"
+    if (lines := folder.lines(file)) is None:
+        return None
+    named, declared = list(filter(None, lines)), int(leaf.options.get("num_classes") or 0)
+    if declared in (0, len(named)):
+        return named
+    if len(lines) >= declared and not any(lines[declared:]):
+        return lines[:declared]
+    raise ValueError(
+        f"{public_name(folder.path)}/{file} has {len(named):,} names, but features.json declares "
+        f"{declared:,} classes, so labels would get the wrong names. Correct that file, or remove "
+        "it to read the labels without names."
+    )

@@ -1,5 +1,6 @@
 """The spec that reads each leaf of a TFDS feature tree."""
 
+import copy
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from tf2torch.schema.dtypes import DType, as_dtype, numeric_dtype
 from tf2torch.schema.image.spec import CHANNELS, ExactImage, Image
 from tf2torch.schema.partitioned import Partitioned
-from tf2torch.schema.specs import Fixed, Simple, Spec, VarLen
+from tf2torch.schema.specs import Fixed, Simple, Spec, VarLen, set_fields
 from tf2torch.schema.tensors import Raw
 from tf2torch.tfds.encodings import Deflated, Dynamic, Reshaped, Stacked, Unsigned64
 from tf2torch.tfds.tree import Leaf
@@ -71,7 +72,8 @@ def _image(leaf: Leaf) -> Image:
 def fitted(given: Image, leaf: Leaf) -> Image:
     """The user's `Image`, changed so that it keeps the values that the leaf declares."""
     if leaf.holds_classes:
-        given = Image(given.size, given.crop, given.mode, resample="nearest")
+        given = copy.copy(given)
+        set_fields(given, resample="nearest")
     dtype = numeric_dtype(leaf.dtype)
     # "RGB" is the default, so only the other modes are a wish for other channels.
     converts = given.mode in ("L", "RGBA") and leaf.channels not in (None, CHANNELS[given.mode])

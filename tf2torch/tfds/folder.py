@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tf2torch.files.find import PathLike, absolute, normalize
+from tf2torch.files.find import PathLike
 from tf2torch.files.location import DataFile
-from tf2torch.files.paths import base_name, child, is_http, is_url, public_name
+from tf2torch.files.paths import absolute, base_name, child, is_http, is_url, normalize, public_name
 from tf2torch.files.storage import Storage
 from tf2torch.files.text import read_json, read_text
 
@@ -36,7 +36,7 @@ class Folder:
                 "folder, such as ~/tensorflow_datasets/mnist, and its config if it has several."
             )
         self.path = found
-        info = self.json(_INFO)
+        info = _in_camel_case(self.json(_INFO))
         try:
             self.name = str(info["name"])
             stored_as = info.get("fileFormat", "tfrecord")
@@ -70,7 +70,7 @@ class Folder:
         if file is None:
             return None
         lines = re.split(r"\r\n?|\n", read_text(file, self.storage, LARGEST_METADATA))
-        return [line.strip() for line in lines if line.strip()]
+        return [line.strip() for line in (lines if lines[-1] else lines[:-1])]
 
     def _splits(self, info: dict[str, Any], file_format: str) -> dict[str, Split]:
         return {
@@ -99,12 +99,22 @@ class Folder:
         )
 
 
+def _in_camel_case(value: Any) -> Any:
+    """Protobuf reads a field's JSON under either spelling."""
+    if isinstance(value, list):
+        return list(map(_in_camel_case, value))
+    if not isinstance(value, dict):
+        return value
+    names = (re.sub("_([a-z])", lambda found: found[1].upper(), name) for name in value)
+    return dict(zip(names, map(_in_camel_case, value.values()), strict=True))
+
+
 def _count_present(splits: dict[str, Split]) -> int:
     return sum(os.path.exists(path) for split in splits.values() for path in split.paths)
 
 
 def find_version(path: str, storage: Storage) -> str | None:
-    """The newest version at or below `path`, in the default config."""
+    """The newest prepared version at or below `path`, in the default config."""
     if storage.file_at(child(path, _INFO)):
         return path
     if is_http(path):
@@ -114,8 +124,8 @@ def find_version(path: str, storage: Storage) -> str | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     if versions := [f for f in folders if re.fullmatch(r"\d+\.\d+\.\d+", base_name(f))]:
-        newest = max(versions, key=lambda folder: [int(n) for n in base_name(folder).split(".")])
-        return newest if storage.file_at(child(newest, _INFO)) else None
+        versions.sort(key=lambda folder: [-int(n) for n in base_name(folder).split(".")])
+        return next((each for each in versions if storage.file_at(child(each, _INFO))), None)
     metadata: DataFile | None = storage.file_at(child(path, ".config/metadata.json"))
     settings = metadata and read_json(metadata, storage, LARGEST_METADATA)
     default = settings.get("default_config_name") if isinstance(settings, dict) else None

@@ -79,11 +79,11 @@ def flatten(description: Any) -> list[Leaf]:
 
 def _kind_and_options(node: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """The oldest format nests dicts, the newest protos as JSON, and the other JSON in strings."""
-    if "pythonClassName" in node:
-        name = node["pythonClassName"]
+    fields = _in_snake_case(node)
+    if name := fields.get("python_class_name"):
         options = next((value for value in node.values() if isinstance(value, dict)), {})
-        options = json.loads(node["jsonFeature"]["json"]) if "jsonFeature" in node else options
-        is_proto = "jsonFeature" not in node
+        is_proto = "json_feature" not in fields
+        options = options if is_proto else json.loads(fields["json_feature"]["json"])
     else:
         name, options = node["type"], node["content"]
         is_proto = isinstance(options, str)
@@ -91,7 +91,11 @@ def _kind_and_options(node: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     kind = name.rpartition(".")[2]
     if kind == "FeaturesDict":
         return kind, options.get("features", {}) if is_proto else options
-    return kind, {re.sub("[A-Z]", lambda m: f"_{m[0].lower()}", k): v for k, v in options.items()}
+    return kind, _in_snake_case(options)
+
+
+def _in_snake_case(fields: dict[str, Any]) -> dict[str, Any]:
+    return {re.sub("[A-Z]", lambda m: f"_{m[0].lower()}", k): v for k, v in fields.items()}
 
 
 def _walk(node: dict[str, Any], outer: Leaf, depth: int) -> Iterator[Leaf]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from tf2torch.errors import Place
 from tf2torch.files.compression import detect
-from tf2torch.files.find import absolute, normalize
 from tf2torch.files.index_format import BadIndexError
 from tf2torch.files.location import DataFile
+from tf2torch.files.paths import absolute, normalize
 from tf2torch.files.storage import Storage
 from tf2torch.files.stream import Chunk, Gap, RecordStream, checked_payloads
 from tf2torch.files.text_index import read_text_index

@@ -69,7 +69,7 @@ class WindowUnits(GroupedUnits):
             self.lengths.of(parsed)
             return self.flagged(*timesteps_of(parsed.batch[shape.where or ""]))[1]
 
-        purpose = "anchors", shape.first_anchor, shape.last_margin, shape.stride
+        purpose = "anchors", shape.where, shape.first_anchor, shape.last_margin, shape.stride
         return measure(self.records, self._flags_parser, purpose, _FLAGGED, of)
 
     def flagged(self, flags: Tensor, lengths: Ids) -> tuple[Ids, NDArray[Any]]:

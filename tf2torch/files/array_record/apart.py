@@ -10,10 +10,10 @@ import contextlib
 import importlib
 import itertools
 import os
-import pickle
 import subprocess
 import sys
 import weakref
+from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 MODULE = "array_record.python.array_record_module"
@@ -46,7 +46,8 @@ class Opened:
         return payloads
 
 
-_servers: dict[int, "subprocess.Popen[bytes]"] = {}  # by the process that started each
+_Server = tuple["subprocess.Popen[bytes]", Connection]
+_servers: dict[int, _Server] = {}  # by the process that started each
 _handles = itertools.count()
 _dropped: list[int] = []
 
@@ -69,33 +70,36 @@ class OpenedApart(Opened):
 
     def _call(self, method: str, *arguments: Any) -> Any:
         # It is put back only after a whole exchange, so an interrupted one is never continued.
-        server = _servers.pop(os.getpid(), None) or _start()
-        assert server.stdin and server.stdout
+        process, line = _servers.pop(os.getpid()) if os.getpid() in _servers else _start()
         dropped = [_dropped.pop() for _ in range(len(_dropped))]
         try:
-            pickle.dump((dropped, self._handle, self._path, method, arguments), server.stdin)
-            server.stdin.flush()
-            result = pickle.load(server.stdout)
-        except (EOFError, BrokenPipeError):
+            line.send((dropped, self._handle, self._path, method, arguments))
+            result = line.recv()
+        except (EOFError, ConnectionError):
             path = os.fsdecode(self._path)
-            raise OSError(f"The process that reads {path} ended with {server.wait()}") from None
-        _servers[os.getpid()] = server
+            raise OSError(f"The process that reads {path} ended with {process.wait()}") from None
+        _servers[os.getpid()] = process, line
         if isinstance(result, Exception):
             raise result
         return result
 
 
-def _start() -> "subprocess.Popen[bytes]":
-    command = [sys.executable, __file__, *sys.path]
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+def _start() -> _Server:
+    """It talks over a socket of its own, as anything that Python starts with may print."""
+    ours, theirs = Pipe()
+    with theirs:
+        command = [sys.executable, __file__, str(theirs.fileno()), *sys.path]
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
+        )
+    return process, ours
 
 
-def _serve() -> None:
+def _serve(line: Connection) -> None:
     """Ends when the process that asks does."""
     opened: dict[int, Opened] = {}
     while True:
-        dropped, handle, path, method, arguments = pickle.load(sys.stdin.buffer)
+        dropped, handle, path, method, arguments = line.recv()
         for each in dropped:
             opened.pop(each, None)
         try:
@@ -104,12 +108,11 @@ def _serve() -> None:
             result = getattr(opened[handle], method)(*arguments)
         except Exception as error:
             result = error
-        pickle.dump(result, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+        line.send(result)
 
 
 if __name__ == "__main__":
-    sys.path[:] = sys.argv[1:]
-    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-        _serve()
+    sys.path[:] = sys.argv[2:]
+    with contextlib.suppress(EOFError, OSError):
+        _serve(Connection(int(sys.argv[1])))
     os._exit(0)

@@ -18,7 +18,7 @@ class Azure(Backend):
         fs = super().connect()
         # The SDK's retries and time to connect would spend minutes on a wrong address.
         with contextlib.suppress(AttributeError):
-            fs.service_client._config.retry_policy.total_retries = 0  # noqa: SLF001
+            _retry_only_later_pages(fs.service_client._config.retry_policy)  # noqa: SLF001
             transport = fs.service_client._pipeline._transport  # noqa: SLF001
             transport.connection_config.timeout = CONNECT_TIMEOUT
         # Before a search, adlfs takes an empty marker for a file, and looks no further.
@@ -33,6 +33,21 @@ class Azure(Backend):
     def read_range(self, file: DataFile, start: int, size: int) -> bytes:
         fs = self.fs
         return wait(on_loop(fs.loop, _read(fs, file, start, size)), retry.TIMEOUT)
+
+
+def _retry_only_later_pages(policy: Any) -> None:
+    """A long listing that began again at each failure might never end."""
+    configure = policy.configure_retries
+
+    def settings_for(request: Any) -> dict[str, Any]:
+        retries = retry.ATTEMPTS - 1 if "marker=" in request.http_request.url else 0
+        return {
+            **configure(request),
+            **dict.fromkeys(["total", "connect", "read", "status"], retries),
+        }
+
+    policy.configure_retries = settings_for
+    policy.get_backoff_time = lambda settings: retry.backoff(settings["count"])
 
 
 async def _never(path: str) -> bool:

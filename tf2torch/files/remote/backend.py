@@ -3,6 +3,8 @@
 import contextlib
 import datetime
 import functools
+import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,6 +13,7 @@ from typing import Any, TypeVar
 import fsspec
 
 from tf2torch.files.location import DataFile
+from tf2torch.files.paths import public_name
 from tf2torch.files.remote import retry
 from tf2torch.files.remote.download import Download, same_tag
 from tf2torch.files.remote.waiting import holding, in_thread, on_loop, wait
@@ -24,6 +27,21 @@ CONNECT_TIMEOUT = 5.0
 
 _SMALLEST_RANGE = 32 << 10
 _LARGEST_RANGE = 64 << 20
+_ADDRESS = re.compile(r"endpoint|host$|port$|account_name|account_url|profile$", re.IGNORECASE)
+
+
+def _environment() -> dict[str, str]:
+    ours = ("AWS_", "AZURE_STORAGE_", "STORAGE_EMULATOR_", "HF_")
+    return {name: value for name, value in sorted(os.environ.items()) if name.startswith(ours)}
+
+
+def _addresses_in(settings: Mapping[str, Any]) -> Iterator[str]:
+    """Those settings that choose a server, which the URL alone then does not."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _addresses_in(value)
+        elif _ADDRESS.search(str(name)):
+            yield public_name(str(value))
 
 
 class Backend:
@@ -35,9 +53,11 @@ class Backend:
         *("mtime", "LastModified", "last_modified", "modified", "modify", "modificationTime"),
     )
     anonymous = ""  # the storage_options that read public data
+    rations_requests = False  # so that one listing is better than many look-ups
 
     def __init__(self, kind: type, options: dict[str, Any]) -> None:
         self.options = options
+        self.server = " ".join(_addresses_in({**_environment(), **options}))
         self._kind = kind
         self._fs: Any = None
         self._connecting = threading.Lock()
@@ -57,6 +77,9 @@ class Backend:
     def connect(self, **settings: Any) -> Any:
         """A file system of our own, so that changing it changes none of the user's."""
         return self._kind(**{**self.options, **settings, "skip_instance_cache": True})
+
+    def disconnect(self) -> None:
+        self._fs = None
 
     def connection(self) -> contextlib.AbstractContextManager[None]:
         return holding(self._connections)

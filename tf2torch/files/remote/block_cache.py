@@ -1,12 +1,11 @@
 """A size-bounded local copy of remote data, shared by a machine's processes."""
 
-import contextlib
-import os
+import functools
 import warnings
 from collections.abc import Callable
 
-from tf2torch.files.cache import cache_path, cached
-from tf2torch.files.ledger import SECTION, account
+from tf2torch.files.cache import cache_path
+from tf2torch.files.ledger import BLOCKS, cached_within
 from tf2torch.files.location import DataFile
 
 _BLOCK = 1 << 20
@@ -25,24 +24,7 @@ def read_through_cache(
         return download(start, size)
     parts = []
     for at in range(start - start % _BLOCK, start + size, _BLOCK):
-        block = _block(download, file, at, limit)
+        build = functools.partial(download, at, min(_BLOCK, file.size - at))
+        block = cached_within(limit, cache_path(BLOCKS, *file.version, at), build)
         parts.append(block[max(0, start - at) : start + size - at])
     return b"".join(parts)
-
-
-def _block(download: Callable[[int, int], bytes], file: DataFile, at: int, limit: int) -> bytes:
-    path = cache_path(SECTION, *file.version, at)
-    downloaded = False
-
-    def build() -> bytes:
-        nonlocal downloaded
-        downloaded = True
-        return download(at, min(_BLOCK, file.size - at))
-
-    block = cached(path, build)
-    with contextlib.suppress(OSError):
-        if downloaded:
-            account(os.path.getsize(path), limit)
-        else:
-            os.utime(path)
-    return block

@@ -1,6 +1,7 @@
 """Finds the backend for a URL, and keeps it for this process."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -48,7 +49,7 @@ if not hasattr(fsspec.asyn, "reset_after_fork"):  # older releases hand a child 
 
 def backend_for(url: str, options: Mapping[str, Any]) -> Backend:
     protocol = url.partition("://")[0].lower()
-    if "::" in protocol:
+    if re.search(r"::[\w+]+://", url):
         raise ValueError(
             f"Chained URLs such as {public_name(url)} are not supported. For a local cache "
             "of remote files, pass cache_mb=."

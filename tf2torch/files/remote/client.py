@@ -1,16 +1,20 @@
 """Lists and reads URLs, whatever the store."""
 
+import dataclasses
 import functools
+import threading
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from tf2torch.files.location import DataFile
-from tf2torch.files.paths import is_http, public_name
+from tf2torch.files.paths import base_name, is_http, public_name
 from tf2torch.files.remote.backend import Backend
 from tf2torch.files.remote.block_cache import read_through_cache
 from tf2torch.files.remote.choose import backend_for
 from tf2torch.files.remote.download import Download
 from tf2torch.files.remote.retry import with_retries
+from tf2torch.files.remote.waiting import holding
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.threads import REMOTE_THREADS
 
@@ -19,26 +23,59 @@ T = TypeVar("T")
 # A file, or the URL of a folder.
 Entry = DataFile | str
 
+_MOST_LOOKUPS = 4  # of single files, which spare us the listing of a huge folder
+
 
 class Remote:
-    """Only `read` waits out an outage.
+    """`read` waits out an outage, as a listed file's address and credentials have worked.
 
-    It takes a listed file, whose address and credentials have therefore worked, in this process
-    or in the one that sent it. Everything else may be asking about a mistake, and fails soon.
+    Everything else may be asking about a mistake, and fails soon, unless the server says when to
+    come back. Where requests are rationed, each folder is listed once in this object's life.
     """
 
     def __init__(self, options: Mapping[str, Any], retry_seconds: float) -> None:
         self._options, self._retry_seconds = dict(options), retry_seconds
+        self._lookups: Counter[str] = Counter()  # by folder
+        self._listings: dict[str, dict[str, Entry]] = {}  # by folder, and then by name
+        self._listing = threading.Lock()
 
     def _ask(self, url: str, request: Callable[[Backend, str], T]) -> T:
         backend = backend_for(url, self._options)
-        return with_retries(lambda: request(backend, url), url, backend)
+        return with_retries(lambda: request(backend, url), url, backend, self._retry_seconds)
+
+    def _ask_for_entries(self, url: str, request: Callable[[Backend, str], Any]) -> list[Entry]:
+        server = backend_for(url, self._options).server
+        entries = self._ask(url, request)
+        return [e if isinstance(e, str) else dataclasses.replace(e, server=server) for e in entries]
 
     def stat(self, url: str) -> Entry:
-        return self._unmarked(self._ask(url, lambda backend, url: backend.stat(url)))
+        folder, _, name = url.rpartition("/")
+        if backend_for(url, self._options).rations_requests and name:
+            self._lookups[folder] += 1
+            if self._lookups[folder] > _MOST_LOOKUPS or folder in self._listings:
+                if entry := self._listed_once(folder).get(name):
+                    return entry
+                raise FileNotFoundError(
+                    f"Could not read {public_name(url)} (there is no such file)"
+                )
+        (entry,) = self._ask_for_entries(url, lambda backend, url: [backend.stat(url)])
+        return self._unmarked(entry)
 
     def children(self, url: str) -> list[Entry]:
-        entries = self._ask(url, lambda backend, url: backend.children(url))
+        if backend_for(url, self._options).rations_requests:
+            return list(self._listed_once(url.rstrip("/")).values())
+        return self._children(url)
+
+    def _listed_once(self, folder: str) -> dict[str, Entry]:
+        with holding(self._listing):
+            if folder not in self._listings:
+                entries = self._children(folder)
+                paths = (e.rstrip("/") if isinstance(e, str) else e.path for e in entries)
+                self._listings[folder] = dict(zip(map(base_name, paths), entries, strict=True))
+            return self._listings[folder]
+
+    def _children(self, url: str) -> list[Entry]:
+        entries = self._ask_for_entries(url, lambda backend, url: backend.children(url))
         itself = url.rstrip("/")
         folders = {itself, *(entry.rstrip("/") for entry in entries if isinstance(entry, str))}
 
@@ -50,7 +87,8 @@ class Remote:
         return self._completed(url, [entry for entry in entries if not is_marker(entry)])
 
     def glob(self, url: str) -> list[Entry]:
-        entries = self._completed(url, self._ask(url, lambda backend, url: backend.glob(url)))
+        matches = self._ask_for_entries(url, lambda backend, url: backend.glob(url))
+        entries = self._completed(url, matches)
         empty = [entry for entry in entries if isinstance(entry, DataFile) and not entry.size]
         meant = dict(zip(empty, map_ahead(self._unmarked, empty, REMOTE_THREADS), strict=True))
         return [
@@ -102,3 +140,4 @@ class Remote:
         if is_http(url):
             raise ValueError(f"Cannot write to {public_name(url)}: HTTP is read-only")
         self._ask(url, lambda backend, url: backend.write(url, data))
+        self._listings.clear()

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from tf2torch.files.paths import credentials_in, split_query
+from tf2torch.files.paths import credentials_in, split_query, without_credentials
 
 _SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|cred|header|cookie|sas|connection", re.I)
 _MISTAKES = (ValueError, NotImplementedError, AttributeError)
-# S3 gives this with status 400.
-_TRANSIENT_CODES = ("RequestTimeout",)
+# S3, and the service that gives out its credentials, send these with status 400.
+_TRANSIENT_CODE = re.compile(
+    r"RequestTimeout|Throttl|RequestLimit|TooManyRequests|IDPCommunication"
+)
 
 
 class RefusedError(OSError):
@@ -48,8 +50,10 @@ class Failure(NamedTuple):
     reason: str
     final: type[Exception] | None  # what to raise, unless asking again may help
     retry_after: float
+    is_rationed: bool  # the server takes no more of our requests until then
     may_be_outage: bool
     may_be_stale_token: bool  # one can expire on its way; the client library then sends a new one
+    found_no_credentials: bool  # which is also what botocore says if its look-up was throttled
 
     @classmethod
     def of(cls, error: Exception, url: str, options: Mapping[str, Any]) -> "Failure":
@@ -58,8 +62,10 @@ class Failure(NamedTuple):
             _describe(error, url, options),
             final,
             _retry_after(error),
+            is_rationed=reply is not None and reply.status == 429,
             may_be_outage=not (final or isinstance(error, _MISTAKES)),
             may_be_stale_token=reply is not None and reply.status == 401,
+            found_no_credentials=type(error).__name__ == "NoCredentialsError",
         )
 
 
@@ -80,6 +86,10 @@ def reply_behind(error: BaseException) -> Reply | None:
     return None
 
 
+def is_transient_status(status: int) -> bool:
+    return status in (408, 429) or status >= 500
+
+
 def _final_type(error: Exception) -> type[Exception] | None:
     for kind in _FINAL:
         if isinstance(error, kind):
@@ -87,7 +97,7 @@ def _final_type(error: Exception) -> type[Exception] | None:
     if getattr(error.__cause__, "retryable", False):  # Google's service for tokens is down
         return None
     if reply := reply_behind(error):
-        if reply.status in (408, 429) or reply.status >= 500 or reply.code in _TRANSIENT_CODES:
+        if is_transient_status(reply.status) or _TRANSIENT_CODE.match(reply.code or ""):
             return None
         if reply.status in (401, 403):
             return PermissionError
@@ -101,7 +111,11 @@ def _final_type(error: Exception) -> type[Exception] | None:
 def _retry_after(error: Exception) -> float:
     """The seconds that the server asked us to wait; 0 if it did not."""
     reply = reply_behind(error)
-    asked = reply.headers.get("retry-after", "").strip() if reply else ""
+    if reply is None:
+        return 0
+    # The Hub says when its window ends, also in replies that have nothing to do with that.
+    window = re.search(r"\bt=(\d+)", reply.headers.get("ratelimit", "") * (reply.status == 429))
+    asked = reply.headers.get("retry-after", window[1] if window else "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]*)?", asked):
         return float(asked)
     with contextlib.suppress(ValueError, TypeError, OverflowError):
@@ -117,7 +131,7 @@ def _describe(error: Exception, url: str, options: Mapping[str, Any]) -> str:
         secrets += [urlsplit(url).password or "", urlsplit(url).username or ""]
     for secret in filter(None, secrets):
         text = text.replace(secret, "***").replace(unquote(secret), "***")
-    return re.sub(r"\?[^\s'\"]*=[^\s'\"]*", "?***", text)
+    return without_credentials(text)
 
 
 def _secrets_in(value: Any, secret: bool) -> Iterator[str]:

@@ -18,14 +18,23 @@ class GCS(Backend):
     def connect(self, **settings: Any) -> Any:
         own = self.options.get("session_kwargs") or {}
         timeout = self.options.get("requests_timeout") or own.get("timeout") or socket_timeouts()
-        fs = super().connect(requests_timeout=timeout)
-        # Without gcsfs's retries, which spend half a minute on a wrong address or token.
-        fs._request = types.MethodType(inspect.unwrap(type(fs)._request), fs)  # noqa: SLF001
+        fs = super().connect(requests_timeout=timeout, session_kwargs={"trust_env": True, **own})
+        fs._request = types.MethodType(_request, fs)  # noqa: SLF001
         return fs
 
     def read(self, download: Download) -> None:
         fs = self.fs
         wait(on_loop(fs.loop, _read(fs, download)), retry.TIMEOUT, download.last_heard)
+
+
+async def _request(fs: Any, *arguments: Any, **keywords: Any) -> Any:
+    """gcsfs's retries spend half a minute on a wrong address or token, so only pages get them.
+
+    A long listing that began again at each failure might never end.
+    """
+    retrying = type(fs)._request  # noqa: SLF001
+    request = retrying if keywords.get("pageToken") else inspect.unwrap(retrying)
+    return await request(fs, *arguments, **keywords)
 
 
 async def _read(fs: Any, download: Download) -> None:

@@ -53,6 +53,7 @@ class HTTP(Backend):
         ours = {
             "timeout": socket_timeouts(),
             "requote_redirect_url": False,
+            "trust_env": True,  # for the proxy variables
             "request_class": Request,
         }
         return super().connect(client_kwargs={**ours, **(self.options.get("client_kwargs") or {})})

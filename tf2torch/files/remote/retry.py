@@ -30,23 +30,29 @@ _warned_at: dict[str, float] = {}  # by host, as all of its requests fail togeth
 
 
 class Client(Protocol):
-    """What a message needs to know of whoever made the request."""
+    """Whoever made the request."""
 
     options: dict[str, Any]
     anonymous: str
+
+    def disconnect(self) -> None: ...
 
 
 def with_retries(
     request: Callable[[], T],
     url: str,
     client: Client,
-    patience: float | None = None,
-    progress: Callable[[], int] = lambda: 0,
+    patience: float,
+    progress: Callable[[], int] | None = None,
 ) -> T:
-    """Given `patience`, goes on until that many seconds have passed with no progress."""
-    failures, since = 0, time.monotonic()
+    """Goes on until `patience` seconds have passed with no progress, if the address is right.
+
+    That is known of a read, which reports its `progress`, and of a server that names
+    the time at which our quota returns.
+    """
+    failures, since, had_worked = 0, time.monotonic(), progress is not None
     while True:
-        before = progress()
+        before = progress() if progress else 0
         try:
             return request()
         except (Tf2TorchError, concurrent.futures.CancelledError, ImportError, MemoryError):
@@ -55,30 +61,33 @@ def with_retries(
             # Nothing is raised in here: the backend's own exception, which can quote a signed
             # URL, would be chained to it.
             failure = Failure.of(error, url, client.options)
-        failures, since = (0, time.monotonic()) if progress() > before else (failures + 1, since)
-        had_worked = patience is not None
-        if failure.final and not (
+        has_moved = progress and progress() > before
+        failures, since = (0, time.monotonic()) if has_moved else (failures + 1, since)
+        waited = time.monotonic() - since
+        if failure.found_no_credentials and (had_worked or waited < BRIEF) and failures < ATTEMPTS:
+            client.disconnect()  # a client that has found none does not look again
+        elif failure.final and not (
             had_worked and failure.may_be_stale_token and failures < ATTEMPTS
         ):
             advice = _advice(failure.final, url, client)
             raise failure.final(f"Could not read {public_name(url)} ({failure.reason}){advice}")
-        is_outage = had_worked and failure.may_be_outage
+        has_time = failure.is_rationed and 0 < failure.retry_after <= patience
+        is_outage = failure.may_be_outage and (had_worked or has_time)
         least = patience if patience and is_outage else 0.0
-        waited = time.monotonic() - since
         left = (least if failures >= ATTEMPTS else max(least, BRIEF)) - waited
-        if failures > 1 and left <= 0:
+        if failures > 1 and left <= 0 and not failure.found_no_credentials:
             advice = ". To wait longer, raise retry_seconds." if is_outage else ""
             raise OSError(
                 f"Could not read {public_name(url)} after {failures} attempts in {waited:.0f} s "
                 f"({failure.reason}){advice}"
             )
-        delay = min(_backoff(failures) + failure.retry_after, left)
+        delay = min(backoff(failures) + failure.retry_after, left)
         if least and waited + delay >= FIRST_WARNING:
             _warn(url, failure.reason, waited, left)
         pause(delay)
 
 
-def _backoff(failures: int) -> float:
+def backoff(failures: int) -> float:
     if not failures:
         return 0
     return min(FIRST_PAUSE * 2.0 ** min(failures - 1, 30), LONGEST_PAUSE) * _jitter.uniform(0.5, 1)

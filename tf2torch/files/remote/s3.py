@@ -5,7 +5,7 @@ from typing import Any
 from tf2torch.files.remote import retry
 from tf2torch.files.remote.backend import CONNECTIONS, Backend
 from tf2torch.files.remote.download import Download
-from tf2torch.files.remote.failures import reply_behind
+from tf2torch.files.remote.failures import is_transient_status, reply_behind
 from tf2torch.files.remote.waiting import on_loop, wait
 
 _PIECE = 1 << 20
@@ -20,6 +20,7 @@ class S3(Backend):
         ours = {"max_pool_connections": CONNECTIONS, "retries": {"total_max_attempts": 1}}
         fs = super().connect(config_kwargs={**ours, **(self.options.get("config_kwargs") or {})})
         fs.retries = 1
+        fs.s3.meta.events.register("needs-retry.s3.ListObjectsV2", _pause_before_same_page)
         return fs
 
     def has_children(self, url: str) -> bool:
@@ -35,6 +36,16 @@ class S3(Backend):
     def read(self, download: Download) -> None:
         fs = self.fs
         wait(on_loop(fs.loop, _read(fs, download)), retry.TIMEOUT, download.last_heard)
+
+
+def _pause_before_same_page(
+    attempts: int, response: Any, request_dict: dict[str, Any], **_: Any
+) -> float | None:
+    """A long listing that began again at each failure might never end. None gives up."""
+    is_later_page = "continuation-token=" in request_dict["url"]
+    is_transient = response is None or is_transient_status(response[0].status_code)
+    may_retry = is_later_page and is_transient and attempts < retry.ATTEMPTS
+    return retry.backoff(attempts) if may_retry else None
 
 
 async def _read(fs: Any, download: Download) -> None:

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "binding.h"
+#include "other_message.h"
 #include "string_lists.h"
 #include "survey.h"
 
@@ -51,6 +52,14 @@ nb::tuple decode_record(nb::bytes payload) {
   return nb::make_tuple(features, lists);
 }
 
+bool is_no_example(nb::bytes payload) {
+  try {
+    return is_other_message(span_of(payload));
+  } catch (const Malformed&) {
+    return true;
+  }
+}
+
 nb::list tallies(const Survey& survey) {
   nb::list rows;
   for (const bool is_list : {false, true}) {
@@ -68,6 +77,7 @@ nb::list tallies(const Survey& survey) {
 
 void bind_messages(nb::module_& module) {
   module.def("varints", varints).def("fields", fields).def("decode_record", decode_record);
+  module.def("is_other_message", is_no_example);
   nb::class_<Survey>(module, "Survey")
       .def(nb::init<>())
       .def("add", [](Survey& survey, nb::bytes payload) { survey.add(span_of(payload)); })

@@ -15,11 +15,13 @@ namespace tf2torch {
 
 template <typename Byte>
 using ImageArray = nb::ndarray<Byte, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
-using BoxFields = std::tuple<size_t, size_t, size_t, size_t, bool>;
+using BoxFields = std::tuple<size_t, size_t, size_t, size_t, bool,
+                             std::tuple<double, double, double, double>>;
 
 inline Box box_of(const BoxFields& fields) {
-  const auto [top, left, height, width, flipped] = fields;
-  return {top, left, height, width, flipped};
+  const auto [top, left, height, width, flipped, insets] = fields;
+  const auto [above, before, below, after] = insets;
+  return {top, left, height, width, flipped, {above, below}, {before, after}};
 }
 
 inline Planes planes_of(const ImageArray<uint8_t>& array) {

@@ -9,10 +9,11 @@ Resampler::Resampler(const Box& box, size_t step, Filter filter, const Planes& o
     : height_(box.height),
       format_{step, out.channels},
       out_(out),
-      is_unchanged_(box.height == out.height && box.width == out.width && !box.flipped) {
+      is_unchanged_(box.height == out.height && box.width == out.width && !box.flipped &&
+                    box.down.is_none() && box.across.is_none()) {
   if (is_unchanged_) return;
-  across_ = make_taps(box.width, out.width, filter, box.flipped);
-  down_ = make_taps(box.height, out.height, filter, false);
+  across_ = make_taps(box.width, out.width, box.across, filter, box.flipped);
+  down_ = make_taps(box.height, out.height, box.down, filter, false);
   stride_ = (out.width * out.channels + 2 * kRowSlack - 1) / kRowSlack * kRowSlack;
   narrowed_.reset(new uint8_t[(height_ + 1) * stride_]);
 }

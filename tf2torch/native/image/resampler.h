@@ -10,10 +10,11 @@ namespace tf2torch {
 struct Box {
   size_t top, left, height, width;
   bool flipped;
+  Inset down{}, across{};  // for an image that was decoded at a smaller size
 
   bool lies_within(size_t rows, size_t columns) const {
     return height && width && top < rows && left < columns && height <= rows - top &&
-           width <= columns - left;
+           width <= columns - left && down.fits(height) && across.fits(width);
   }
 };
 

@@ -18,12 +18,12 @@ double weight_at(double distance, Filter filter) {
 
 }  // namespace
 
-Taps make_taps(size_t before, size_t after, Filter filter, bool reversed) {
-  if (before == after) filter = Filter::kNearest;
-  const double scale = double(before) / after;
+Taps make_taps(size_t before, size_t after, Inset inset, Filter filter, bool reversed) {
+  if (before == after && inset.is_none()) filter = Filter::kNearest;
+  const double scale = (before - inset.first - inset.last) / after;
   const double stretch = std::max(scale, 1.0);  // this is the antialiasing
   const double reach = filter == Filter::kBicubic ? 2 * stretch : stretch;
-  const auto centre = [&](size_t i) { return scale * (i + 0.5); };
+  const auto centre = [&](size_t i) { return inset.first + scale * (i + 0.5); };
   const auto span = [&](size_t i) -> std::pair<size_t, size_t> {
     if (filter == Filter::kNearest) {
       const size_t under = (2 * i + 1) * before / (2 * after);

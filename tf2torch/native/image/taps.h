@@ -18,8 +18,18 @@ struct Taps {
   std::vector<int16_t> weights;
 };
 
+// How much of the first and of the last old pixel lies outside of what is resized.
+struct Inset {
+  double first = 0, last = 0;
+
+  bool is_none() const { return !first && !last; }
+  bool fits(size_t pixels) const {
+    return first >= 0 && first < 1 && last >= 0 && last < 1 && first + last < pixels;
+  }
+};
+
 // The weights are rounded as those of torch's antialiased `interpolate` on uint8 are. The table is
 // padded with pixels of no weight to a multiple of 4.
-Taps make_taps(size_t before, size_t after, Filter filter, bool reversed);
+Taps make_taps(size_t before, size_t after, Inset inset, Filter filter, bool reversed);
 
 }  // namespace tf2torch

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "framing.h"
+#include "other_message.h"
 
 namespace tf2torch {
 namespace {
@@ -141,8 +142,10 @@ void Parser::add(Span record) {
   // everything else is stored once the whole record has been walked.
   const size_t columns = schema_.columns.size();
   std::fill_n(states_.begin(), columns, kAbsent);
+  record_ = record, has_lists_ = false;
   for_each_map(record, [&](bool is_list, Span map) {
     if (!is_list) return read_features(map);
+    has_lists_ = true;
     for_each_message(map, 1, [&](Span entry) { note_entry(schema_.lists, entry); });
   });
   // Eight states are read at once, and each set bit stands for one column that is still to store.
@@ -262,9 +265,29 @@ const NameTable::Slot* Parser::note_entry(const NameTable& names, Span entry) {
   return slot;
 }
 
+// A column that may be absent must not come out empty only because the record is another message,
+// or has that name as the other of a feature and a feature list.
+void Parser::check_absence(int index) const {
+  const auto states = states_.begin(), end = states + schema_.columns.size();
+  const auto is_absent = [](uint8_t state) { return state == kAbsent; };
+  if (!index && std::all_of(states, end, is_absent) && is_other_message(record_)) throw Malformed();
+  const Column& column = schema_.columns[index];
+  if (!column.is_list && !has_lists_) return;
+  const NameTable::Finder others = (column.is_list ? schema_.features : schema_.lists).finder();
+  for_each_map(record_, [&](bool is_list, Span map) {
+    if (is_list == column.is_list) return;
+    for_each_message(map, 1, [&](Span entry) {
+      const Span name = key_of(entry);
+      if (name.view() == column.name && !others.find(name))
+        throw Mismatch{Mismatch::kMissing, index};
+    });
+  });
+}
+
 void Parser::store(int index) {
   const Column& column = schema_.columns[index];
   const bool found = states_[index] == kFound;
+  if (!found) check_absence(index);
   const Span entry = found ? entries_[index] : Span{};
   Span rest = entry, value;
   if (found) take_usual(rest, 1, value);  // the name

@@ -48,6 +48,7 @@ class Parser {
   template <bool kOnlyFirst>
   int read_entries(Span& unread);
   const NameTable::Slot* note_entry(const NameTable& names, Span entry);
+  void check_absence(int column) const;
   void store(int column);
   bool store_usual(int column, Span feature, int64_t timestep);
   void store_feature(int column, const Feature& feature, int64_t timestep);
@@ -55,6 +56,8 @@ class Parser {
 
   const Schema& schema_;
   ColumnData* batch_ = nullptr;
+  Span record_;  // the current one
+  bool has_lists_ = false;
   size_t rows_ = 0;
   size_t bytes_ = 0, bytes_seen_ = 0;  // of the batch
   std::vector<uint8_t> states_;     // a State for the current record, padded to whole words

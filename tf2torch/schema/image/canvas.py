@@ -9,6 +9,9 @@ from tf2torch.schema.image.crops import Box
 from tf2torch.schema.image.resize import Pixels, mirror, resize
 
 _MOST_WAITING_BYTES = 1 << 20
+# Each row is widened before any are joined, so a tiny file with more could take tens of GB. The
+# rows of such an image are resized first. No JPEG has that many.
+_MOST_ROWS = 65_535
 
 
 class Canvas:
@@ -22,6 +25,9 @@ class Canvas:
 
     def draw(self, pixels: Pixels, box: Box, target: Any) -> None:
         """Resizes the box to fill the target."""
+        if box.height > _MOST_ROWS and box.height > target.shape[-2]:
+            pixels = resize(box.of(pixels), (target.shape[-2], box.width), self._resample)
+            box = Box(0, 0, len(pixels), box.width, box.flipped)
         if not pixels.dtype == target.dtype == np.uint8:
             resized = resize(box.of(pixels), target.shape[-2:], self._resample)
             target[...] = (mirror(resized) if box.flipped else resized).transpose(2, 0, 1)

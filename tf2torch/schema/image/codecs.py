@@ -1,5 +1,6 @@
 """Decodes one image to an array [height, width, channels]."""
 
+import contextlib
 import io
 import math
 import re
@@ -10,6 +11,7 @@ import numpy as np
 
 from tf2torch.errors import import_extra
 from tf2torch.schema.image import jpeg
+from tf2torch.schema.image.pillow import load_strictly, without_metadata
 
 MOST_PIXELS = 80_000_000  # under the size at which Pillow starts to warn
 FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP or TIFF"
@@ -79,7 +81,7 @@ class EncodedImage:
         import PIL.Image
 
         try:
-            return PIL.Image.open(io.BytesIO(self.data), formats=_FORMATS)
+            return PIL.Image.open(io.BytesIO(without_metadata(self.data)), formats=_FORMATS)
         except PIL.Image.DecompressionBombError:
             raise BadImageError(f"it is over the limit of {MOST_PIXELS:,} pixels") from None
         except PIL.UnidentifiedImageError:
@@ -99,10 +101,11 @@ class EncodedImage:
         if self._turbo:
             height, width = jpeg.shrunk(self.shape, shrink)
             scaling = {"min_height": height, "min_width": width} if shrink > 1 else {}
-            try:
-                return simplejpeg.decode_jpeg(self.data, _TURBO_MODES[mode], **scaling)
-            except ValueError:
-                pass  # it also refuses harmless faults that are common in scraped data
+            # It also refuses harmless faults that are common in scraped data.
+            with contextlib.suppress(ValueError):
+                pixels = simplejpeg.decode_jpeg(self.data, _TURBO_MODES[mode], **scaling)
+                if pixels.shape[:2] == (height, width):  # a tiny image can get another scale
+                    return pixels
         import PIL.Image
 
         image = _loaded(self._open())
@@ -187,7 +190,7 @@ def _unreadable_tiff() -> BadImageError:
 
 def _loaded(image: Any) -> Any:
     try:
-        image.load()
+        load_strictly(image)
     except MemoryError:
         raise
     except Exception as error:  # Pillow's plug-ins raise many types for damaged data

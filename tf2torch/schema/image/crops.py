@@ -19,6 +19,18 @@ class Box(NamedTuple):
     height: int
     width: int
     flipped: bool = False
+    # How much of its outermost pixels is left out, at the top, left, bottom and right.
+    insets: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+
+    def shrunk(self, shrink: int) -> "Box":
+        """Exactly the same part of a JPEG that is decoded that many times smaller."""
+        top, above = divmod(self.top, shrink)
+        left, before = divmod(self.left, shrink)
+        below, after = -(self.top + self.height) % shrink, -(self.left + self.width) % shrink
+        height = (above + self.height + below) // shrink
+        width = (before + self.width + after) // shrink
+        insets = above / shrink, before / shrink, below / shrink, after / shrink
+        return Box(top, left, height, width, self.flipped, insets)
 
     def scaled(self, before: Size, after: Size) -> "Box":
         """The same part of the same picture, at another size."""

@@ -13,14 +13,12 @@ from tf2torch.schema.context import Context, Stored
 from tf2torch.schema.dtypes import as_shape, numeric_dtype
 from tf2torch.schema.image import jpeg
 from tf2torch.schema.image.canvas import Canvas
-from tf2torch.schema.image.codecs import MOST_PIXELS, BadImageError, EncodedImage, require_codecs
+from tf2torch.schema.image.codecs import BadImageError, EncodedImage, require_codecs
 from tf2torch.schema.image.crops import NAMED, Box, CenterCrop, Crop, RandomCrop, Size, by_name
 from tf2torch.schema.image.resize import Pixels
 from tf2torch.schema.specs import Simple, set_fields
 
 Layout = tuple[tuple[int, ...], torch.dtype]  # of one decoded picture, channels first
-
-_MOST_ROWS = 65_535  # that are resized to any width; no JPEG has more
 
 _torch_dtype = functools.cache(numeric_dtype)  # NumPy is slow to name a dtype
 
@@ -162,7 +160,7 @@ class Picture(Simple):
             image = headers[item]
             if image.is_usual_jpeg and self._takes_as_decoded(image):
                 if (shrink := self._shrink(box)) > 1:
-                    box = box.scaled(image.shape, jpeg.shrunk(image.shape, shrink))
+                    box = box.shrunk(shrink)
                 jobs[item] = jpeg.JpegJob(image.data, shrink, box, targets[item])
         return set(itertools.compress(jobs, jpeg.decode_all(list(jobs.values()), self._resample)))
 
@@ -181,10 +179,7 @@ class Picture(Simple):
         if shape != (height, width, *(channels or [1])):
             raise context.error(item, f"is an image of shape {shape}, unlike {self!r}.")
         if pixels.shape[:2] != image.shape:
-            box = box.scaled(image.shape, pixels.shape[:2])
-        # Every row is resized before the columns are, so a tiny file could take tens of GB.
-        if box.height > _MOST_ROWS and box.height * width > MOST_PIXELS:
-            raise BadImageError(f"its {box.height:,} rows are too many to resize to {width} wide")
+            box = box.shrunk(self._shrink(box))
         canvas.draw(pixels, box, target)
 
 

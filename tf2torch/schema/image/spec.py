@@ -1,6 +1,6 @@
 """The specs for encoded images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 import numpy as np
@@ -18,13 +18,21 @@ CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
 Resample = Literal["bilinear", "bicubic", "nearest"]
 
 
-@dataclass(frozen=True, init=False)
+class _Default(str):
+    """Equal to the text, but can be told from the same text that the user passed."""
+
+
+_DEFAULT_MODE = _Default("RGB")
+
+
+@dataclass(frozen=True, init=False, repr=False)
 class Image(Picture):
     """A JPEG, PNG, WebP, GIF (first frame), BMP or TIFF, as [B, C, H, W].
 
     `size`, a side or (height, width), resizes with antialiasing; without it, a batch of unequal
     images is a list. `crop` is a `CenterCrop` or a `RandomCrop`, or "center" or "random" for their
     defaults. `mode` is "RGB", "L" or "RGBA", for uint8; None keeps the stored channels and depth.
+    Without a `mode` it is "RGB", but an image of more than 8 bits is an error.
     `resample` is "bilinear", "bicubic", or "nearest", which blends no pixels.
 
     >>> Image(224, RandomCrop(flip=True), resample="bicubic")
@@ -35,12 +43,13 @@ class Image(Picture):
     crop: Crop | None
     mode: str | None
     resample: Resample = "bilinear"  # also that of older pickles
+    may_narrow: bool = field(default=False, compare=False)  # the user chose a mode of 8 bits
 
     def __init__(
         self,
         size: int | Size | None = None,
         crop: Crop | None = None,
-        mode: str | None = "RGB",
+        mode: str | None = _DEFAULT_MODE,
         *,
         resample: Resample = "bilinear",
     ) -> None:
@@ -51,7 +60,15 @@ class Image(Picture):
             raise ValueError(
                 f"resample must be 'bilinear', 'bicubic' or 'nearest', not {resample!r}"
             )
-        set_fields(self, mode=mode, resample=resample)
+        may_narrow = mode is not _DEFAULT_MODE
+        set_fields(self, mode=mode and str(mode), resample=resample, may_narrow=may_narrow)
+
+    def __repr__(self) -> str:
+        shown = [each.name for each in fields(self) if each.compare]
+        if self.mode and not self.may_narrow:
+            shown.remove("mode")
+        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+        return f"{type(self).__name__}({arguments})"
 
     @property
     def follows(self) -> bool:
@@ -77,10 +94,9 @@ class Image(Picture):
             if image.dtype != np.uint16:
                 problem = f"is an image of {image.dtype}, which has no 8-bit form."
                 raise context.error(item, problem, advice)
-            context.warn_once(
-                f"Feature {context.name!r} has 16-bit images, and mode={self.mode!r} keeps only "
-                f"their high 8 bits. {advice}"
-            )
+            if not self.may_narrow:
+                advice += ' To keep only its high 8 bits, pass mode="RGB" or mode="L".'
+                raise context.error(item, "is a 16-bit image, which uint8 cannot hold.", advice)
         return image.decode(self.mode, self._shrink(box))
 
     def _shrink(self, box: Box) -> int:
@@ -93,7 +109,7 @@ class Image(Picture):
         return True
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class ExactImage(Image):
     """An image of a type that TFDS declares, which stores float32 as the bytes of RGBA."""
 
@@ -122,9 +138,5 @@ class ExactImage(Image):
         if self.dtype == torch.uint16 and pixels.dtype == np.uint8:
             return pixels.astype(np.uint16) * 257  # as TensorFlow widens
         if self.dtype == torch.uint8 and pixels.dtype == np.uint16:
-            context.warn_once(
-                f"Feature {context.name!r} has 16-bit images, but is declared as uint8. To keep "
-                f"their values, pass features={{{context.name!r}: Image(mode=None)}}."
-            )
-            return (pixels >> 8).astype(np.uint8)
+            return (pixels >> 8).astype(np.uint8)  # as TFDS narrows what it declares as uint8
         return pixels

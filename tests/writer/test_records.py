@@ -1,12 +1,12 @@
 import gc
+import gzip
 import os
-import warnings
 
 import numpy as np
 import pytest
 import torch
 
-from tests.helpers import ids_of, write
+from tests.helpers import frames, ids_of, plain, write
 from tf2torch import TFRecordDataset, TFRecordWriter
 
 VALUES = {
@@ -93,22 +93,21 @@ def test_a_writer_that_is_never_closed_says_where_its_records_are(tmp_path):
     )
 
 
-def test_a_change_of_type_is_warned_of_once_for_each_feature(tmp_path):
-    records = [{"a": 0, "b": 1}, {"a": None, "b": []}, {"a": 0.5, "b": True}, {"a": "text"}]
-    with pytest.warns(UserWarning) as warned:
-        write(tmp_path / "data", [*records, ({}, {"b": [0.5], "steps": [0, 0.5]})])
-    first, second = (str(warning.message) for warning in warned)
-    assert "record 2: feature 'a' is float here, but was int64" in first
-    assert "record 4: feature 'steps'" in second and warned[0].filename.endswith("helpers.py")
+def test_a_feature_keeps_its_type_and_a_refused_record_changes_nothing(tmp_path):
+    with TFRecordWriter(tmp_path / "a") as writer:
+        writer.write({"x": 0.5, "n": [1]}, {"steps": [0, 0.5]})
+        for record in ({"new": 1, "n": 0.5}, {"x": "text"}, {"x": 2**24 + 1}):
+            with pytest.raises(TypeError, match="no spec reads both"):
+                writer.write(record)
+        writer.write({"x": 3, "n": np.zeros(0), "new": b"ok"}, {"steps": [2]})
+    (batch,) = TFRecordDataset(tmp_path / "a", batch_size=2)
+    found = {"x": [0.5, 3], "n": [[1], []], "new": [[], [b"ok"]], "steps": [[0, 0.5], [2]]}
+    assert plain(batch) == found
 
 
-def test_a_compressed_name_without_compression_is_warned_of(tmp_path):
-    for name in ("a.gz", "a.tfrecord.GZ-00000-of-00002"):
-        with pytest.warns(UserWarning, match="compression='gzip'"):
-            write(tmp_path / name, [b"x"])
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        write(tmp_path / "a.gz", [b"x"], "gzip")
+def test_a_compressed_name_is_compressed(tmp_path):
+    for name in ("a.gz", "b.tfrecord.GZ-00000-of-00002"):
+        assert gzip.decompress(write(tmp_path / name, [b"x"]).read_bytes()) == frames([b"x"])
 
 
 def write_shards(path, count, **options):
