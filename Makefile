@@ -12,9 +12,8 @@ demo: $(VENV)/.demo
 	$(BIN)/python examples/train.py
 
 # These start few processes, and need neither TensorFlow nor a trainer.
-QUICK := tests/loader tests/order tests/released tests/schema tests/test_layout.py tests/writer \
-	$(patsubst %,tests/dataset/test_%.py,dataset mix windows) \
-	$(patsubst %,tests/files/test_%.py,find folders index) tests/shaping/test_records.py
+QUICK := $(patsubst %,tests/%,discovery loader order released schema test_layout.py dataset/test_dataset.py \
+	formats/test_index.py writer/test_records.py) $(patsubst %,tests/shaping/test_%.py,mix records windows)
 
 check: lint
 	$(BIN)/python -m pytest -q -n 2 $(QUICK)
@@ -46,7 +45,7 @@ $(VENV)/.dev: $(BUILD_INPUTS) | $(BIN)/python
 # UV_TORCH_BACKEND=cpu takes the small CPU builds.
 TORCH_ENVS ?= build/torch
 OLDEST_TORCH := $(shell sed -n 's/.*"torch>=\(.*\)",/\1/p' pyproject.toml)
-TORCH_TESTS := tests/frameworks/test_dataloader.py tests/frameworks/test_launchers.py tests/compat/test_batches.py
+TORCH_TESTS := tests/engine/test_stock_dataloader.py tests/ranks/test_launchers.py tests/compat/test_batches.py
 UV := $(TORCH_ENVS)/uv/bin/uv
 
 torch-versions: torch-version-oldest torch-version-newest

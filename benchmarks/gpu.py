@@ -11,7 +11,7 @@ import tf2torch
 from benchmarks.measure import count_rows, print_table
 from benchmarks.ours import dataset
 from benchmarks.workloads import files_of
-from tf2torch.runtime.workers import thread_budget
+from tf2torch.runtime.slots import thread_budget
 
 BATCHES, BATCH_BYTES = 50, 64 << 20
 # Workload: (GPU time of one training step in seconds, how often an epoch goes through its files)

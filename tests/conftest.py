@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.support.fixtures"]
+
 # Nothing may leave this machine: several libraries look for cloud credentials unless told not to.
 os.environ.update(
     AWS_ACCESS_KEY_ID="test",

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tf2torch
-from tests.helpers import ROOT, numbered, torchrun, write, write_raw
+from tests.support.helpers import ROOT, numbered, torchrun, write, write_raw
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.helpers import PUBLIC, ROOT, needs_public_data, run, torchrun
+from tests.support.helpers import PUBLIC, ROOT, needs_public_data, run, torchrun
 
 EXAMPLES = ROOT / "examples"
 WITHOUT_TENSORFLOW = (
@@ -42,7 +42,7 @@ def test_train_passes_80_percent_on_adult_alone_and_on_two_ranks():
         (2, r"28,000 batches of shape \(50000, 3\)"),
         (3, r"Epoch 1: spectra of shape \(64, 129\)"),
         (4, r"(\w+: the sum is 9900\n){3}"),
-        (5, "20 batches, waiting"),
+        (5, r"In the loop: .*, 0 batches ready.*\nWith Loader: .*, [1-9]\d? batches ready"),
     ],
 )
 def test_each_of_the_five_failures_has_a_working_answer(number, expected):

@@ -9,74 +9,48 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from tf2torch.errors import CorruptRecordError, SchemaError, Tf2TorchError, WorkerSafetyError
-
 if TYPE_CHECKING:
-    from tf2torch.dataset.in_memory import parse
-    from tf2torch.dataset.mix import mix
-    from tf2torch.dataset.tf_dataset import TFDataset
-    from tf2torch.dataset.tfrecord_dataset import TFRecordDataset
-    from tf2torch.loader.check import check
-    from tf2torch.loader.loader import Loader
-    from tf2torch.loader.resident import ResidentLoader
-    from tf2torch.schema.collate import collate
-    from tf2torch.schema.computed import RecordId, Seed, StepId
-    from tf2torch.schema.image.crop_box import CropBox
-    from tf2torch.schema.image.crops import CenterCrop, RandomCrop
-    from tf2torch.schema.image.mask import Mask
-    from tf2torch.schema.image.spec import Image
-    from tf2torch.schema.ragged import Ragged
-    from tf2torch.schema.specs import FeatureList, Fixed, VarLen
-    from tf2torch.schema.tensors import Raw, Serialized
-    from tf2torch.tf.confine import configure_tensorflow, worker_init_fn
-    from tf2torch.tf.convert import to_tensorflow, to_torch
-    from tf2torch.tfds.load import from_tfds
-    from tf2torch.writer.records import TFRecordWriter
-
-__all__ = [
-    "CenterCrop",
-    "CorruptRecordError",
-    "CropBox",
-    "FeatureList",
-    "Fixed",
-    "Image",
-    "Loader",
-    "Mask",
-    "Ragged",
-    "RandomCrop",
-    "Raw",
-    "RecordId",
-    "ResidentLoader",
-    "SchemaError",
-    "Seed",
-    "Serialized",
-    "StepId",
-    "TFDataset",
-    "TFRecordDataset",
-    "TFRecordWriter",
-    "Tf2TorchError",
-    "VarLen",
-    "WorkerSafetyError",
-    "check",
-    "collate",
-    "configure_tensorflow",
-    "from_tfds",
-    "mix",
-    "parse",
-    "to_tensorflow",
-    "to_torch",
-    "worker_init_fn",
-]
+    from tf2torch.dataset.in_memory import parse as parse
+    from tf2torch.dataset.mix import mix as mix
+    from tf2torch.dataset.tf_dataset import TFDataset as TFDataset
+    from tf2torch.dataset.tfrecord_dataset import TFRecordDataset as TFRecordDataset
+    from tf2torch.errors import (
+        CorruptRecordError as CorruptRecordError,
+        SchemaError as SchemaError,
+        Tf2TorchError as Tf2TorchError,
+        WorkerSafetyError as WorkerSafetyError,
+    )
+    from tf2torch.loader.check import check as check
+    from tf2torch.loader.loader import Loader as Loader
+    from tf2torch.loader.resident.resident_loader import ResidentLoader as ResidentLoader
+    from tf2torch.schema.batch.collate import collate as collate
+    from tf2torch.schema.computed import RecordId as RecordId, Seed as Seed, StepId as StepId
+    from tf2torch.schema.image.crop_box import CropBox as CropBox
+    from tf2torch.schema.image.crops import CenterCrop as CenterCrop, RandomCrop as RandomCrop
+    from tf2torch.schema.image.mask import Mask as Mask
+    from tf2torch.schema.image.spec import Image as Image
+    from tf2torch.schema.ragged import Ragged as Ragged
+    from tf2torch.schema.specs import FeatureList as FeatureList, Fixed as Fixed, VarLen as VarLen
+    from tf2torch.schema.tensors import Raw as Raw, Serialized as Serialized
+    from tf2torch.tf.confine import (
+        configure_tensorflow as configure_tensorflow,
+        worker_init_fn as worker_init_fn,
+    )
+    from tf2torch.tf.convert import to_tensorflow as to_tensorflow, to_torch as to_torch
+    from tf2torch.tfds.load import from_tfds as from_tfds
+    from tf2torch.writer.tfrecord_writer import TFRecordWriter as TFRecordWriter
 
 # Imported on first use, so that the command starts without torch.
 _HOMES = {
     "dataset.in_memory": ("parse",),
     "dataset.mix": ("mix",),
+    "dataset.tf_dataset": ("TFDataset",),
     "dataset.tfrecord_dataset": ("TFRecordDataset",),
+    "errors": ("CorruptRecordError", "SchemaError", "Tf2TorchError", "WorkerSafetyError"),
     "loader.check": ("check",),
     "loader.loader": ("Loader",),
-    "loader.resident": ("ResidentLoader",),
-    "schema.collate": ("collate",),
+    "loader.resident.resident_loader": ("ResidentLoader",),
+    "schema.batch.collate": ("collate",),
     "schema.computed": ("RecordId", "Seed", "StepId"),
     "schema.image.crop_box": ("CropBox",),
     "schema.image.crops": ("CenterCrop", "RandomCrop"),
@@ -87,10 +61,10 @@ _HOMES = {
     "schema.tensors": ("Raw", "Serialized"),
     "tf.confine": ("configure_tensorflow", "worker_init_fn"),
     "tf.convert": ("to_tensorflow", "to_torch"),
-    "dataset.tf_dataset": ("TFDataset",),
     "tfds.load": ("from_tfds",),
-    "writer.records": ("TFRecordWriter",),
+    "writer.tfrecord_writer": ("TFRecordWriter",),
 }
+__all__ = sorted(name for names in _HOMES.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:
@@ -110,4 +84,5 @@ def __dir__() -> list[str]:
 
 
 if "torch" in sys.modules:
-    __getattr__("Ragged")  # which tells torch.load that it is safe
+    # Importing Ragged also tells torch.load that it is safe.
+    importlib.import_module("tf2torch.hosts.lightning").measure_by_len(__getattr__("Ragged"))

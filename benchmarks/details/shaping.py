@@ -37,7 +37,7 @@ def packing():
 
 def fill():
     """The share of tokens in rows of 4,096 and buckets of 16,384, for 100,000 distinct lengths."""
-    from tf2torch.order.buckets import Buckets
+    from tf2torch.order.bucketing import Buckets
     from tf2torch.order.packing import Packing
 
     lengths = log_normal_lengths(np.random.default_rng(0), 100_000)
@@ -53,7 +53,7 @@ def first_pack(whole, count=100_000_000):
     from tf2torch.order.permutation import digest_of
     from tf2torch.order.plan import Plan, Shuffle
     from tf2torch.order.schedule import Batching, Schedule
-    from tf2torch.runtime.workers import thread_budget
+    from tf2torch.runtime.slots import thread_budget
 
     before, rng, lengths = peak_memory_mb(), np.random.default_rng(0), np.empty(count, np.uint32)
     for part in np.split(lengths, 100):

@@ -20,9 +20,9 @@ RECORDS = [name for name in WORKLOADS if name not in ("jpeg", "episodes", "robot
 
 def limit():
     """Our rate as a share of reading, inflating and checking alone."""
-    from tf2torch.files.find import find_files
-    from tf2torch.files.storage import Storage
-    from tf2torch.files.stream import RecordStream
+    from tf2torch.discovery.find import find_files
+    from tf2torch.formats.tfrecord.stream import RecordStream
+    from tf2torch.storage.access import Storage
 
     def check(file):
         return sum(len(chunk.damage()) for chunk in RecordStream(file, Storage()))
@@ -160,7 +160,7 @@ def busy_loop():
 
 
 def _serve(folder, delay, ports):
-    from tests.files.server import Server
+    from tests.support.server import Server
 
     server = Server(folder, delay)
     ports.put(server.url)

@@ -7,24 +7,20 @@ import PIL.Image
 import pytest
 import torch
 
-from tests.helpers import PUBLIC, flip, ids_of, needs_public_data, numbered, plain, run, write
-from tests.schema.test_image import encoded, picture
+from tests.support.helpers import (
+    PUBLIC,
+    flip,
+    ids_of,
+    needs_public_data,
+    numbered,
+    plain,
+    run,
+    write,
+)
+from tests.support.images import encoded, picture
 from tf2torch import TFRecordDataset
-from tf2torch.cli.main import main
 
 HOSTILE = "a'\"\n\x1b[31m[bold]\\ \u202e"
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def invoke(*arguments):
-        monkeypatch.setattr(sys, "argv", ["tf2torch", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exited:
-            main()
-        out, err = capsys.readouterr()
-        return exited.value.code, out + err
-
-    return invoke
 
 
 @pytest.fixture
@@ -163,7 +159,7 @@ def test_bench_measures_each_stage(command, table):
 
 
 def test_doctor_finds_problems_and_gives_their_fixes(tmp_path):
-    from tests.helpers import ROOT
+    from tests.support.helpers import ROOT
 
     run("sh", ROOT / "tests/fake_cuda/build_driver.sh", tmp_path)
     env = {"LD_LIBRARY_PATH": str(tmp_path), "TF2TORCH_CACHE": "/dev/null/cache"}

@@ -1,33 +1,15 @@
 """The command on folders that are incomplete, hold bad images, or are ArrayRecord."""
 
-import json
 import os
 
 import pytest
 
-from tests.cli.test_command import command  # noqa: F401
-from tests.files.array_records import write_array_documents, write_array_record
-from tests.files.test_restored import rewrite
-from tests.helpers import example, flip, frames, ids_of, ints, write, write_raw
-from tests.schema.test_image import encoded, picture
+from tests.support.array_records import write_array_documents, write_array_record
+from tests.support.command import report_of
+from tests.support.helpers import example, flip, frames, ids_of, ints, rewrite, write, write_raw
+from tests.support.images import encoded, picture
+from tests.support.tfds_folders import ID, describe
 from tf2torch import CorruptRecordError, Image, SchemaError, TFRecordDataset, from_tfds
-
-# ruff: noqa: F811
-
-ID = {"pythonClassName": "Tensor", "tensor": {"shape": {}, "dtype": "int64"}}
-
-
-def describe(folder, features, splits, **more):
-    tree = {"pythonClassName": "FeaturesDict", "featuresDict": {"features": features}}
-    listed = [{"name": name, "shardLengths": counts} for name, counts in splits.items()]
-    (folder / "features.json").write_text(json.dumps(tree))
-    (folder / "dataset_info.json").write_text(json.dumps({"name": "d", "splits": listed, **more}))
-
-
-def report_of(command, *arguments):
-    """The exit code and the JSON, which the warnings follow."""
-    code, output = command(*arguments, "--json")
-    return code, json.JSONDecoder().raw_decode(output)[0]
 
 
 @pytest.mark.parametrize("file_format", ["tfrecord", "array_record"])
@@ -123,7 +105,7 @@ def test_the_commands_read_array_record_files(command, tmp_path, monkeypatch):
     assert command("index", folder, "--lengths", "tokens")[0] == 0
     assert sorted(os.listdir(folder))[2:] == ["tf2torch.lengths.index"]
     with monkeypatch.context() as patch:
-        patch.delattr("tf2torch.dataset.measure.scan")
+        patch.delattr("tf2torch.shaping.measure.scan")
         assert len(TFRecordDataset(folder).pack("tokens", 4)) == 2
     write_array_documents(folder, [4, 4, 4, 4], 2, options)  # in files of the same size and end
     assert len(TFRecordDataset(folder).pack("tokens", 4)) == 4

@@ -9,24 +9,22 @@ import PIL.ImageDraw
 import pytest
 import torch
 
-from tests.cli.test_command import command  # noqa: F401
-from tests.helpers import PUBLIC, needs_public_data, plain, write
-from tests.schema.test_image import encoded, picture
-from tests.schema.test_records import RANKING
-from tests.schema.test_values_kept import IDS, tiff, with_palette
-from tests.tfds.test_images import folder_of, image, in_sequence, png
+from tests.support.helpers import PUBLIC, needs_public_data, numbered, plain, write
+from tests.support.images import IDS, encoded, picture, tiff, with_palette
+from tests.support.protos import RANKING
+from tests.support.tfds_folders import folder_of, image, in_sequence, png
 from tf2torch import from_tfds
 
 LONG = "steps/observation/wrist_camera_of_the_left_arm/rgb_image"
 
 
 @pytest.fixture
-def report(command):  # noqa: F811
+def report(command):
     return lambda path: json.loads(command("inspect", path, "--json")[1])
 
 
 @pytest.fixture
-def show(command, monkeypatch):  # noqa: F811
+def show(command, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     return lambda *arguments: command(*arguments)[1]
 
@@ -143,3 +141,10 @@ def test_captions_are_whole_and_give_label_and_step(show, tmp_path, monkeypatch)
     assert "".join(line for line, _ in drawn) == wanted
     assert all(box[0] // 160 == box[2] // 160 and box[3] <= sheet.height for _, box in drawn)
     assert (sheet.getpixel((10, 10)), sheet.getpixel((150, 10))) == ((0,) * 3, (51,) * 3)
+
+
+def test_inspect_counts_much_data_only_when_asked(tmp_path, monkeypatch, command):
+    monkeypatch.setattr("tf2torch.cli.inspect.count._LARGEST_COUNTED", 10)
+    numbered(tmp_path, [3])
+    assert json.loads(command("inspect", tmp_path, "--json")[1])["records"] is None
+    assert json.loads(command("inspect", tmp_path, "--json", "--count")[1])["records"] == 3

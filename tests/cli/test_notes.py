@@ -11,13 +11,11 @@ import fsspec
 import numpy as np
 import pytest
 
-from tests.cli.test_command import command  # noqa: F401
-from tests.cli.test_folders import ID, describe, report_of
-from tests.helpers import example, ints, plain, write, write_raw
-from tests.schema.test_image import encoded, picture
-from tests.schema.test_records import RANKING
-
-# ruff: noqa: F811
+from tests.support.command import report_of
+from tests.support.helpers import example, ints, plain, write, write_raw
+from tests.support.images import encoded, picture
+from tests.support.protos import RANKING
+from tests.support.tfds_folders import ID, describe
 
 NOISE = random.Random(0).randbytes(301)
 

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from torch.utils.data import DataLoader, default_collate
 
-from tests.helpers import example, flip, floats, ids_of, ints, plain, strings, write_raw
+from tests.support.helpers import example, flip, floats, ids_of, ints, plain, strings, write_raw
 from tf2torch import CorruptRecordError
 from tf2torch.compat.tfrecord import _extract, tfrecord_loader
 from tf2torch.compat.tfrecord.torch import MultiTFRecordDataset, TFRecordDataset

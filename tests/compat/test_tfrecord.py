@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from torch.utils.data import DataLoader, default_collate
 
-from tests.helpers import flip, ids_of, numbered, plain, run_script, write
+from tests.support.helpers import flip, ids_of, numbered, plain, run_script, write
 from tf2torch import CorruptRecordError
 from tf2torch.compat import tfrecord
 from tf2torch.compat.tfrecord.torch.dataset import MultiTFRecordDataset, TFRecordDataset
-from tf2torch.schema.nest import map_leaves
+from tf2torch.schema.batch.nest import map_leaves
 
 PROGRAM = """
     import gzip, inspect, json, os, sys, itertools, numpy as np, torch

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from tests.cuda.support import device_calls, needs_cuda, needs_kernels, needs_stand_in
-from tests.helpers import ROOT, numbered, run, script
+from tests.support.helpers import ROOT, numbered, run, script
 from tf2torch import Loader, TFRecordDataset, WorkerSafetyError
 
 pytestmark = needs_cuda

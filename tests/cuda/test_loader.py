@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.cuda.support import device_calls, keep_busy, needs_cuda, needs_kernels, needs_stand_in
-from tests.helpers import EVERY_DTYPE, noise, plain, raw_bytes, run, script, write
+from tests.support.helpers import EVERY_DTYPE, noise, plain, raw_bytes, run, script, write
 from tf2torch import Loader, TFRecordDataset
 from tf2torch.device.transfer import side_stream
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.cuda.support import keep_busy, needs_cuda
-from tests.helpers import run, run_script, script, write
+from tests.support.helpers import run, run_script, script, write
 from tf2torch import Loader, TFRecordDataset
 from tf2torch.device.pinned import PINNED_BUDGET, PinnedBudget
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.cuda.support import needs_cuda, needs_kernels
-from tests.helpers import EVERY_DTYPE, ids_of, noise, numbered, raw_bytes
+from tests.support.helpers import EVERY_DTYPE, ids_of, noise, numbered, raw_bytes
 from tf2torch import Ragged, ResidentLoader, TFRecordDataset
 
 pytestmark = needs_cuda

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.cuda.support import needs_cuda, needs_stand_in
-from tests.helpers import ROOT, numbered, run, script
+from tests.support.helpers import ROOT, numbered, run, script
 
 pytestmark = [
     *needs_cuda,

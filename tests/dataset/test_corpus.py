@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.helpers import PUBLIC, flat, needs_public_data, plain
+from tests.support.helpers import PUBLIC, flat, needs_public_data, plain
 from tf2torch import FeatureList, SchemaError, TFRecordDataset
 
 MANIFEST = PUBLIC / "corpus" / "manifest.json"

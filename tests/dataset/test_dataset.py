@@ -1,13 +1,26 @@
 import copy
 import io
+import os
 import pickle
+import threading
+import time
 
 import pytest
 import torch
 from torch.utils.data import DataLoader, random_split
 
-from tests.helpers import at_epoch, flat, flip, ids_of, numbered, plain, run_script, steps_of, write
-from tf2torch import CorruptRecordError, Loader, Ragged, TFRecordDataset, collate
+from tests.support.helpers import (
+    at_epoch,
+    flat,
+    flip,
+    ids_of,
+    numbered,
+    plain,
+    run_script,
+    steps_of,
+    write,
+)
+from tf2torch import CorruptRecordError, Fixed, Loader, Ragged, TFRecordDataset, collate
 
 COUNTS = [50, 0, 31, 20]
 ALL = list(range(101))
@@ -249,3 +262,25 @@ def test_importing_and_creating_a_dataset_start_and_hold_nothing(tmp_path):
         False,
         None,
     ]
+
+
+@pytest.mark.parametrize("wrap", [iter, Loader])
+def test_a_transform_is_called_once_at_a_time_whatever_the_threads(tmp_path, wrap):
+    busy = threading.Lock()
+
+    def alone(batch):
+        assert busy.acquire(blocking=False)
+        time.sleep(0.001)  # lets another thread in, if there is one
+        busy.release()
+        return batch
+
+    numbered(tmp_path, [60], padding=100_000)  # several tasks
+    dataset = TFRecordDataset(tmp_path, batch_size=2, threads=4, transform=alone)
+    assert ids_of(wrap(dataset)) == list(range(60))
+
+
+def test_a_dead_worker_gives_the_words_that_troubleshooting_has(tmp_path):
+    path = write(tmp_path / "a", [{"id": 0}])
+    dataset = TFRecordDataset(path, {"id": Fixed(torch.int64)}, transform=lambda _: os._exit(1))
+    with pytest.raises(RuntimeError, match=r"DataLoader worker \(pid.*\) exited unexpectedly"):
+        list(DataLoader(dataset, num_workers=1, multiprocessing_context="fork"))

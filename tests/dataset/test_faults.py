@@ -4,7 +4,7 @@ import signal
 import pytest
 from torch.utils.data import DataLoader
 
-from tests.helpers import ids_of, numbered, run_script, write
+from tests.support.helpers import ids_of, numbered, run_script, write
 from tf2torch import CorruptRecordError, Loader, TFRecordDataset, WorkerSafetyError
 
 
@@ -56,7 +56,7 @@ def test_a_killed_worker_is_a_prompt_error(tmp_path):
 
 def test_workers_need_no_shared_memory(tmp_path, monkeypatch):
     path = write(tmp_path / "data", [{"id": i, "big": [0.5] * 100_000} for i in range(6)])
-    monkeypatch.setattr("tf2torch.dataset.transit.shared_memory_free", lambda: 1 << 20)
+    monkeypatch.setattr("tf2torch.engine.transit.shared_memory_free", lambda: 1 << 20)
     dataset = TFRecordDataset(path, batch_size=2)
     for loader in [
         DataLoader(dataset, batch_size=None, num_workers=2, multiprocessing_context="fork"),
@@ -70,7 +70,7 @@ def test_workers_need_no_shared_memory(tmp_path, monkeypatch):
 def test_ten_thousand_files_under_a_limit_of_256_descriptors(tmp_path):
     code = """
         import json, resource, sys, tf2torch
-        from tests.helpers import COMPRESS, example, frames, ids_of, ints
+        from tests.support.helpers import COMPRESS, example, frames, ids_of, ints
 
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         for i in range(10_000):
@@ -101,7 +101,7 @@ def test_ten_thousand_files_under_a_limit_of_256_descriptors(tmp_path):
 def test_a_fork_while_our_threads_run_harms_neither_side(tmp_path, compression):
     code = """
         import json, os, sys, tf2torch
-        from tests.helpers import ids_of
+        from tests.support.helpers import ids_of
 
         dataset = tf2torch.TFRecordDataset(
             sys.argv[1], batch_size=50, shuffle=True, shuffle_buffer_mb=2, transform=dict

@@ -3,9 +3,9 @@ import threading
 import pytest
 import torch
 
-from tests.device import simulated
+from tests.support import simulated_device as simulated
 from tf2torch import Loader, Ragged
-from tf2torch.device.choose import choose_device
+from tf2torch.schema.batch.nest import is_plain
 
 
 def computed(gpu):
@@ -50,10 +50,8 @@ def test_the_users_code_runs_in_the_loops_thread_and_ahead_of_the_step_after_a_p
     assert (drawn, set(threads)) == ([1, 5, 6, 7, 7, 7, 7], {threading.get_ident()})
 
 
-def test_mps_is_found_by_a_torch_whose_mps_module_cannot_be_asked(monkeypatch):
-    monkeypatch.delattr(torch.mps, "is_available", raising=False)  # as in torch 2.4
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert choose_device(torch.device("mps")) == torch.device("mps")
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    with pytest.raises(ValueError, match="device is mps, but this torch finds none"):
-        choose_device(torch.device("mps"))
+@pytest.mark.filterwarnings("ignore")  # torch's own, about these kinds
+def test_quantized_and_nested_tensors_are_left_for_the_hand_over():
+    quantized = torch.quantize_per_tensor(torch.ones(2), 0.5, 0, torch.quint8)
+    nested = torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])
+    assert [is_plain(x) for x in (quantized, nested, torch.ones(2))] == [False, False, True]

@@ -15,10 +15,11 @@ from tests.fuzz.instrumented import load
 
 _core = load("_core")
 
-from tf2torch.files import compression, index_format, stream, text_index  # noqa: E402
-from tf2torch.files.location import DataFile  # noqa: E402
-from tf2torch.files.scan import scan_file  # noqa: E402
-from tf2torch.files.storage import Storage  # noqa: E402
+from tf2torch.formats.tfrecord import compression, stream  # noqa: E402
+from tf2torch.formats.tfrecord.index import index_format, text_index  # noqa: E402
+from tf2torch.formats.tfrecord.index.scan import scan_file  # noqa: E402
+from tf2torch.storage.access import Storage  # noqa: E402
+from tf2torch.storage.data_file import DataFile  # noqa: E402
 
 # Function by function, because an editable install's loader bypasses atheris's import hook.
 for module in (compression, index_format, stream, text_index):

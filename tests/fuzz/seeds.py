@@ -3,11 +3,11 @@
 import sys
 from pathlib import Path
 
-from tests.helpers import COMPRESS, entry, field, floats, frames, ints, strings
-from tf2torch.files import index_format
-from tf2torch.files.find import find_files
-from tf2torch.files.scan import scan_file
-from tf2torch.files.storage import Storage
+from tests.support.helpers import COMPRESS, entry, field, floats, frames, ints, strings
+from tf2torch.discovery.find import find_files
+from tf2torch.formats.tfrecord.index import index_format
+from tf2torch.formats.tfrecord.index.scan import scan_file
+from tf2torch.storage.access import Storage
 
 
 def record(n):

@@ -4,20 +4,11 @@ import types
 
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 
-from tests.helpers import numbered
+from tests.support.helpers import numbered
+from tests.support.on_gpu import OnGpu, holding
 from tf2torch import Loader, TFDataset, TFRecordDataset, WorkerSafetyError, check
-
-
-class OnGpu(torch.Tensor):
-    device = torch.device("cuda", 0)
-
-
-def holding(**attributes):
-    dataset = TensorDataset(torch.ones(3))
-    vars(dataset).update(attributes)
-    return dataset
 
 
 def test_an_accelerator_tensor_is_found_through_wrappers_before_any_worker_starts(tmp_path):
@@ -106,3 +97,18 @@ def test_live_tensorflow_objects_are_found(tf):
     ]:
         with pytest.raises(WorkerSafetyError, match="is a live TensorFlow"):
             check(dataset)
+
+
+@pytest.mark.parametrize(("length", "seen"), [(11, 11), (1999, 1999), (2000, 1000), (5000, 1000)])
+def test_check_names_ten_problems_and_samples_a_long_container(length, seen):
+    tensors = [torch.empty(0).as_subclass(OnGpu) for _ in range(length)]
+    with pytest.raises(WorkerSafetyError, match=f"and {seen - 10} more$") as caught:
+        check(holding(tensors=tensors))
+    assert str(caught.value).count("is a tensor on cuda:0") == 10
+
+
+def test_check_tries_pickling_only_once_nothing_else_is_wrong():
+    dataset = holding(lock=threading.Lock(), mean=torch.ones(1).as_subclass(OnGpu))
+    with pytest.raises(WorkerSafetyError, match=r"dataset\.mean") as caught:
+        check(dataset, multiprocessing_context="spawn")
+    assert "dataset.lock" not in str(caught.value)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, random_split
 
-from tests.helpers import flat, ids_of, numbered, plain
+from tests.support.helpers import flat, ids_of, numbered, plain
 from tf2torch import Loader, ResidentLoader, TFRecordDataset
 
 X = torch.arange(24.0).view(8, 3) ** 2
@@ -91,3 +91,17 @@ def test_a_getitem_for_batches_is_not_warned_of_and_draws_what_it_would_have(nam
 
     by_hand = map(FOR_BATCHES[name], torch.arange(8).view(2, 4))
     assert draws_after(ResidentLoader(Items(FOR_BATCHES[name]), 4)) == draws_after(by_hand)
+
+
+def test_a_map_style_dataset_is_indexed_once_a_batch():
+    class Noting:
+        def __len__(self):
+            return 30
+
+        def __getitem__(self, index):
+            asked.append(index.tolist() if torch.is_tensor(index) else index)
+            return index
+
+    asked = []
+    batches = [batch.tolist() for batch in ResidentLoader(Noting(), 10, device="cpu")]
+    assert [index for index in asked if isinstance(index, list)] == batches and len(asked) < 20

@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset, get_worker_info
 
-from tests.helpers import flip, ids_of, numbered, script, steps_of
+from tests.support.helpers import flip, ids_of, numbered, script, steps_of
 from tf2torch import CorruptRecordError, Loader, Ragged, TFRecordDataset, WorkerSafetyError
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -253,7 +253,7 @@ def test_a_workers_cuda_failure_is_explained():
 def test_the_default_device_is_the_users_then_the_local_ranks(
     monkeypatch, current, local_rank, expected
 ):
-    from tf2torch.device.choose import choose_device
+    from tf2torch.device.default import choose_device
 
     monkeypatch.setenv("LOCAL_RANK", local_rank)
     for name, value in [("is_available", True), ("current_device", current), ("device_count", 4)]:

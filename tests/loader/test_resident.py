@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import at_epoch, flat, plain, write
-from tests.schema.test_image import encoded, picture
+from tests.support.helpers import at_epoch, flat, plain, write
+from tests.support.images import encoded, picture
 from tf2torch import Image, ResidentLoader, TFRecordDataset, mix
 
 

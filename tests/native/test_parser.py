@@ -3,10 +3,9 @@ import struct
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from tests.helpers import (
+from tests.support.helpers import (
     crc32c,
     entry,
     example,

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from tests.helpers import entry, field, floats, ints, plain, varint, write_raw
+from tests.support.helpers import entry, field, floats, ints, plain, varint, write_raw
 from tf2torch import Fixed, SchemaError, TFRecordDataset, VarLen
 
 # One comparison covers a name of up to 22 bytes, and two cover 54. Each pair differs at its end.

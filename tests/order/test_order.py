@@ -3,13 +3,12 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from tests.helpers import flat
-from tf2torch.order.mixture import Quotas, cycle
+from tests.support.helpers import flat
 from tf2torch.order.permutation import Permutation
 from tf2torch.order.plan import Plan, Shuffle
+from tf2torch.order.quotas import Quotas, cycle
 from tf2torch.order.schedule import Batching, Schedule
 
 COUNTS = st.lists(st.integers(0, 40), min_size=1, max_size=7).map(np.array)

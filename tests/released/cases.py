@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 import tf2torch
-from tests.helpers import entry, example, field, frames, ints, steps_of, strings
+from tests.support.helpers import entry, example, field, frames, ints, steps_of, strings
 
 SAVED_AS = (2, 5)  # world size, batch size
 RESUMED_AS = [SAVED_AS, (3, 4)]

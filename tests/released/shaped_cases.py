@@ -10,8 +10,8 @@ import json
 from pathlib import Path
 
 import tf2torch
-from tests.helpers import example, frames, ints, plain
 from tests.released import cases
+from tests.support.helpers import example, frames, ints, plain
 
 # World size and batch size: the state is saved in the first, and resumed in each.
 SHAPES = [(2, 5), (3, 4)]

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from tests.helpers import plain
-from tests.shaping.documents import FEATURES, write_documents
+from tests.support.documents import FEATURES, write_documents
+from tests.support.helpers import plain
 from tf2torch import Loader, Seed, TFRecordDataset
 
 # Kind: (how to make it, a digest of a state and of the batches that follow it after a resize)

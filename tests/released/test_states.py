@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import steps_of
 from tests.released import cases, shaped_cases
+from tests.support.helpers import steps_of
 
 PINNED = {
     (program, name): case

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.helpers import EVERY_DTYPE, noise, raw_bytes
+from tests.support.helpers import EVERY_DTYPE, noise, raw_bytes
 from tf2torch import Ragged, ResidentLoader
 
 

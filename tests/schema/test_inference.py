@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.helpers import example, floats, ints, plain, write
+from tests.support.helpers import example, floats, ints, plain, write
 from tf2torch import FeatureList, Fixed, SchemaError, TFRecordDataset, VarLen, to_torch
 
 RECORDS = [

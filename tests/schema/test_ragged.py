@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.utils import _pytree as pytree
 
-from tests.helpers import run_script
+from tests.support.helpers import run_script
 from tf2torch import Ragged
 
 ROWS = [[1, 2, 3], [], [4]]

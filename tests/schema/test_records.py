@@ -9,8 +9,18 @@ import pytest
 import torch
 
 import tf2torch
-from tests.helpers import PUBLIC, example, field, ints, needs_public_data, plain, strings, write
-from tests.schema.test_image import encoded, picture
+from tests.support.helpers import (
+    PUBLIC,
+    example,
+    field,
+    ints,
+    needs_public_data,
+    plain,
+    strings,
+    write,
+)
+from tests.support.images import encoded, picture
+from tests.support.protos import INNER, RANKING
 from tf2torch import (
     FeatureList,
     Fixed,
@@ -165,8 +175,6 @@ def test_parse_gives_what_a_dataset_gives(tmp_path):
         parse(payloads, {"id": RecordId()})
 
 
-INNER = example(count=ints(5))
-RANKING = field(1, INNER) * 2 + field(2, INNER)
 SCENARIO = b"\x09" + struct.pack("<d", 0.1) + field(2, b"\x08\x05\x10\x01") + field(5, b"id")
 ALL_SPELLINGS = [None, ["x"], {"x": Fixed(float)}, {"x": VarLen(float)}, {"x": Fixed(int, (), 0)}]
 

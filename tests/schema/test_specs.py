@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from tests.helpers import plain, write
+from tests.support.helpers import plain, write
 from tf2torch import (
     FeatureList,
     Fixed,

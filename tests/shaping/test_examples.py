@@ -11,7 +11,7 @@ import PIL.Image
 import pytest
 import torch
 
-from tests.helpers import PUBLIC, ROOT, flat, needs_public_data, torchrun, write
+from tests.support.helpers import PUBLIC, ROOT, flat, needs_public_data, torchrun, write
 from tf2torch import Loader, TFRecordDataset, VarLen
 
 

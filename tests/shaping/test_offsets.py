@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.dataset.test_windows import decoded  # noqa: F401
-from tests.helpers import flat, plain, write
-from tests.schema.test_image import encoded, picture
+from tests.support.helpers import flat, plain, write
+from tests.support.images import encoded, picture
 from tf2torch import (
     FeatureList,
     Fixed,
@@ -104,7 +103,7 @@ def test_a_size_takes_edge_and_where_too(path):
     ]
 
 
-def test_only_the_frames_at_the_offsets_are_decoded(tmp_path, decoded):  # noqa: F811
+def test_only_the_frames_at_the_offsets_are_decoded(tmp_path, decoded):
     frames = [encoded(picture(4, 6).point(lambda _, t=t: t + 1)) for t in range(10)]
     path = write(tmp_path / "data", [{"frame": frames, "action": range(10)}])
     dataset = TFRecordDataset(path, {"frame": VarLen(Image()), "action": VarLen(int)}, batch_size=9)

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from tests.files.server import Server
-from tests.helpers import flat, flip, plain, write
-from tests.shaping.documents import FEATURES, small_groups, tokens_of, write_documents
+from tests.support.documents import FEATURES, small_groups, tokens_of, write_documents
+from tests.support.helpers import flat, flip, plain, write
+from tests.support.server import Server
 from tf2torch import Fixed, Loader, ResidentLoader, SchemaError, TFRecordDataset, VarLen, mix
-from tf2torch.order.buckets import Buckets
+from tf2torch.order.bucketing import Buckets
 from tf2torch.order.packing import Packing
 
 
@@ -74,7 +74,7 @@ def test_packs_and_buckets_of_a_long_tailed_corpus_are_full():
 @pytest.mark.parametrize("kind", ["pack", "whole", "bucket"])
 def test_an_epoch_downloads_the_data_about_once(tmp_path, monkeypatch, kind, compression):
     monkeypatch.setattr("tf2torch.order.packing._FEWEST_TOKENS", 1)
-    monkeypatch.setattr("tf2torch.order.buckets._MOST_BATCHES", 32)
+    monkeypatch.setattr("tf2torch.order.bucketing._MOST_BATCHES", 32)
     rng = np.random.default_rng(0)
     records = [{"tokens": rng.integers(2**60, size=n)} for n in rng.integers(1, 200, 4000)]
     paths = [write(tmp_path / str(n), records[n::2], compression) for n in range(2)]

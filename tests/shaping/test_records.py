@@ -6,10 +6,10 @@ import torch
 from torch.utils.data import DataLoader
 
 import tf2torch
-from tests.helpers import flat, flip, plain, write
-from tests.schema.test_image import encoded, picture
-from tests.shaping.documents import FEATURES, tokens_of, write_documents
-from tests.tfds.test_tfds import make_folder
+from tests.support.documents import FEATURES, tokens_of, write_documents
+from tests.support.helpers import flat, flip, ids_of, numbered, plain, write
+from tests.support.images import encoded, picture, png_header
+from tests.support.tfds_folders import make_folder
 from tf2torch import (
     Fixed,
     Image,
@@ -19,6 +19,7 @@ from tf2torch import (
     ResidentLoader,
     SchemaError,
     Seed,
+    StepId,
     TFRecordDataset,
     VarLen,
     from_tfds,
@@ -99,7 +100,7 @@ def test_scalars_are_scanned_once_and_a_function_is_never_cached(dataset, monkey
 
     first = below(3)
     with monkeypatch.context() as patch:
-        patch.delattr("tf2torch.dataset.parse.Parser.start_assembling")
+        patch.delattr("tf2torch.engine.parser.Parser.start_assembling")
         second, mean = below(5), dataset.statistics("n")["n"].mean
     assert (column(first), column(second), mean.tolist()) == ([0, 1, 2], [0, 1, 2, 3, 4], [24.5])
 
@@ -218,7 +219,7 @@ def test_statistics_equal_numpys(tmp_path):
 
 
 def test_quantiles_of_much_data_come_from_a_bounded_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr("tf2torch.dataset.statistics._EXACT_NUMBERS", 20_000)
+    monkeypatch.setattr("tf2torch.shaping.moments._EXACT_NUMBERS", 20_000)
     path = write(tmp_path / "data", ({"x": row} for row in np.arange(200_000).reshape(20, -1)))
     found = TFRecordDataset(path, {"x": VarLen(int)}).statistics("x")["x"]
     assert (found.count, found.mean.item(), found.max.item()) == (200_000, 99_999.5, 199_999)
@@ -328,3 +329,36 @@ def test_an_error_in_derive_names_its_record_and_keeps_its_cause(tmp_path):
             )
         )
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+def test_torchs_random_split_is_sent_to_the_datasets_own(tmp_path):
+    dataset = TFRecordDataset(numbered(tmp_path, [10]))
+    part, _ = torch.utils.data.random_split(dataset, [0.9, 0.1])
+    with pytest.raises(NotImplementedError, match=r"own subset\(\) or random_split\(\)"):
+        next(iter(torch.utils.data.DataLoader(part)))
+
+
+def test_splits_of_datasets_with_other_options_do_not_overlap(tmp_path):
+    folder = numbered(tmp_path, [30, 20])
+    train = TFRecordDataset(folder, batch_size=4, shuffle=True, seed=3).random_split([0.9, 0.1])[0]
+    valid = TFRecordDataset(folder, batch_size=7, even=False).random_split([0.9, 0.1])[1]
+    assert sorted(ids_of(train) + ids_of(valid)) == list(range(50))
+
+
+def test_derive_may_change_its_input_in_place(tmp_path):
+    path = write(tmp_path / "a", [{"x": [n] * n} for n in (1, 2, 3)])
+    dataset = TFRecordDataset(path, batch_size=3)
+    derived = dataset.derive(lambda record: {"y": record["x"].mul_(2)}, keys=["x"])
+    for _ in range(2):
+        (batch,) = derived
+        assert batch["x"].tolist() == [[1], [2, 2], [3, 3, 3]]
+        assert batch["y"].tolist() == [[2], [4, 4], [6, 6, 6]]
+
+
+@pytest.mark.parametrize("spec", [Seed(), StepId(), Image(1, "random")], ids=repr)
+def test_before_windows_derive_refuses_what_differs_between_them(tmp_path, spec):
+    path = write(tmp_path / "a", [{"x": [1, 2, 3], "varies": png_header(1)}])
+    dataset = TFRecordDataset(path, {"x": VarLen(torch.int64), "varies": spec})
+    derived = dataset.derive(lambda record: {"y": record["varies"]}, keys=["varies"])
+    with pytest.raises(ValueError, match="differs between units"):
+        derived.windows(2, keys=["x"])

@@ -11,11 +11,11 @@ import zipfile
 import pytest
 import torch
 
-from tests.files.server import Server
-from tests.helpers import flip, plain, run, write
+from tests.support.helpers import flip, plain, run, write
+from tests.support.server import Server
 from tf2torch import CorruptRecordError, FeatureList, Fixed, Raw, TFRecordDataset, VarLen
 from tf2torch.cli.main import app
-from tf2torch.files import lengths
+from tf2torch.formats import lengths_file as lengths
 from tf2torch.runtime import meter
 
 FEATURES = {"pairs": VarLen(Fixed(int, (2,))), "listed": FeatureList(int), "n": Fixed(int)}
@@ -50,7 +50,7 @@ def shapes(paths):
 def test_stored_lengths_spare_a_remote_scan_and_give_the_same_epoch(folder, monkeypatch):
     with Server(folder) as server:
         with monkeypatch.context() as patch:
-            patch.delattr("tf2torch.dataset.parse.Parser.start_assembling")
+            patch.delattr("tf2torch.engine.parser.Parser.start_assembling")
             remote = shapes([f"{server.url}/a", f"{server.url}/b"])
             assert [len(each) for each in remote] == [10, 4, 3]
         stored = [(plain(list(each)), each.state_dict()) for each in remote]
@@ -109,25 +109,24 @@ def test_a_long_scan_shows_progress_to_a_person_on_one_rank(
 ):
     path = write(tmp_path / "data", episodes([1, 2]))
     if setting == "rank":
-        monkeypatch.setenv("LOCAL_RANK", "1")
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        monkeypatch.setenv("RANK", "1")
     if setting == "notebook":
         monkeypatch.setitem(sys.modules, "ipykernel", sys)
     with contextlib.redirect_stderr(screen()) as quick:
         len(TFRecordDataset(write(tmp_path / "small", episodes([1])), FEATURES).windows(1))
     monkeypatch.setattr(meter, "_QUIET_SECONDS", 0.0)
     dataset = TFRecordDataset(path, FEATURES)
-    store = sys.modules["tf2torch.files.cache"].store
-    for module in ("index", "cache"):
-        monkeypatch.setattr(
-            f"tf2torch.files.{module}.store", lambda *x: time.sleep(0.2) or store(*x)
-        )
+    store = sys.modules["tf2torch.storage.cache"].store
+    for module in ("formats.tfrecord.index.indexer", "storage.cache"):
+        monkeypatch.setattr(f"tf2torch.{module}.store", lambda *x: time.sleep(0.2) or store(*x))
     with contextlib.redirect_stderr(screen()) as slow:
         len(
             dataset.filter(
                 lambda b: time.sleep(0.2) or b["pairs"].lengths > 0, keys="pairs"
             ).windows(1)
         )
-    ends = re.findall(r"\rtf2torch: (\w+): 100%, \d+ s\n", slow.getvalue())
+    ends = re.findall(r"\rtf2torch: (\w+): 100%, \d+ s *\n", slow.getvalue())
     assert (quick.getvalue(), ends) == ("", ["indexing", "filtering", "measuring"] * is_shown)
     assert is_shown or not slow.getvalue()
 
@@ -135,6 +134,6 @@ def test_a_long_scan_shows_progress_to_a_person_on_one_rank(
 def test_stored_lengths_serve_raw_arrays_too(tmp_path, monkeypatch):
     write(tmp_path / "a", [{"x": bytes(range(4 * n))} for n in (3, 1, 4)])
     app(["index", str(tmp_path), "--lengths", "x"], standalone_mode=False)
-    monkeypatch.setattr("tf2torch.dataset.measure.scan", None)
+    monkeypatch.setattr("tf2torch.shaping.measure.scan", None)
     packs = TFRecordDataset(tmp_path, {"x": Raw(torch.uint16, (-1, 2))}).pack("x", 4)
     assert [row["position_ids"].tolist() for row in packs] == [[0, 1, 2, 0], [0, 1, 2, 3]]

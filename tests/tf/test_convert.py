@@ -3,7 +3,7 @@ import collections
 import pytest
 import torch
 
-from tests.helpers import plain
+from tests.support.helpers import plain
 from tf2torch import Ragged, to_tensorflow, to_torch
 
 DTYPES = ["bool", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"]

@@ -6,7 +6,7 @@ import json
 import pytest
 from torch.utils.data import DataLoader
 
-from tests.helpers import flat, numbered, run_script
+from tests.support.helpers import flat, numbered, run_script
 from tf2torch import Loader, ResidentLoader, TFDataset, TFRecordDataset
 
 

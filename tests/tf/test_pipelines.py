@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from tests.helpers import at_epoch, ids_of, numbered, plain, steps_of, write
+from tests.support.helpers import at_epoch, ids_of, numbered, plain, steps_of, write
 from tf2torch import (
     Fixed,
     Loader,

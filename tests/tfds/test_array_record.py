@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 from torch.utils.data import DataLoader
 
-from tests.files.array_records import write_array_record
-from tests.files.server import Server
-from tests.helpers import example, ids_of, ints, plain
-from tests.tfds.test_tfds import make_folder, tfds  # noqa: F401
+from tests.support.array_records import write_array_record
+from tests.support.helpers import example, ids_of, ints, plain
+from tests.support.server import Server
+from tests.support.tfds_folders import make_folder
 from tf2torch import CorruptRecordError, Loader, from_tfds
-
-# ruff: noqa: F811
 
 
 def test_a_folder_that_tfds_prepares_equals_its_data_source(tfds, tmp_path):

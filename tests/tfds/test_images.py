@@ -1,44 +1,17 @@
 """An `Image` given to `from_tfds` keeps what the dataset declares."""
 
-import json
 import warnings
 
 import numpy as np
-import PIL.Image
 import pytest
 import torch
 
-from tests.helpers import write
-from tests.schema.test_image import encoded
+from tests.support.helpers import write
+from tests.support.images import distance, encoded, picture
+from tests.support.tfds_folders import first, folder_of, image, in_sequence, png
 from tf2torch import CropBox, Image, Mask, RandomCrop, VarLen, from_tfds
 
 IDS = np.random.default_rng(0).choice(np.array([0, 3, 15], np.uint8), (32, 32))
-
-
-def png(pixels):
-    return encoded(PIL.Image.fromarray(pixels))
-
-
-def image(dtype, channels=1, kind="Image", **more):
-    shape = {"dimensions": ["-1", "-1", str(channels)]}
-    return {"pythonClassName": kind, "image": {"dtype": dtype, "shape": shape, **more}}
-
-
-def folder_of(folder, feature, value):
-    tree = {"pythonClassName": "FeaturesDict", "featuresDict": {"features": {"x": feature}}}
-    info = {"name": "d", "splits": [{"name": "train", "shardLengths": ["1"]}]}
-    write(folder / "d-train.tfrecord-00000-of-00001", [{"x": value}])
-    (folder / "features.json").write_text(json.dumps(tree))
-    (folder / "dataset_info.json").write_text(json.dumps(info))
-    return folder
-
-
-def first(folder, **features):
-    return next(iter(from_tfds(folder, "train", features=features)))
-
-
-def in_sequence(feature):
-    return {"pythonClassName": "Sequence", "sequence": {"feature": feature}}
 
 
 @pytest.mark.parametrize(
@@ -87,3 +60,12 @@ def test_a_declared_feature_that_no_record_has_is_no_misspelling(tmp_path):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert len(first(folder)["x"]) == 0
+
+
+@pytest.mark.parametrize("mode", ["L", "RGBA"])
+def test_in_tfds_an_images_own_mode_decides_the_channels_of_uint8(tmp_path, mode):
+    stored = picture(4, 4).convert(mode)
+    folder = folder_of(tmp_path, image("uint8", len(mode)), encoded(stored))
+    assert distance(first(folder)["x"], stored) == 0
+    assert first(folder, x=Image(2))["x"].shape == (3, 2, 2)
+    assert first(folder, x=Image(2, mode=None))["x"].shape == (len(mode), 2, 2)

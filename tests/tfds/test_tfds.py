@@ -4,8 +4,9 @@ import zlib
 import numpy as np
 import pytest
 
-from tests.files.server import Server
-from tests.helpers import PUBLIC, flat, ids_of, needs_public_data, plain, run_script, write
+from tests.support.helpers import PUBLIC, flat, ids_of, needs_public_data, plain, run_script, write
+from tests.support.server import Server
+from tests.support.tfds_folders import make_folder
 from tf2torch import CorruptRecordError, Image, SchemaError, from_tfds, to_torch
 from tf2torch.schema.schema import Schema
 from tf2torch.tfds.features import spec_of
@@ -13,29 +14,6 @@ from tf2torch.tfds.tree import flatten
 
 ZOO = PUBLIC / "tfds/toy_zoo/small/1.0.0"
 BRIDGE = PUBLIC / "corpus/octo-models+octo/bridge_dataset/1.0.0"
-
-
-@pytest.fixture(scope="module")
-def tfds(tf):
-    import tensorflow_datasets
-    from tensorflow_datasets.core.utils import gcs_utils
-
-    gcs_utils._is_gcs_disabled = True  # noqa: SLF001
-    decode = tf.image.decode_image
-
-    def accurately(data, channels, dtype, **options):
-        """TensorFlow's default for JPEG trades up to 17 levels for speed."""
-        if dtype != tf.uint8:
-            return decode(data, channels, dtype, **options)
-        return tf.cond(
-            tf.io.is_jpeg(data),
-            lambda: tf.io.decode_jpeg(data, channels or 0, dct_method="INTEGER_ACCURATE"),
-            lambda: decode(data, channels, dtype, **options),
-        )
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tf.image, "decode_image", accurately)
-        yield tensorflow_datasets
 
 
 def theirs(tfds, folder, split):
@@ -218,41 +196,13 @@ def test_select_overrides_class_names_and_windows(monkeypatch):
     assert plain(list(episodes.windows(3))) == wanted
 
 
-def make_folder(folder, feature=None, counts=(3, 2)):
-    tensor = {"pythonClassName": "Tensor", "tensor": {"shape": {}, "dtype": "int64"}}
-    features = {
-        "id": tensor,
-        "étiquette": {"pythonClassName": "ClassLabel", "classLabel": {}},
-        **({"x": feature[0]} if feature else {}),
-    }
-    for shard, ids in enumerate([range(3), range(3, 5)]):
-        write(
-            folder / f"made-train.tfrecord-{shard:05}-of-00002",
-            [{"id": i, "étiquette": 0, "x": feature and feature[1]} for i in ids],
-        )
-    texts = {
-        "features.json": json.dumps(
-            {"pythonClassName": "FeaturesDict", "featuresDict": {"features": features}},
-            indent=1,
-            ensure_ascii=False,
-        ),
-        "dataset_info.json": json.dumps(
-            {"name": "made", "splits": [{"name": "train", "shardLengths": list(map(str, counts))}]}
-        ),
-        "étiquette.labels.txt": "café\nnaïve\n",
-    }
-    for name, text in texts.items():
-        (folder / name).write_text(text, encoding="utf-8")
-    return folder
-
-
 @pytest.mark.parametrize("remote", [False, True])
 def test_shard_lengths_spare_the_scan_and_are_checked(tmp_path, monkeypatch, remote):
     with Server(tmp_path) as server:
         path = server.url + "/" if remote else tmp_path
         make_folder(tmp_path)
         with monkeypatch.context() as patch:
-            patch.delattr("tf2torch.files.index.scan_file")
+            patch.delattr("tf2torch.formats.tfrecord.index.indexer.scan_file")
             assert len(from_tfds(path, "train")) == 5
         assert sorted(ids_of(from_tfds(path, "train", shuffle=True))) == list(range(5))
         for counts in [(3, 1), (3, 3), (3, 0)]:
@@ -290,7 +240,7 @@ def test_limits_on_inflating_and_nesting_refuse_quickly(tmp_path):
         from_tfds(tmp_path, "train")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_metadata_reads_the_same_however_it_was_saved(tmp_path, encoding):
     for path in make_folder(tmp_path).iterdir():
         if path.suffix in (".json", ".txt"):
@@ -300,6 +250,12 @@ def test_metadata_reads_the_same_however_it_was_saved(tmp_path, encoding):
     assert from_tfds(tmp_path, "train").class_names == {"étiquette": ["café", "naïve"]}
 
 
+def test_names_in_another_encoding_are_refused_by_name(tmp_path):
+    (make_folder(tmp_path) / "étiquette.labels.txt").write_text("café\nnaïve\n", "utf-16")
+    with pytest.raises(ValueError, match=r"labels\.txt is not UTF-8"):
+        from_tfds(tmp_path, "train")
+
+
 def test_tfds_folders_need_no_tensorflow_and_no_utf8_locale(tmp_path):
     code = """
         import json, sys, tf2torch
@@ -307,7 +263,7 @@ def test_tfds_folders_need_no_tensorflow_and_no_utf8_locale(tmp_path):
         dataset = tf2torch.from_tfds(sys.argv[1], "train")
         print(json.dumps([len(list(dataset)), dataset.class_names, "tensorflow" in sys.modules]))
     """
-    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    env = {"LC_ALL": "C"}
     found = run_script(tmp_path, code, make_folder(tmp_path / "made"), env=env)
     assert found == [5, {"étiquette": ["café", "naïve"]}, False]
 
@@ -340,3 +296,10 @@ def test_an_unfinished_newer_version_and_protobufs_own_spelling_change_nothing(t
     info.write_text(info.read_text().replace("shardLengths", "shard_lengths"))
     (tmp_path / "1.1.0").mkdir()
     assert len(from_tfds(tmp_path, "train[1:]")) == 4
+
+
+def test_tfds_metadata_of_over_64_mib_is_refused(tmp_path):
+    with open(tmp_path / "dataset_info.json", "wb") as file:
+        file.truncate((64 << 20) + 1)
+    with pytest.raises(ValueError, match=f"limit for it is {64 << 20}"):
+        from_tfds(tmp_path, "train")

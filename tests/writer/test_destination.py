@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from tests.helpers import ROOT, ids_of, script, torchrun, write
+from tests.support.helpers import ROOT, ids_of, script, torchrun, write
 from tf2torch import TFRecordDataset, TFRecordWriter
 
 

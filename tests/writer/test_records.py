@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import frames, ids_of, plain, write
+from tests.support.helpers import frames, ids_of, plain, write
 from tf2torch import TFRecordDataset, TFRecordWriter
 
 VALUES = {

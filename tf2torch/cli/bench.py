@@ -9,25 +9,16 @@ from typing import Annotated, Any
 import typer
 
 import tf2torch
-from tf2torch.cli.common import (
-    Data,
-    JsonOption,
-    PathsArgument,
-    StorageOption,
-    open_data,
-    print_json,
-    print_table,
-    progress_bar,
-    say,
-)
-from tf2torch.cli.profile import profile_features
+from tf2torch.cli.inputs import Data, JsonOption, PathsArgument, StorageOption, open_data
+from tf2torch.cli.inspect.profile import profile_features
+from tf2torch.cli.output import print_json, print_table, say
 from tf2torch.errors import SchemaError
-from tf2torch.files.formats import stream_of
-from tf2torch.files.location import DataFile
-from tf2torch.files.sample import sample_records
-from tf2torch.files.stream import Gap
+from tf2torch.formats.dispatch import stream_of
+from tf2torch.formats.sample import sample_records
+from tf2torch.formats.tfrecord.stream import Gap
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.schema.survey import Survey
+from tf2torch.storage.data_file import DataFile
 
 
 def bench(
@@ -68,11 +59,8 @@ def bench(
         **({"decode images": lambda: _by_batch(final, seconds)} if images else {}),
         "Loader, to the device": lambda: _by_batch(tf2torch.Loader(final), seconds),
     }
-    rates = {}
-    with progress_bar("Measuring", len(stages)) as advance:
-        for stage, measure in stages.items():
-            rates[stage] = measure()
-            advance(1)
+    rates = {stage: measure() for stage, measure in stages.items()}
+
     step = batch_size / rates["Loader, to the device"]
     if as_json:
         rows = [
@@ -114,7 +102,7 @@ def _features(data: Data, image_size: int) -> tuple[Any, dict[str, Any]]:
 
 
 def _read(data: Data, file: DataFile) -> Iterator[int]:
-    return map(len, data.storage.pieces(file))
+    return map(len, data.storage.portions(file))
 
 
 def _check(data: Data, file: DataFile) -> Iterator[int]:

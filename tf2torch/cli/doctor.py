@@ -15,21 +15,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import typer
+from rich import filesize
 
 import tf2torch
-from tf2torch.cli.common import (
-    DAMAGED,
-    JsonOption,
-    print_json,
-    print_table,
-    progress_bar,
-    say,
-    size_text,
-)
-from tf2torch.files.cache import cache_folder
+from tf2torch.cli.inputs import JsonOption
+from tf2torch.cli.output import DAMAGED, print_json, print_table, say
 from tf2torch.runtime.ahead import map_ahead
-from tf2torch.runtime.workers import thread_budget
+from tf2torch.runtime.slots import thread_budget
 from tf2torch.schema.image import jpeg
+from tf2torch.storage.cache import cache_folder
 
 # Each runs in a process of its own, so that a crash or a grabbed GPU cannot affect the report.
 _PROBES = {
@@ -59,22 +53,10 @@ class Finding(NamedTuple):
 
 def doctor(as_json: JsonOption = False) -> None:
     """Check this machine for what breaks or slows loading, and say how to fix it."""
-    with progress_bar("Probing", len(_PROBES)) as advance:
-        results = []
-        for result in map_ahead(_probe, _PROBES, len(_PROBES)):
-            results.append(result)
-            advance(1)
-    findings = [
-        Finding(
-            "tf2torch",
-            f"{tf2torch.__version__}, on Python {platform.python_version()}, {platform.machine()}",
-        ),
-        *_torch(results[0]),
-        *_tensorflow(results[1]),
-        *_extras(),
-        _jpeg_decoder(),
-        *_system(),
-    ]
+    results = list(map_ahead(_probe, _PROBES, len(_PROBES)))
+    python = f"Python {platform.python_version()}, {platform.machine()}"
+    findings = [Finding("tf2torch", f"{tf2torch.__version__}, on {python}"), *_torch(results[0])]
+    findings += [*_tensorflow(results[1]), *_extras(), _jpeg_decoder(), *_system()]
     problems = [finding for finding in findings if finding.fix]
     if as_json:
         print_json({"ok": not problems, "findings": [finding._asdict() for finding in findings]})
@@ -105,14 +87,11 @@ def _probe(module: str) -> dict[str, Any] | str | None:
 
 def _torch(result: dict[str, Any] | str | None) -> Iterator[Finding]:
     if not isinstance(result, dict):
-        yield Finding(
-            "torch", result or "not installed", "Install it: pip install --force-reinstall torch"
-        )
+        fix: str | None = "Install it: pip install --force-reinstall torch"
+        yield Finding("torch", result or "not installed", fix)
         return
-    yield Finding(
-        "torch",
-        f"{result['version']}, " + (f"CUDA {result['cuda']}" if result["cuda"] else "no CUDA"),
-    )
+    cuda = f"CUDA {result['cuda']}" if result["cuda"] else "no CUDA"
+    yield Finding("torch", f"{result['version']}, {cuda}")
     fix = None
     if not result["gpus"] and os.path.exists("/dev/nvidiactl"):
         fix = (
@@ -126,9 +105,7 @@ def _tensorflow(result: dict[str, Any] | str | None) -> Iterator[Finding]:
     if result is None:
         yield Finding("TensorFlow", "not installed; only TFDataset and tf_transform need it")
     elif isinstance(result, str):
-        yield Finding(
-            "TensorFlow", f"cannot be imported: {result}", "Install it again, or remove it."
-        )
+        yield Finding("TensorFlow", f"cannot be imported: {result}", "Reinstall or remove it.")
     elif result["gpus"] and os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") != "true":
         yield Finding(
             "TensorFlow",
@@ -171,18 +148,16 @@ def _system() -> Iterator[Finding]:
             "A stock DataLoader's workers can run out. Run Docker with --shm-size=8g, or use "
             "Loader, which needs none."
         )
-        yield Finding("shared memory", size_text(size), fix if size < 512 << 20 else None)
+        yield Finding("shared memory", filesize.decimal(size), fix if size < 512 << 20 else None)
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     fix = "Workers can run out of files, and shuffling many shards is slower. Run: ulimit -n 4096"
     yield Finding(
         "open-file limit", str(limit) if limit > 0 else "none", fix if 0 < limit < 1024 else None
     )
     try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
+        cache_folder().mkdir(0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=cache_folder()).close()
         yield Finding("cache", str(cache_folder()))
     except OSError as error:
-        fix = (
-            "Every run will scan the data again. Set TF2TORCH_CACHE to a folder that you can write."
-        )
+        fix = "Every run will scan the data again. Set TF2TORCH_CACHE to a writable folder."
         yield Finding("cache", f"{cache_folder()} cannot be written ({error.strerror})", fix)

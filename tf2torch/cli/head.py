@@ -7,21 +7,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich import filesize
 
-from tf2torch.cli.common import (
-    Data,
-    PathsArgument,
-    StorageOption,
-    open_data,
-    print_json,
-    say,
-    size_text,
-)
+from tf2torch.cli.inputs import Data, PathsArgument, StorageOption, open_data
+from tf2torch.cli.output import print_json, say
 from tf2torch.cli.sheet import Sheet
 from tf2torch.cli.values import content_of, json_number, numbers_of
-from tf2torch.files.formats import stream_of
-from tf2torch.files.sample import Sampled
-from tf2torch.files.stream import Chunk, Gap, checked_payloads
+from tf2torch.formats.dispatch import stream_of
+from tf2torch.formats.sample import Sampled
+from tf2torch.formats.tfrecord.stream import Chunk, Gap, checked_payloads
 from tf2torch.native import Kind, _core, name_to_text
 from tf2torch.schema.survey import LIST_PREFIX
 
@@ -97,7 +91,7 @@ def _json(feature: Any) -> Any:
 def _string_text(value: bytes) -> str:
     content = content_of(value)
     if content not in ("text", "empty"):
-        return repr(value) if len(value) <= 16 else f"<{content}, {size_text(len(value))}>"
+        return repr(value) if len(value) <= 16 else f"<{content}, {filesize.decimal(len(value))}>"
     text = value.decode()
     return repr(text[:_SHOWN_TEXT]) + (
         f"... ({len(text)} characters)" if len(text) > _SHOWN_TEXT else ""

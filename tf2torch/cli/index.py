@@ -6,24 +6,16 @@ from typing import Annotated
 
 import typer
 
-from tf2torch.cli.common import (
-    Data,
-    JsonOption,
-    PathsArgument,
-    StorageOption,
-    complain,
-    open_data,
-    print_json,
-    progress_bar,
-    say,
-)
-from tf2torch.files import index_format
-from tf2torch.files.index import Indexer
-from tf2torch.files.index_format import BadIndexError, FileIndex
-from tf2torch.files.location import DataFile
-from tf2torch.files.paths import base_name, public_name, sibling
-from tf2torch.files.text_index import format_text_index
+from tf2torch.cli.inputs import Data, JsonOption, PathsArgument, StorageOption, open_data
+from tf2torch.cli.output import complain, print_json, say
+from tf2torch.formats.tfrecord.index import index_format
+from tf2torch.formats.tfrecord.index.index_format import BadIndexError, FileIndex
+from tf2torch.formats.tfrecord.index.indexer import Indexer
+from tf2torch.formats.tfrecord.index.text_index import format_text_index
 from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.meter import meter
+from tf2torch.storage.data_file import DataFile
+from tf2torch.storage.paths import base_name, public_name, sibling
 
 
 def index(
@@ -51,7 +43,7 @@ def index(
     else:
         records, written = int(data.store().counts.sum()), []
     if lengths:
-        from tf2torch.cli.lengths import write_lengths  # which imports torch
+        from tf2torch.cli.index_lengths import write_lengths  # which imports torch
 
         written += write_lengths(data, lengths)
     if as_json:
@@ -81,7 +73,7 @@ def _write_indexes(data: Data, dali: bool) -> tuple[int, list[str]]:
     folders: dict[str, dict[str, FileIndex]] = {}
     written, records = [], 0
     pairs = zip(data.files, indexer.existing(data.files), strict=True)
-    with progress_bar("Indexing", sum(file.size for file in data.files)) as advance:
+    with meter("indexing", sum(file.size for file in data.files)) as advance:
         for file, built in zip(data.files, map_ahead(load, pairs, data.threads), strict=True):
             entries = folders.setdefault(sibling(file.path, index_format.NAME), {})
             entries[base_name(file.path)] = built

@@ -1,5 +1,6 @@
 """The command's entry point."""
 
+import io
 import os
 import sys
 import warnings
@@ -9,11 +10,11 @@ import typer
 
 import tf2torch
 from tf2torch.cli.bench import bench
-from tf2torch.cli.common import DAMAGED, MISTAKE, complain
 from tf2torch.cli.doctor import doctor
 from tf2torch.cli.head import head
 from tf2torch.cli.index import index
-from tf2torch.cli.inspect import inspect
+from tf2torch.cli.inspect.command import inspect
+from tf2torch.cli.output import DAMAGED, MISTAKE, complain
 from tf2torch.cli.verify import verify
 from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, Tf2TorchError
 
@@ -48,6 +49,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
     try:
         app(prog_name="tf2torch")

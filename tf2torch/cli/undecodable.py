@@ -4,9 +4,9 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
-from tf2torch.cli.common import Data
+from tf2torch.cli.inputs import Data
 from tf2torch.cli.values import IMAGE_FORMATS, content_of
-from tf2torch.files.sample import sample_records
+from tf2torch.formats.sample import sample_records
 from tf2torch.native import Kind, _core, name_to_text
 from tf2torch.schema.image.codecs import BadImageError, EncodedImage, require_codecs
 from tf2torch.tfds.folder import Folder

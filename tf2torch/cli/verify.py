@@ -10,28 +10,20 @@ from typing import Annotated, Any
 
 import typer
 
-from tf2torch.cli.common import (
-    DAMAGED,
-    Data,
-    JsonOption,
-    PathsArgument,
-    StorageOption,
-    open_data,
-    print_json,
-    progress_bar,
-    say,
-)
+from tf2torch.cli.inputs import Data, JsonOption, PathsArgument, StorageOption, open_data
+from tf2torch.cli.output import DAMAGED, print_json, say
 from tf2torch.cli.undecodable import ImageCheck
-from tf2torch.files.compression import detect
-from tf2torch.files.formats import stream_of
-from tf2torch.files.location import DataFile
-from tf2torch.files.paths import base_name, normalize, public_name
-from tf2torch.files.stream import Chunk, Gap
+from tf2torch.formats.dispatch import stream_of
+from tf2torch.formats.tfrecord.compression import detect
+from tf2torch.formats.tfrecord.stream import Chunk, Gap
 from tf2torch.native import HEADER_SIZE
 from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.meter import Advance, meter
+from tf2torch.runtime.slots import thread_budget
 from tf2torch.runtime.threads import thread_pool
-from tf2torch.runtime.workers import thread_budget
-from tf2torch.writer.records import TFRecordWriter
+from tf2torch.storage.data_file import DataFile
+from tf2torch.storage.paths import base_name, normalize, public_name
+from tf2torch.writer.tfrecord_writer import TFRecordWriter
 
 # For each of some payloads, what `ImageCheck` says.
 CheckImages = Callable[[Iterable[bytes]], Iterable[tuple[int, list[str]]]]
@@ -78,7 +70,7 @@ def verify(
             raise FileExistsError(f"{target} exists, and --salvage overwrites nothing")
 
     total = sum(file.size for file in data.files)
-    with progress_bar("Verifying", total) as advance, contextlib.ExitStack() as stack:
+    with meter("verifying", total) as advance, contextlib.ExitStack() as stack:
         shared = check_images = None
         if images:  # on threads of their own, so that one large file can use every core
             pool = stack.enter_context(thread_pool(thread_budget()))
@@ -102,12 +94,12 @@ def verify(
         "good_records": sum(result.good for result in results),
         "images": sum(result.images for result in results) if images else None,
         "damage": [_listed(file, gap) for file, gap in damage],
-        "missing_shards": [public_name(path) for each in data.missing for path in each.paths],
+        "missing_shards": [public_name(path) for each in data.found.missing for path in each.paths],
         "mixed_sets": [each.examples for each in data.repeating],
         "salvaged_to": salvage,
     }
     problems = [gap.describe(file) for file, gap in damage]
-    problems += map(str, [*data.missing, *data.repeating])
+    problems += map(str, [*data.found.missing, *data.repeating])
     if as_json:
         print_json(report)
     else:
@@ -153,7 +145,7 @@ def _check(
     data: Data,
     writer: TFRecordWriter | None,
     check_images: CheckImages | None,
-    advance: Callable[[float], None],
+    advance: Advance,
 ) -> Result:
     result, shown = Result(), 0
     stream = stream_of(file, data.storage)

@@ -1,1 +1,1 @@
-"""The public datasets, and the pipeline that runs them."""
+"""The public datasets."""

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from tf2torch.dataset.parse import Parser
-from tf2torch.dataset.workbench import Workbench
-from tf2torch.files.location import DataFile
-from tf2torch.files.records import Records
-from tf2torch.files.sample import Sampled
+from tf2torch.engine.parser import Parser
+from tf2torch.engine.workbench import Workbench
+from tf2torch.formats.records import Records
+from tf2torch.formats.sample import Sampled
+from tf2torch.hosts.tensorflow import as_numpy
 from tf2torch.native import FRAME_OVERHEAD, _core
 from tf2torch.schema.computed import RecordId
 from tf2torch.schema.infer import Features, resolve_features
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import innermost
+from tf2torch.storage.data_file import DataFile
 
 _FILE = DataFile("<memory>", 0, "0")
 _GLANCE = 16
@@ -38,8 +39,8 @@ def parse(records: Iterable[bytes], features: Features) -> dict[str, Any]:
     starts = sizes.cumsum() - sizes
 
     def sample(thorough: bool) -> list[Sampled]:
-        chosen = enumerate(payloads if thorough else payloads[:_GLANCE])
-        return [Sampled(_FILE, row, int(starts[row]), payload) for row, payload in chosen]
+        selected = enumerate(payloads if thorough else payloads[:_GLANCE])
+        return [Sampled(_FILE, row, int(starts[row]), payload) for row, payload in selected]
 
     specs = resolve_features(features, sample)
     if any(isinstance(spec, RecordId) for spec in specs.values()):
@@ -51,14 +52,12 @@ def parse(records: Iterable[bytes], features: Features) -> dict[str, Any]:
     framed = b"".join(map(_core.frame, payloads))
     located = Records.of(0, np.arange(count), starts, sizes, framed, starts)
     with contextlib.closing(Workbench(0)) as bench:
-        parsing = parser.start(located, [0, count], bench)
-        (index,) = parsing.batches()
-        context = parser.context(located, 0, bench)
-        return schema.finish(schema.assemble(parsing.take(index), count, context), context)
+        batch: dict[str, Any] = next(parser.start(located, [0, count], bench).items(0, bench))
+        return batch
 
 
 def _payloads(records: Any) -> list[bytes]:
-    records = records.numpy() if hasattr(records, "_numpy") else records  # a tf.Tensor
+    records = as_numpy(records)
     if isinstance(records, (bytes, bytearray, memoryview, str)):
         raise TypeError("parse takes a list of records. For one, use parse([record], features).")
     if isinstance(records, np.ndarray) and records.dtype.kind == "S":

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tf2torch.dataset.base import BaseDataset
-from tf2torch.dataset.tf_source import TFSource
+from tf2torch.engine.sources.tf_source import TFSource
 from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.arguments import flag, integer, optional_integer
 from tf2torch.runtime.callables import Portable

@@ -1,46 +1,57 @@
 """`TFRecordDataset`."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Literal, NoReturn, TypeVar
 
-from tf2torch.dataset.engine import TaskSource
-from tf2torch.dataset.options import Options
-from tf2torch.dataset.parse import Parser
-from tf2torch.dataset.pipeline import Pipeline
-from tf2torch.dataset.shaping import RecordDataset
-from tf2torch.dataset.unindexed import Unindexed
-from tf2torch.dataset.units.records import RecordAssembler, RecordUnits
-from tf2torch.files.find import Paths, find_files
-from tf2torch.files.formats import store_type
-from tf2torch.files.location import DataFile
-from tf2torch.files.sample import sample_records
-from tf2torch.files.storage import Storage
-from tf2torch.files.store import Piece
+from tf2torch.dataset.base import BaseDataset
+from tf2torch.dataset.opening import KnownFiles, Made, open_files
+from tf2torch.dataset.statistics import Statistics
+from tf2torch.dataset.view import RecordView
+from tf2torch.discovery.find import Paths
+from tf2torch.engine.assembler import RecordAssembler
+from tf2torch.engine.options import Options
+from tf2torch.engine.parser import Parser
+from tf2torch.engine.sources.pipeline import Pipeline
+from tf2torch.engine.sources.unindexed import Unindexed
+from tf2torch.engine.stock.iteration import DatasetProgress
+from tf2torch.engine.unit_protocols import Assemble
 from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.arguments import flag, integer, megabytes, optional_integer
 from tf2torch.runtime.callables import Portable
-from tf2torch.schema.computed import RecordId
-from tf2torch.schema.infer import Features, resolve_features
+from tf2torch.runtime.lazy import lazy
+from tf2torch.schema.infer import Features
 from tf2torch.schema.schema import Schema
+from tf2torch.schema.specs import Spec
+from tf2torch.shaping import choosing
+from tf2torch.shaping.deriving import refuse_derivations_by_unit, with_derivation
+from tf2torch.shaping.moments import moments_of
+from tf2torch.shaping.units.buckets import BucketAssembler, BucketUnits
+from tf2torch.shaping.units.grouped import GroupedUnits
+from tf2torch.shaping.units.packs import PackAssembler, PackUnits
+from tf2torch.shaping.units.whole_records import RecordUnits
+from tf2torch.shaping.units.windows.anchors import WindowUnits
+from tf2torch.shaping.units.windows.cutting import WindowAssembler
+from tf2torch.shaping.units.windows.window_shape import WindowShape
+from tf2torch.storage.access import Storage
 from tf2torch.tf.transform import TracedTransform
 
+D = TypeVar("D", bound="TFRecordDataset")
+Keys = str | Iterable[str]
 
-class KnownFiles(NamedTuple):
-    """In place of `paths`, from a caller whose metadata describes the files."""
-
-    files: Sequence[DataFile]
-    counts: Sequence[int] | None = None
-    pieces: Sequence[Piece] | None = None
-    timestep_keys: list[str] | None = None
+_MOST_SHOWN = 12
+_LONGEST = 2**31 - 1
 
 
-class TFRecordDataset(RecordDataset):
+class TFRecordDataset(BaseDataset):
     """Reads TFRecord files as tensors, each record once an epoch over all ranks and workers.
 
     >>> dataset = TFRecordDataset("data/train-*", batch_size=256, shuffle=True)
     >>> for batch in Loader(dataset):
     ...     batch["label"]
+
+    `subset`, `filter`, `random_split` and `derive` each return a new dataset, and chain in any
+    order. One of `windows`, `pack` and `bucket` may follow. The transforms always run last.
 
     Args:
         paths: A file, glob, folder, URL or `name@N` shard set, or a list of them. Local
@@ -104,39 +115,220 @@ class TFRecordDataset(RecordDataset):
             transform=Portable.optional("transform", transform),
             tf_transform=None if tf_transform is None else TracedTransform(tf_transform, batched),
         )
-        index, skip = flag("index", index), on_error == "skip"
-        buffer = (
-            None if shuffle_buffer_mb is None else megabytes("shuffle_buffer_mb", shuffle_buffer_mb)
-        )
+        index, most = flag("index", index), shuffle_buffer_mb
+        buffer = None if most is None else megabytes("shuffle_buffer_mb", most)
         cache_bytes = 0 if cache_mb is None else megabytes("cache_mb", cache_mb)
         storage = Storage(storage_options, cache_bytes, retry_seconds)
 
-        known = paths if isinstance(paths, KnownFiles) else KnownFiles(find_files(paths, storage))
-        make_store = store_type(known.files, storage)
-        if features is bytes:
-            schema = Schema(None)
-        else:
-            sample = functools.partial(sample_records, known.files, storage, skip)
-            schema = Schema(resolve_features(features, sample), not isinstance(features, Mapping))
-        store = None
-        if index:
-            store = make_store(
-                known.files, storage, skip, options.threads, known.counts, known.pieces
+        self._made = open_files(
+            paths, features, options, storage, index, on_error == "skip", buffer
+        )
+        super().__init__(self._made.source)
+
+    @property
+    def _schema(self) -> Schema:
+        return self._made.parser.schema
+
+    @property
+    def batch_size(self) -> int | None:
+        return None if self._made.source.yields_buckets else self._made.source.options.batch_size
+
+    @property
+    def features(self) -> dict[str, Spec] | type[bytes]:
+        """The specs of all but derived features, which another dataset accepts as `features`."""
+        return bytes if self._schema.given is None else dict(self._schema.given)
+
+    @lazy
+    def records(self) -> RecordView:
+        """A map-style `Dataset` of the same data, for samplers."""
+        if not isinstance(self._made.source, Pipeline) or self._made.source.yields_buckets:
+            raise TypeError(
+                "records needs units that can be looked up one by one. Take it from a dataset with "
+                "index=True, before any bucket() or mix()."
             )
-        elif known.pieces is not None:
-            raise ValueError("index=False reads whole files, so it cannot read a slice of a split")
-        elif any(isinstance(spec, RecordId) for spec in (schema.specs or {}).values()):
-            raise ValueError("RecordId needs record counts. Create the dataset with index=True.")
-        parser = Parser(known.files, store, schema, skip, options.seed)
-        parser.report_unexpected = features is None
-        first, *others = known.files
-        more = f" and {len(others)} more" if others else ""
-        shuffled = f", shuffle={options.shuffle!r}" if shuffle else ""
-        name = f"TFRecordDataset({first.name!r}{more}, batch_size={options.batch_size}{shuffled})"
-        records = RecordUnits(store, buffer) if store else None
-        source: TaskSource[Any]
-        if records:
-            source = Pipeline(records.store, records, RecordAssembler(parser), options)
-        else:
-            source = Unindexed(parser, storage, buffer, options)
-        super().__init__(source, name, parser, records, known.timestep_keys)
+        return RecordView(self._made.source, self.__tf2torch__)
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise NotImplementedError(
+            "This dataset is iterated, so it has no dataset[i], which torch's Subset and "
+            "random_split need. Use its own subset() or random_split(), or dataset.records[i]."
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position of the latest iteration, for torchdata's `StatefulDataLoader`."""
+        return self.__tf2torch__.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration, and only that one, continue from `state`."""
+        self.__tf2torch__.load_state_dict(state)
+
+    def __repr__(self) -> str:
+        lines = [f"  {key}: {spec!r:.100}" for key, spec in (self._schema.specs or {}).items()]
+        if len(lines) > _MOST_SHOWN + 1:
+            lines[_MOST_SHOWN:] = [f"  and {len(lines) - _MOST_SHOWN} more in .features"]
+        return "\n".join([f"{self._made.name}: {self._made.source.summary()}", *lines])
+
+    def subset(self: D, ids: Iterable[int]) -> D:
+        """The records whose `RecordId`s are in `ids`, in the files' order.
+
+        Ids that an earlier subset or filter left out stay out.
+        """
+        return self._of_records("subset(...)", choosing.by_ids(self._counted("subset"), ids))
+
+    def filter(self: D, fn: Callable[[dict[str, Any]], Any], *, keys: Keys) -> D:
+        """The records for which `fn`, given a batch of `keys`, returns True.
+
+        It runs now, over all records, in batches of any size. Every rank must get the same result.
+
+        >>> dataset.filter(lambda batch: batch["tokens"].lengths <= 512, keys=["tokens"])
+        """
+        records, names = self._counted("filter"), self._schema.named("keys", keys)
+        selected = choosing.by_function(records, self._made.parser, Portable("fn", fn), names)
+        return self._of_records(f"filter(keys={names})", selected)
+
+    def random_split(self: D, fractions: Iterable[float], *, seed: int = 0) -> list[D]:
+        """Disjoint subsets that together hold every record, and are the same on every rank.
+
+        `fractions` are their shares of the records, and `seed` decides which record goes where.
+
+        >>> train, validation = dataset.random_split([0.9, 0.1])
+        """
+        parts = choosing.at_random(self._counted("random_split"), fractions, integer("seed", seed))
+        return [self._of_records(f"random_split(...)[{n}]", part) for n, part in enumerate(parts)]
+
+    def derive(self: D, fn: Callable[[dict[str, Any]], Mapping[str, Any]], *, keys: Keys) -> D:
+        """Adds or replaces features: `fn` gets one whole record's `keys`, and returns tensors.
+
+        It is tried on a few records now, and runs again whenever a record is read, perhaps in
+        several threads. It must give a record the same result each time.
+
+        >>> dataset.derive(lambda r: {"earned": r["reward"].cumsum(0)}, keys=["reward"])
+        """
+        records, names = self._counted("derive"), self._schema.named("keys", keys)
+        function = Portable("fn", fn)
+        parser = with_derivation(records, self._made.parser, function, names, self._made.timed)
+        return self._of_records(f"derive(keys={list(dict.fromkeys(names))})", records, parser)
+
+    def statistics(self, keys: Keys) -> dict[str, Statistics]:
+        """For each of `keys`: `count`; `mean`, `std`, `min`, `max`, `q01` and `q99` by position.
+
+        They are taken over all records and steps, whatever the rank, before any transform.
+
+        >>> actions = dataset.statistics(["steps/action"])["steps/action"]
+        """
+        records, names = self._counted("statistics"), self._schema.named("keys", keys)
+        found = moments_of(records, self._made.parser, names, self._made.timed)
+        return {key: Statistics(*values) for key, values in found.items()}
+
+    def windows(
+        self,
+        size: int | Mapping[str, Iterable[int]],
+        *,
+        stride: int = 1,
+        pad: bool | Literal["edge"] = False,
+        keys: Iterable[str] | None = None,
+        where: str | None = None,
+    ) -> "TFRecordDataset":
+        """A dataset of a few steps of a record at a time, as [B, steps, ...].
+
+        >>> episodes.windows(4)
+        >>> episodes.windows({"steps/observation/": [-1, 0], "steps/action": range(8)}, pad="edge")
+
+        Args:
+            size: A number of consecutive steps; or for each key or prefix, offsets from an anchor
+                step. Other per-step features then give the anchor alone, as [B, ...].
+            stride: Windows start, or are anchored, at its multiples.
+            pad: False leaves out windows that reach outside their record. True fills them with
+                zeros and "edge" with the nearest step; both add masks that are True for real steps.
+            keys: The per-step features, or their prefixes. TFDS and `FeatureList` specs imply them.
+                With offsets, these are added to the implied ones.
+            where: A per-step bool feature that says which steps may be anchors.
+        """
+        records = self._counted("windows")
+        shape = WindowShape.of(self._schema, self._made.timed, size, stride, pad, keys, where)
+        refuse_derivations_by_unit("windows", self._schema)
+        units = WindowUnits(records, self._made.parser, shape)
+        assemble = WindowAssembler(self._made.parser, units)
+        return self._of_units(f"windows({shape.given})", units, assemble, self._made.source.options)
+
+    def pack(self, keys: Keys, length: int, *, whole: bool = False) -> "TFRecordDataset":
+        """A dataset of rows of `length` values, filled from several records and padded with 0.
+
+        A batch has [B, length] of each of `keys`, of "position_ids" (from 0 in each segment) and of
+        "segment_ids" (from 1 in each row; 0 is padding). Records are joined end to end and cut
+        where a row ends, unless they are to stay `whole`.
+
+        >>> documents.pack("tokens", 4096, whole=True)
+        """
+        records, names = self._counted("pack"), self._schema.named("keys", keys)
+        refuse_derivations_by_unit("pack", self._schema.narrowed(names))
+        units = PackUnits(
+            records,
+            self._made.parser,
+            names,
+            integer("length", length, 1, _LONGEST),
+            flag("whole", whole),
+        )
+        assemble = PackAssembler(self._made.parser, units)
+        call = f"pack({names}, {length}{', whole=True' if whole else ''})"
+        return self._of_units(call, units, assemble, self._made.source.options)
+
+    def bucket(self, key: Keys, max_tokens: int) -> "TFRecordDataset":
+        """A dataset of batches of similar length, where rows x the longest is at most `max_tokens`.
+
+        `key` names the feature whose length counts. If it is a list, the longest of them does.
+
+        >>> pairs.bucket(["source", "target"], 4096)
+        """
+        records, names = self._counted("bucket"), self._schema.named("key", key)
+        options, most = self._made.source.options, integer("max_tokens", max_tokens, 1, _LONGEST)
+        if options.batch_size is not None:
+            raise ValueError(
+                f"bucket sizes each batch itself, but batch_size is {options.batch_size}. "
+                "Create the dataset without one."
+            )
+        units = BucketUnits(
+            records, self._made.parser, names, most, options.even and not options.drop_last
+        )
+        traced = options.tf_transform and options.tf_transform.for_batches()
+        options = replace(options, batch_size=1, tf_transform=traced)  # one unit to a step
+        assemble = BucketAssembler(self._made.parser, units)
+        return self._of_units(f"bucket({names}, {most})", units, assemble, options)
+
+    def _counted(self, method: str) -> RecordUnits:
+        if isinstance(self._made.source, Unindexed):
+            needs = "need" if method == "windows" else "needs"
+            raise ValueError(f"{method} {needs} record counts. Create the dataset with index=True.")
+        if self._made.records is None:
+            raise AttributeError(
+                f"This dataset has no {method!r}. Call subset, filter, random_split, derive and "
+                "statistics first, then one of windows, pack and bucket, and then mix"
+            )
+        return self._made.records
+
+    def _of_records(self: D, call: str, records: RecordUnits, parser: Parser | None = None) -> D:
+        name, source, parser = (
+            f"{self._made.name}.{call}",
+            self._made.source,
+            parser or self._made.parser,
+        )
+        source = Pipeline(records.store, records, RecordAssembler(parser), source.options)
+        made = Made(name, source, parser, records, self._made.timed)
+        return dataset_of(
+            made, type(self), **{k: v for k, v in vars(self).items() if k != "records"}
+        )
+
+    def _of_units(
+        self, call: str, units: GroupedUnits, assemble: Assemble[Any], options: Options
+    ) -> "TFRecordDataset":
+        source = Pipeline(units.records.store, units, assemble, options)
+        return dataset_of(
+            Made(f"{self._made.name}.{call}", source, assemble.parser), TFRecordDataset
+        )
+
+
+def dataset_of(made: Made, kind: type[D], /, **attributes: Any) -> D:
+    """A new dataset at its first epoch. `attributes` are those of a subclass, such as TFDS's."""
+    dataset = object.__new__(kind)
+    vars(dataset).update(attributes, _made=made, __tf2torch__=DatasetProgress(made.source))
+    return dataset

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from tf2torch.dataset.fetching import as_record, as_rows, is_library_collate
-from tf2torch.dataset.pipeline import Pipeline
-from tf2torch.dataset.progress import Progress
-from tf2torch.dataset.stock_workers import SharedProgress
-from tf2torch.dataset.tasks import Task
-from tf2torch.dataset.workbench import Workbench
-from tf2torch.files.records import Records
+from tf2torch.engine.progress import Progress
+from tf2torch.engine.sources.pipeline import Pipeline
+from tf2torch.engine.stock.collating import as_record, as_rows, is_library_collate
+from tf2torch.engine.stock.link import SharedProgress
+from tf2torch.engine.tasks import Task
+from tf2torch.engine.workbench import Workbench
+from tf2torch.formats.records import Records
 from tf2torch.hosts.torch_data import dataset_being_asked, direct_fetcher, fetch_in_progress
 from tf2torch.order.epochs import Tally
 from tf2torch.order.permutation import Ids
-from tf2torch.schema.collate import only_row
-from tf2torch.schema.nest import walk
-from tf2torch.schema.rows import count_rows
+from tf2torch.schema.batch.collate import only_row
+from tf2torch.schema.batch.nest import walk
+from tf2torch.schema.batch.rows import count_rows
 
 
 class _Reading:

@@ -6,11 +6,18 @@ import weakref
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils.dlpack import from_dlpack
 
+from tf2torch.hosts.torch_core import from_dlpack
 from tf2torch.native import _core
 
 PINNED_BUDGET = 64 << 20
+
+
+def pageable(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """The core reuses its blocks. malloc would map fresh pages, and fragment its arenas."""
+    if not (size := math.prod(shape) * dtype.itemsize):
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    return from_dlpack(_core.empty((size,))).view(dtype).view(shape).detach()
 
 
 class PinnedBudget:
@@ -36,8 +43,7 @@ class PinnedBudget:
                 tensor = torch.empty(shape, dtype=dtype, pin_memory=True)
                 self._in_use[tensor.untyped_storage()] = block
                 return tensor
-        # Large blocks that threads take from malloc and free in turn fragment its arenas.
-        return from_dlpack(_core.empty((size,))).view(dtype).view(shape)
+        return pageable(shape, dtype)
 
     def owns(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage() in self._in_use

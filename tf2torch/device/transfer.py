@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tf2torch.device.choose import device_module
+from tf2torch.device.default import device_module
 from tf2torch.device.pinned import PinnedBudget
-from tf2torch.schema.nest import is_plain, leaves, map_leaves
+from tf2torch.schema.batch.nest import is_plain, leaves, map_leaves
 
 # Smaller columns are quicker to pack together than to pin and copy one by one.
 WORTH_PINNING = 64 << 10

@@ -1,19 +1,36 @@
 """Hugging Face Accelerate."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
+from typing import Any
 
-from tf2torch.hosts.python import callers
+from tf2torch.hosts.python import callers, require
 
 _LOADERS = "accelerate.data_loader"
+_SHARDERS = ("IterableDatasetShard", "DataLoaderDispatcher")
+
+
+def mark_as_prepared(loader: object) -> None:
+    """So that it is listed for checkpoints, and is not sharded again."""
+    vars(loader)["_is_accelerate_prepared"] = True
+
+
+@contextlib.contextmanager
+def active(accelerator: Any, loader: object) -> Iterator[None]:
+    """Meanwhile `accumulate` and `gather_for_metrics` ask this loader where the pass stands."""
+    accelerator.gradient_state._add_dataloader(loader)
+    try:
+        yield
+    finally:
+        accelerator.gradient_state._remove_dataloader(loader)
 
 
 def is_sharding() -> bool:
     """Whether the items are on their way, through any wrappers, to be divided by Accelerate."""
-    if (loaders := sys.modules.get(_LOADERS)) is None:
-        return False
-    sharders = loaders.IterableDatasetShard, loaders.DataLoaderDispatcher
-    return any(
-        module == _LOADERS and isinstance(frame.f_locals.get("self"), sharders)
+    require("accelerate", "data_loader", " ".join(_SHARDERS))
+    return _LOADERS in sys.modules and any(
+        module == _LOADERS and type(frame.f_locals.get("self")).__name__ in _SHARDERS
         for module, frame in callers()
     )
 

@@ -4,7 +4,7 @@ import itertools
 import sys
 from typing import Any, NamedTuple
 
-from tf2torch.hosts.python import callers, instances_of
+from tf2torch.hosts.python import callers, instances_of, require
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning", "lightning.fabric", "lightning_fabric")
 
@@ -23,15 +23,28 @@ def is_imported() -> bool:
     return any(package in sys.modules for package in _PACKAGES)
 
 
-def is_measuring() -> bool:
-    """Ask from `__iter__`. Lightning takes the length of the first tensor for the batch size."""
-    for module, frame in callers():
-        return module.endswith("utilities.data") and frame.f_code.co_name == "_extract_batch_size"
-    return False
+def measure_by_len(kind: type) -> None:
+    """It takes a batch's size from the first tensor, which for a `kind` would be its first row."""
+    for package in _PACKAGES[:2]:
+        require(package, "utilities.data", "_extract_batch_size", f"{package}.trainer")
+        names = vars(sys.modules.get(f"{package}.utilities.data", sys))
+        if (stock := names.get("_extract_batch_size")) and stock.__module__ != __name__:
+            names["_extract_batch_size"] = _measuring(kind, stock)
+
+
+def _measuring(kind: type[Any], stock: Any) -> Any:
+    return lambda batch: iter([len(batch)]) if isinstance(batch, kind) else stock(batch)
+
+
+def _require_fit_loop() -> None:
+    for package in _PACKAGES[:2]:
+        require(package, "loops.fit_loop", "on_advance_start on_save_checkpoint")
+        require(package, "loops.fetchers", "batches")
 
 
 def epoch_start(sampler: object) -> EpochStart | None:
     """Ask from the sampler's `set_epoch`. None if anything else is calling that."""
+    _require_fit_loop()
     for module, frame in itertools.islice(callers(), 2):
         if module.endswith("loops.fit_loop") and frame.f_code.co_name == "on_advance_start":
             loop = frame.f_locals["self"]
@@ -45,6 +58,7 @@ def epoch_start(sampler: object) -> EpochStart | None:
 
 def epoch_of_fit() -> int:
     """The epoch of the `fit` that led here, or 0."""
+    _require_fit_loop()
     for module, frame in callers():
         if module.endswith("loops.fit_loop") and "self" in frame.f_locals:
             return int(frame.f_locals["self"].epoch_progress.current.processed)
@@ -55,14 +69,12 @@ def batches_drawn_early() -> int:
     """Ask from `state_dict`. To find a loader's end without a len(), `fit` stays a batch ahead."""
     for module, frame in callers():
         if module.endswith("loops.fit_loop") and frame.f_code.co_name == "on_save_checkpoint":
-            fetcher = getattr(frame.f_locals["self"], "_data_fetcher", None)
-            return len(getattr(fetcher, "batches", ()))
+            return len(getattr(frame.f_locals["self"]._data_fetcher, "batches", ()))
     return 0
 
 
 def _forgotten_state(loop: Any, sampler: object) -> Any:
-    states = getattr(loop, "_combined_loader_states_to_load", [])
-    loaders = getattr(getattr(loop, "_combined_loader", None), "flattened", [])
+    states, loaders = loop._combined_loader_states_to_load, loop._combined_loader.flattened
     owners = [getattr(one, "sampler", None) for one in loaders if hasattr(one, "state_dict")]
     if not loop.restarting or len(owners) != len(states):
         return None

@@ -1,15 +1,31 @@
 """The stock DataLoader, and torchdata's, which is built on it."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any, Protocol
 
+from torch.utils.data._utils import collate, worker
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from tf2torch.hosts.python import callers
+from tf2torch.hosts.python import callers, require
 
 _FETCHERS = "torch.utils.data._utils.fetch"
 _DATASETS = "torch.utils.data.dataset"
 _LOADERS = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
+
+# How default_collate treats each type. Torch documents that one may add to it.
+COLLATORS: dict[Any, Any] = collate.default_collate_fn_map
+collate_by: Callable[..., Any] = collate.collate
+
+
+def has_stock_collators(*kinds: type) -> bool:
+    return all(COLLATORS[kind].__module__ == collate.__name__ for kind in kinds)
+
+
+def _require_fetchers() -> None:
+    names = "fetch possibly_batched_index auto_collation collate_fn drop_last"
+    require("torch.utils.data", "_utils.fetch", names, "torch")
+    require("torch.utils.data", "dataloader", "_reset _next_data", "torch")
 
 
 def direct_fetcher(dataset: object) -> Any:
@@ -18,14 +34,13 @@ def direct_fetcher(dataset: object) -> Any:
     Ask from the dataset's `__iter__` or `__getitems__`. A fetcher has `collate_fn`, `drop_last`,
     and `auto_collation` if it makes batches.
     """
+    _require_fetchers()
     for module, frame in callers():
         owner = frame.f_locals.get("self") if module in (_FETCHERS, _DATASETS) else None
         if getattr(owner, "dataset", None) is not dataset:
             return None
         if module == _FETCHERS:
-            return (
-                owner if hasattr(owner, "auto_collation") and hasattr(owner, "collate_fn") else None
-            )
+            return owner
         if frame.f_code.co_name != "__getitems__":
             return None
         dataset = owner  # a Subset, which only passes the records on
@@ -48,6 +63,7 @@ def fetch_in_progress() -> tuple[Any, Any] | None:
 
     A fetcher lasts for one pass.
     """
+    _require_fetchers()
     for module, frame in callers():
         if module == _FETCHERS and frame.f_code.co_name in ("fetch", "__init__"):
             return frame.f_locals["self"], frame.f_locals.get("possibly_batched_index", ())
@@ -93,13 +109,13 @@ def observe(iterator: Any, observer: Observer) -> None:
     def reset(loader: Any, first_iter: bool = False, **options: Any) -> None:
         if not first_iter:
             observer.restarting()
-        kind._reset(reference(), loader, first_iter, **options)  # noqa: SLF001
+        kind._reset(reference(), loader, first_iter, **options)
         observer.started()
 
     def next_data() -> Any:
         observer.asked()
         try:
-            data = kind._next_data(reference())  # noqa: SLF001
+            data = kind._next_data(reference())
         except StopIteration:
             observer.ended()
             raise
@@ -112,3 +128,17 @@ def observe(iterator: Any, observer: Observer) -> None:
 def shut_down_workers(iterator: Any) -> None:
     """Waiting for the iterator to be collected would leave them behind on an error."""
     getattr(iterator, "_shutdown_workers", lambda: None)()
+
+
+def pose_as_worker(**info: Any) -> None:
+    """Makes `get_worker_info()` answer in a worker of our own."""
+    worker._worker_info = worker.WorkerInfo(**info)
+
+
+def told_to_stop() -> Callable[[], bool] | None:
+    """In a stock worker, a test of whether the loop has been left. It only saves time."""
+    loops = (frame for _, frame in callers() if frame.f_code.co_name == "_worker_loop")
+    event = next((frame.f_locals.get("done_event") for frame in loops), None)
+    # Not `is_set()`, which takes a lock: a worker killed while it held that would hang the parent.
+    semaphore = getattr(getattr(event, "_flag", None), "_semlock", None)
+    return semaphore and (lambda: not semaphore._is_zero())

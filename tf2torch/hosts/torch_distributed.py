@@ -10,12 +10,12 @@ _MESHES = "torch.distributed.device_mesh"
 
 def default_store(distributed: Any) -> Any:
     """The key-value store through which the ranks met."""
-    return distributed.distributed_c10d._get_default_store()  # noqa: SLF001
+    return distributed.distributed_c10d._get_default_store()
 
 
 def group_sizes(distributed: Any) -> list[int]:
     """Of the groups that this rank is in."""
-    registry = distributed.distributed_c10d._world  # noqa: SLF001
+    registry = distributed.distributed_c10d._world
     return [len(ranks) for ranks in registry.pg_group_ranks.values()]
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
+from tf2torch.hosts.accelerate import active, mark_as_prepared
 from tf2torch.integrations.gather import Step, gather_exactly
-from tf2torch.loader.base import BaseLoader, as_dataloader, behind_dataloader
+from tf2torch.loader.base_loader import BaseLoader, as_dataloader, behind_dataloader
 
 __all__ = ["prepare"]
 
@@ -73,10 +74,10 @@ class PreparedLoader:
     """Tells Accelerate where each pass stands, and leaves all else to the loader."""
 
     loader: BaseLoader
-    _is_accelerate_prepared = True  # so that it is listed for checkpoints, and not sharded
 
     def __init__(self, loader: BaseLoader, accelerator: Any) -> None:
         vars(self)["loader"] = loader
+        mark_as_prepared(self)
         self._accelerator = accelerator
         self.use_stateful_dataloader = loader.sampler.source.has_state
         loader.sampler.finds_last = True
@@ -114,11 +115,9 @@ class PreparedLoader:
         return as_dataloader(self)
 
     def __iter__(self) -> Iterator[Any]:
-        step, progress, state = Step(), self.loader.sampler, self._accelerator.gradient_state
-        whole, count = Step(), 0
-        state._add_dataloader(step)  # noqa: SLF001
+        step, whole, progress, count = Step(), Step(), self.loader.sampler, 0
         try:
-            with contextlib.closing(iter(self.loader)) as batches:
+            with active(self._accelerator, step), contextlib.closing(iter(self.loader)) as batches:
                 for batch in batches:
                     step.end_of_dataloader = progress.handed_last
                     if repeat := progress.handed_repeat:
@@ -128,6 +127,5 @@ class PreparedLoader:
                     yield batch
                     del batch  # or the device would hold one more
         finally:
-            state._remove_dataloader(step)  # noqa: SLF001
             if isinstance(gather := self._accelerator.gather_for_metrics, _GatherForMetrics):
                 gather.last_pass = whole

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tf2torch.integrations.gather import gather_exactly
-from tf2torch.schema.nest import leaves, map_leaves, walk
+from tf2torch.schema.batch.nest import leaves, map_leaves, walk
 from tf2torch.schema.ragged import Ragged
 
 # What the loop gathers after each step, in its order, and by their names in `EvalPrediction`.

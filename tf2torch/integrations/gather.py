@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from tf2torch.errors import import_extra
+from tf2torch.schema.batch.rows import join_rows
 from tf2torch.schema.ragged import Ragged
-from tf2torch.schema.rows import join_rows
 
 operations = import_extra("accelerate.utils", "accelerate")
 

@@ -1,13 +1,4 @@
-"""Hugging Face's `Trainer`, for datasets that make their own batches.
-
-The stock Trainer has no public hook for a loader's state, so four of its private members are used:
-
-- `_save_rng_state` runs for each checkpoint that can be resumed. The position is saved with it.
-- `_load_optimizer_and_scheduler` is given the checkpoint once the loader exists, and before the
-  first epoch. The position is loaded there.
-- `_train_batch_size` is what it logs, and estimates the number of samples from.
-- `_signature_columns`, which `_set_signature_columns_if_needed` fills, has the model's arguments.
-"""
+"""Hugging Face's `Trainer`, for datasets that make their own batches."""
 
 import contextlib
 import copy
@@ -23,12 +14,13 @@ from torch.utils.data import DataLoader
 
 from tf2torch.dataset.base import BaseDataset
 from tf2torch.errors import import_extra
+from tf2torch.hosts.transformers import TrainerHooks
 from tf2torch.integrations.accelerate import PreparedLoader, unwrap
 from tf2torch.integrations.evaluation import RESULTS, Evaluation
-from tf2torch.loader.base import BaseLoader
+from tf2torch.loader.base_loader import BaseLoader
 from tf2torch.loader.foreign import ForeignSource
 from tf2torch.loader.loader import Loader
-from tf2torch.loader.progress import LoaderProgress
+from tf2torch.loader.sampler import LoaderProgress
 from tf2torch.order.epochs import Start
 from tf2torch.runtime.sized import length_or_none
 from tf2torch.schema.ragged import Ragged
@@ -61,7 +53,7 @@ class _Inputs(PreparedLoader):
         return map(self._adapt, itertools.islice(super().__iter__(), skipped, None))
 
 
-class Trainer(transformers.Trainer):  # type: ignore[name-defined,misc]
+class Trainer(TrainerHooks, transformers.Trainer):  # type: ignore[name-defined,misc]
     """`transformers.Trainer`, which also takes batched tf2torch datasets and our loaders.
 
     Their own batch size counts, not `per_device_train_batch_size`. Checkpoints hold the position
@@ -82,8 +74,7 @@ class Trainer(transformers.Trainer):  # type: ignore[name-defined,misc]
             for data in held.values() if isinstance(held, dict) else [held]:
                 if unwrap(data) is self._train_inputs.loader:
                     _refuse_second_reader(self._train_inputs.loader)
-        size = getattr(self.train_dataset, "batch_size", None)
-        self._train_batch_size: int = size or self._train_batch_size  # for what is logged
+        self.reported_batch_size(getattr(self.train_dataset, "batch_size", None))
         return self._train_inputs
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
@@ -136,8 +127,7 @@ class Trainer(transformers.Trainer):  # type: ignore[name-defined,misc]
                 f"{type(batch).__name__}. Return one from the transform."
             )
         if self.args.remove_unused_columns:
-            self._set_signature_columns_if_needed()
-            batch = {key: batch[key] for key in batch if key in self._signature_columns}
+            batch = {key: batch[key] for key in batch if key in self.model_arguments()}
         is_ragged = any(isinstance(column, Ragged) for column in batch.values())
         can_pad = self.data_collator is not transformers.default_data_collator
         if self._has_own_collator() or (is_ragged and can_pad):
@@ -162,22 +152,20 @@ class Trainer(transformers.Trainer):  # type: ignore[name-defined,misc]
         if not isinstance(dataloader, _Inputs):
             return int(super().num_examples(dataloader))
         units = dataloader.sampler.source.count_units()
-        estimate = len(dataloader) * self._train_batch_size * self.args.world_size
+        estimate = len(dataloader) * self.reported_batch_size() * self.args.world_size
         return int(estimate if units is None else units)
 
-    def _save_rng_state(self, output_dir: str) -> None:
-        super()._save_rng_state(output_dir)
+    def save_position(self, folder: str) -> None:
         inputs = self._train_inputs
         if inputs is not None and inputs.use_stateful_dataloader and self.args.should_save:
             saved = {"state": inputs.state_dict(), "steps": length_or_none(inputs)}
-            torch.save(saved, Path(output_dir, _STATE_FILE))
+            torch.save(saved, Path(folder, _STATE_FILE))
 
-    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        super()._load_optimizer_and_scheduler(checkpoint)
+    def load_position(self, folder: str | None) -> None:
         inputs = self._train_inputs
-        if inputs is None or checkpoint is None or self.args.ignore_data_skip:
+        if inputs is None or folder is None or self.args.ignore_data_skip:
             return
-        if not (path := Path(checkpoint, _STATE_FILE)).exists():
+        if not (path := Path(folder, _STATE_FILE)).exists():
             return
         saved = torch.load(path, weights_only=True)
         inputs.load_state_dict(saved["state"])

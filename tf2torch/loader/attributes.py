@@ -13,13 +13,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tf2torch.dataset.progress import Progress
-from tf2torch.dataset.source import Source
+from tf2torch.dataset.opening import Made
+from tf2torch.engine.progress import Progress
+from tf2torch.engine.source import Source
+from tf2torch.hosts.torch_core import MODULE_TABLES
 from tf2torch.runtime.callables import Portable
 
 _MOST_OBJECTS = 200_000
 _MOST_ITEMS = 1000  # of one container, whose items are nearly always alike
-_OPAQUE = (str, bytes, int, float, type(None), type, types.ModuleType, np.ndarray)
+_OPAQUE = (str, bytes, int, float, type(None), type, types.ModuleType, np.ndarray, Made)
 
 
 def is_live_tensorflow(value: Any) -> bool:
@@ -69,11 +71,7 @@ def children(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         names = [n for kind in type(value).__mro__ for n in vars(kind).get("__slots__", ())]
         slots = {name: getattr(value, name, None) for name in names if name[:2] != "__"}
         for name, item in {**slots, **getattr(value, "__dict__", {})}.items():
-            if isinstance(value, torch.nn.Module) and name in (
-                "_parameters",
-                "_buffers",
-                "_modules",
-            ):
+            if isinstance(value, torch.nn.Module) and name in MODULE_TABLES:
                 yield from ((f"{path}.{key}", member) for key, member in item.items())
             elif isinstance(item, (Progress, Source)):  # their names would mean nothing
                 yield path, item

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from tf2torch.dataset.source import Source
+from tf2torch.engine.source import Source
 from tf2torch.errors import SHARDED_PIPELINE, WorkerSafetyError
 from tf2torch.loader.attributes import children, is_live_tensorflow, walk
 from tf2torch.loader.start_method import ContextLike, as_context, default_method

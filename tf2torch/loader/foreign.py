@@ -10,19 +10,19 @@ from typing import Any
 
 from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, IterableDataset
 
-from tf2torch.dataset.progress import Progress
-from tf2torch.dataset.source import Items, Pass, Setup, Source
+from tf2torch.engine.progress import Progress
+from tf2torch.engine.source import Items, Pass, Setup, Source
 from tf2torch.errors import SHARDED_PIPELINE
+from tf2torch.hosts.tensorflow.fork import fork_may_hang
 from tf2torch.hosts.torch_data import shut_down_workers
-from tf2torch.loader.base import BaseLoader
+from tf2torch.loader.base_loader import BaseLoader
 from tf2torch.loader.check import check, explain_worker_failure, unpicklable
-from tf2torch.loader.progress import LoaderProgress
+from tf2torch.loader.sampler import LoaderProgress
 from tf2torch.loader.start_method import choose_context
 from tf2torch.loader.wrapped import count_shares, find_repeat, reads_all
 from tf2torch.order.epochs import Choice
 from tf2torch.order.state import Position
 from tf2torch.ranks.resolve import data_parallel_size
-from tf2torch.runtime.fork import fork_may_hang
 from tf2torch.runtime.sized import length_or_none
 from tf2torch.tf.confine import confine_if_worker
 
@@ -91,8 +91,7 @@ class ForeignSource(Source):
         for owner in _epoch_owners(self.dataset):
             if progress := _progress_of(owner):
                 return progress.choice
-            epoch = getattr(owner, "_epoch", None) or getattr(owner, "epoch", None)
-            if isinstance(epoch, int):
+            if isinstance(epoch := getattr(owner, "epoch", None), int):
                 return Choice(epoch=epoch)
         return Choice()
 

@@ -10,17 +10,17 @@ from typing import Any
 import torch
 
 from tf2torch.dataset.base import BaseDataset
-from tf2torch.dataset.source import Items, Setup
-from tf2torch.device.choose import DeviceLike, as_device, choose_device
+from tf2torch.device.default import DeviceLike, as_device, choose_device
 from tf2torch.device.transfer import Transfer
-from tf2torch.loader.base import BaseLoader
+from tf2torch.engine.source import Items, Setup
+from tf2torch.loader.base_loader import BaseLoader
 from tf2torch.loader.check import check
 from tf2torch.loader.foreign import ForeignSource
 from tf2torch.loader.overlap import drawn_in_background, drawn_in_loop
-from tf2torch.loader.progress import LoaderProgress
+from tf2torch.loader.sampler import LoaderProgress
 from tf2torch.loader.start_method import ContextLike, as_context, choose_context, global_method_kept
 from tf2torch.loader.workers import WorkerProcesses
-from tf2torch.order.permutation import derive_key
+from tf2torch.order.permutation import derive_salt
 from tf2torch.runtime.arguments import flag, integer, optional_callable
 
 
@@ -139,7 +139,7 @@ class Loader(BaseLoader):
                 started.close()
 
     def _start(
-        self, workers: list[WorkerProcesses], may_use_tensorflow: bool, key: tuple[int, ...]
+        self, workers: list[WorkerProcesses], may_use_tensorflow: bool, salt: tuple[int, ...]
     ) -> WorkerProcesses:
         if self._idle:
             workers.append(self._idle.pop())
@@ -147,7 +147,7 @@ class Loader(BaseLoader):
         context = choose_context(self._context, may_use_tensorflow)
         if self._check:
             check(self._dataset, multiprocessing_context=context)
-        seed = derive_key("workers", torch.initial_seed(), *key)
+        seed = derive_salt("workers", torch.initial_seed(), *salt)
         workers.append(WorkerProcesses(context, self._workers, self._dataset, seed))
         return workers[-1]
 

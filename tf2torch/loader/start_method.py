@@ -6,7 +6,8 @@ import multiprocessing.forkserver
 from collections.abc import Iterator
 from multiprocessing.context import BaseContext
 
-from tf2torch.runtime.fork import fork_may_hang
+from tf2torch.hosts.python import forkserver_preloads
+from tf2torch.hosts.tensorflow.fork import fork_may_hang
 
 ContextLike = str | BaseContext | None
 
@@ -21,10 +22,8 @@ def as_context(context: ContextLike) -> BaseContext | None:
 
 
 def default_method() -> str:
-    return (
-        multiprocessing.get_start_method(allow_none=True)
-        or multiprocessing.get_all_start_methods()[0]
-    )
+    given = multiprocessing.get_start_method(allow_none=True)
+    return given or multiprocessing.get_all_start_methods()[0]
 
 
 @contextlib.contextmanager
@@ -51,10 +50,7 @@ def choose_context(given: BaseContext | None, may_use_tensorflow: bool) -> BaseC
 
 def _start_preloaded_server() -> None:
     """Importing is safe before a fork, and saves each worker seconds in every epoch."""
-    server = getattr(multiprocessing.forkserver, "_forkserver", None)
-    preloaded = getattr(server, "_preload_modules", None)
-    if preloaded is None:
-        return
+    preloaded = forkserver_preloads()
     # Not __main__, whose top level may run an op.
     multiprocessing.forkserver.set_forkserver_preload(
         ["torch", "tensorflow", "tf2torch.loader.loader"]

@@ -24,12 +24,12 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.utils.data._utils.worker as torch_worker
 
-from tf2torch.dataset import transit
+from tf2torch.engine import transit
 from tf2torch.errors import WorkerSafetyError
+from tf2torch.hosts.torch_data import pose_as_worker
 from tf2torch.loader.check import explain_worker_failure
-from tf2torch.order.permutation import derive_key
+from tf2torch.order.permutation import derive_salt
 from tf2torch.runtime.ahead import in_rotation, keep_ahead
 from tf2torch.runtime.lifeline import die_with_parent, follow_parent
 from tf2torch.tf.confine import confine_if_worker
@@ -42,7 +42,7 @@ _parent_ends: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 class WorkerProcesses:
     """The `Workers` that a source is offered. They live for one pass."""
 
-    def __init__(self, context: BaseContext, count: int, dataset: Any, key: int) -> None:
+    def __init__(self, context: BaseContext, count: int, dataset: Any, salt: int) -> None:
         self._connections: list[socket.socket] = []
         self._processes: list[Any] = []
         self.stop = weakref.finalize(self, _stop, self._connections, self._processes, os.getpid())
@@ -52,7 +52,7 @@ class WorkerProcesses:
                 ours.setblocking(True)  # whatever the default time-out
                 _parent_ends.add(ours)
                 self._connections.append(ours)
-                arguments = theirs, dataset, number, count, derive_key(key, number) >> 1
+                arguments = theirs, dataset, number, count, derive_salt(salt, number) >> 1
                 with theirs:
                     process = context.Process(target=_serve, args=arguments, daemon=True)  # type: ignore[attr-defined]
                     process.start()
@@ -90,8 +90,8 @@ class WorkerProcesses:
             yield from answer() or ()
 
     def drain(self, request: Any) -> Iterator[Any]:
-        lanes = [functools.partial(self._ask, n, request) for n in range(len(self._processes))]
-        return itertools.chain.from_iterable(in_rotation(lanes * _REQUESTS_AHEAD))
+        askers = [functools.partial(self._ask, n, request) for n in range(len(self._processes))]
+        return itertools.chain.from_iterable(in_rotation(askers * _REQUESTS_AHEAD))
 
     def _death(self, number: int) -> WorkerSafetyError:
         process = self._processes[number]
@@ -138,9 +138,7 @@ def _serve(connection: socket.socket, dataset: Any, number: int, count: int, see
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.manual_seed(seed)
-    torch_worker._worker_info = torch_worker.WorkerInfo(  # noqa: SLF001
-        id=number, num_workers=count, seed=seed, dataset=dataset
-    )
+    pose_as_worker(id=number, num_workers=count, seed=seed, dataset=dataset)
     die_with_parent()
     follow_parent()
     requests: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()

@@ -5,7 +5,7 @@ from typing import Any
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from tf2torch.dataset.base import BaseDataset
-from tf2torch.dataset.source import Repeat
+from tf2torch.engine.source import Repeat
 from tf2torch.order.steps import evens_batches
 from tf2torch.runtime.sized import length_or_none
 

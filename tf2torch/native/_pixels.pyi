@@ -10,11 +10,7 @@ Box = tuple[int, int, int, int, bool, tuple[float, float, float, float]]
 def use_portable_code(only: bool, /) -> None:
     """For tests: has this module do without optional CPU instructions."""
 
-def resample(
-    images: Sequence[tuple[NDArray[Any], Box, NDArray[Any]]],
-    filter: str,
-    /,
-) -> None:
+def resample(images: Sequence[tuple[NDArray[Any], Box, NDArray[Any]]], filter: str, /) -> None:
     """For each (pixels, box, planes): crops uint8 [H, W, C], and resizes it to fill [C, h, w].
 
     A box is top, left, height, width, whether to mirror it, and how much of its outermost pixels

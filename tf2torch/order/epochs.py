@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tf2torch.order.state import Position
-from tf2torch.runtime.workers import Slot
+from tf2torch.runtime.slots import Slot
 
 
 class Start(NamedTuple):

@@ -6,7 +6,7 @@ Groups depend on the lengths alone, so they are the same in every epoch and on e
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.order.permutation import Ids, derive_key, noise
+from tf2torch.order.permutation import Ids, derive_salt, noise
 
 Lengths = NDArray[np.uint32]
 
@@ -38,10 +38,10 @@ class Groups:
     def __len__(self) -> int:
         return len(self.record_edges) - 1
 
-    def members(self, group: int, key: int | None) -> Ids:
-        """The group's records: shuffled by `key`, or in the files' order if that is None."""
+    def members(self, group: int, salt: int | None) -> Ids:
+        """The group's records: shuffled by `salt`, or in the files' order if that is None."""
         start, stop = self.record_edges[group : group + 2].tolist()
-        if key is None:
+        if salt is None:
             return np.arange(start, stop)
-        order: Ids = start + np.argsort(noise(derive_key(key, group), stop - start))
+        order: Ids = start + np.argsort(noise(derive_salt(salt, group), stop - start))
         return order

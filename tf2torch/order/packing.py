@@ -6,8 +6,8 @@ import numpy as np
 
 from tf2torch.native import _core
 from tf2torch.order.groups import Groups, Lengths
-from tf2torch.order.permutation import Ids, derive_key, noise
-from tf2torch.order.sequences import edges_of, group_of, ranges
+from tf2torch.order.permutation import Ids, derive_salt, noise
+from tf2torch.order.sequences import edges_of, owner_of, ranges
 from tf2torch.order.steps import divide_up
 from tf2torch.runtime.ahead import map_ahead
 
@@ -30,7 +30,7 @@ class Segments(NamedTuple):
 
 
 class Packing:
-    """Rows `edges[g]:edges[g + 1]` begin in group g, whatever the key that shuffles the groups."""
+    """Rows `edges[g]:edges[g + 1]` begin in group g, whatever the salt that shuffles the groups."""
 
     def __init__(self, lengths: Lengths, length: int, whole: bool, threads: int = 1) -> None:
         self.groups = Groups(lengths, max(_ROWS_A_GROUP * length, _FEWEST_TOKENS))
@@ -47,26 +47,28 @@ class Packing:
         lengths = self.groups.lengths[edges[0] : edges[-1]]
         return np.array(_core.count_fits(lengths, edges - edges[0], self._length), np.int64)
 
-    def segments(self, rows: Ids, key: int | None) -> Segments:
+    def segments(self, rows: Ids, salt: int | None) -> Segments:
         wanted, places = np.unique(rows, return_inverse=True)
         # Laying out a group takes memory for all of its records, so only a few are done at once.
-        owners = group_of(self.edges, wanted)
+        owners = owner_of(self.edges, wanted)
         cuts = np.flatnonzero(np.diff(owners))[_GROUPS_AT_ONCE - 1 :: _GROUPS_AT_ONCE] + 1
         lay_out = self._whole_records if self._whole else self._end_to_end
-        parts = [lay_out(part, key) for part in np.split(wanted, cuts)]
+        parts = [lay_out(part, salt) for part in np.split(wanted, cuts)]
         sizes, records, starts, counts = map(np.concatenate, zip(*parts, strict=True))
-        chosen = ranges(edges_of(sizes)[places], sizes[places])
-        return Segments(edges_of(sizes[places]), records[chosen], starts[chosen], counts[chosen])
+        selected = ranges(edges_of(sizes)[places], sizes[places])
+        return Segments(
+            edges_of(sizes[places]), records[selected], starts[selected], counts[selected]
+        )
 
-    def _end_to_end(self, rows: Ids, key: int | None) -> tuple[Ids, Ids, Ids, Ids]:
+    def _end_to_end(self, rows: Ids, salt: int | None) -> tuple[Ids, Ids, Ids, Ids]:
         """For rising rows: how many segments each has, and their records, starts and counts."""
         token_edges = self.groups.token_edges
         row_starts = rows * self._length
         row_stops = np.minimum(row_starts + self._length, token_edges[-1])
-        lowest, highest = group_of(token_edges, row_starts), group_of(token_edges, row_stops - 1)
+        lowest, highest = owner_of(token_edges, row_starts), owner_of(token_edges, row_stops - 1)
         orders, ends = [], []
         for group in np.unique(ranges(lowest, highest - lowest + 1)).tolist():
-            orders.append(self._not_empty(group, key))
+            orders.append(self._not_empty(group, salt))
             ends.append(token_edges[group] + edges_of(self.groups.lengths[orders[-1]])[1:])
         # The records in the order that they are joined, and where each lies among all tokens.
         records, stops = np.concatenate(orders), np.concatenate(ends)
@@ -78,10 +80,10 @@ class Packing:
         segment_stops = np.minimum(stops[used], row_stops.repeat(sizes))
         return sizes, records[used], segment_starts - starts[used], segment_stops - segment_starts
 
-    def _whole_records(self, rows: Ids, key: int | None) -> tuple[Ids, Ids, Ids, Ids]:
+    def _whole_records(self, rows: Ids, salt: int | None) -> tuple[Ids, Ids, Ids, Ids]:
         """As `_end_to_end`."""
-        groups = np.unique(group_of(self.edges, rows)).tolist()
-        fitted = [self._fit(group, key) for group in groups]
+        groups = np.unique(owner_of(self.edges, rows)).tolist()
+        fitted = [self._fit(group, salt) for group in groups]
         records, homes = map(np.concatenate, zip(*fitted, strict=True))
         by_row = np.argsort(homes, kind="stable")
         firsts = np.searchsorted(homes[by_row], rows)
@@ -89,22 +91,22 @@ class Packing:
         records = records[by_row[ranges(firsts, sizes)]]
         return sizes, records, np.zeros_like(records), self.groups.lengths[records].astype(np.int64)
 
-    def _fit(self, group: int, key: int | None) -> tuple[Ids, Ids]:
+    def _fit(self, group: int, salt: int | None) -> tuple[Ids, Ids]:
         """The group's records, and the row of each.
 
         Fitting the longest first gives the number of rows that was counted. A roughly sorted order
         is preferred if it gives the same number.
         """
-        records = self._not_empty(group, key)
+        records = self._not_empty(group, salt)
         lengths, rows = self.groups.lengths[records], np.empty_like(records)
         first_row, stop_row = self.edges[group : group + 2].tolist()
-        errors = noise(derive_key(key or 0, group, "jitter"), len(records)) / 2.0**63
-        for jitter in (0.0,) if key is None else (*_JITTERS, 0.0):
+        errors = noise(derive_salt(salt or 0, group, "jitter"), len(records)) / 2.0**63
+        for jitter in (0.0,) if salt is None else (*_JITTERS, 0.0):
             order = np.argsort(lengths * -(1 + jitter * errors), kind="stable")
             if _core.first_fit(lengths[order], self._length, rows) == stop_row - first_row:
                 break
         return records[order], first_row + rows
 
-    def _not_empty(self, group: int, key: int | None) -> Ids:
-        records = self.groups.members(group, key)
+    def _not_empty(self, group: int, salt: int | None) -> Ids:
+        records = self.groups.members(group, salt)
         return records[self.groups.lengths[records] > 0]

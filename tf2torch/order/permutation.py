@@ -15,20 +15,20 @@ Ids = NDArray[np.int64]
 _LARGEST_TABLE = 4096
 
 
-def derive_key(*parts: int | str) -> int:
+def derive_salt(*parts: int | str) -> int:
     """Hashes its parts to 64 bits. Adding them would make seed 1, epoch 0 equal seed 0, epoch 1."""
     text = ",".join(map(str, parts)).encode()
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
 
 
-def noise(key: int, count: int) -> Ids:
+def noise(salt: int, count: int) -> Ids:
     """SplitMix64's first `count` outputs, less their lowest bit."""
-    return scramble(key, np.arange(1, count + 1))
+    return scramble(salt, np.arange(1, count + 1))
 
 
-def scramble(key: int, numbers: Ids) -> Ids:
+def scramble(salt: int, numbers: Ids) -> Ids:
     """63 random bits for each of `numbers`: SplitMix64's output at that place."""
-    x = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    x = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salt)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.asarray((x ^ (x >> np.uint64(31))) >> np.uint64(1), np.int64)
@@ -46,19 +46,19 @@ class Permutation:
     each round function is a table of about sqrt(size) entries and few results fall outside.
     """
 
-    def __init__(self, size: int, key: int) -> None:
+    def __init__(self, size: int, salt: int) -> None:
         self.size = size
         self._table: Ids | None = None
         if size <= _LARGEST_TABLE:
-            self._table = np.argsort(noise(key, size), kind="stable")
+            self._table = np.argsort(noise(salt, size), kind="stable")
             return
         self._bits = size.bit_length() // 2
         columns = 1 << self._bits
         self._rows = (size + columns - 1) // columns
         self._rounds = [
             (
-                noise(derive_key(key, "row", i), columns) % self._rows,
-                noise(derive_key(key, "column", i), self._rows) % columns,
+                noise(derive_salt(salt, "row", i), columns) % self._rows,
+                noise(derive_salt(salt, "column", i), self._rows) % columns,
             )
             for i in range(2)
         ]

@@ -14,7 +14,7 @@ from typing import Literal
 
 import numpy as np
 
-from tf2torch.order.permutation import Ids, Permutation, derive_key
+from tf2torch.order.permutation import Ids, Permutation, derive_salt
 from tf2torch.order.sequences import (
     Identity,
     MixedRuns,
@@ -22,10 +22,12 @@ from tf2torch.order.sequences import (
     Sequence,
     ShuffledBlocks,
     edges_of,
-    group_of,
-    shuffled_groups,
+    owner_of,
+    shuffled_clusters,
 )
 from tf2torch.order.steps import divide_up, share_edges
+
+LANES = 8  # for compressed files
 
 
 @dataclass(frozen=True)
@@ -33,34 +35,34 @@ class Shuffle:
     """`block` and `lot` apply to the modes "block" and "runs", and `lanes` to "block"."""
 
     mode: Literal["none", "global", "block", "runs"] = "none"
-    block: int = 0  # ids in one; 0 if the blocks are the data's own groups, such as files
+    block: int = 0  # ids in one; 0 if the blocks are the data's own clusters, such as files
     lot: int = 0  # how many ids are read and mixed together
-    lanes: int = 1  # how many groups are read side by side into one lot
+    lanes: int = 1  # how many clusters are read side by side into one lot
 
 
 @dataclass(frozen=True)
 class Plan:
     sequence: Sequence
     shuffle: Shuffle
-    key: int
-    groups: int
+    salt: int
+    clusters: int
 
     @classmethod
-    def of_epoch(cls, groups: Ids, shuffle: Shuffle, seed: int, epoch: int) -> "Plan":
-        """`groups` holds the number of ids in each file or episode."""
-        size, key = int(groups.sum()), derive_key(seed, epoch)
+    def of_epoch(cls, clusters: Ids, shuffle: Shuffle, seed: int, epoch: int) -> "Plan":
+        """`clusters` holds the number of ids in each file or episode."""
+        size, salt = int(clusters.sum()), derive_salt(seed, epoch)
         sequence: Sequence
         if shuffle.mode == "none":
             sequence = Identity(size)
         elif shuffle.mode == "global":
-            sequence = Permutation(size, key)
+            sequence = Permutation(size, salt)
         elif shuffle.mode == "runs":
-            sequence = MixedRuns(size, shuffle.block, shuffle.lot, key)
+            sequence = MixedRuns(size, shuffle.block, shuffle.lot, salt)
         elif shuffle.block:
-            sequence = ShuffledBlocks(size, shuffle.block, key)
+            sequence = ShuffledBlocks(size, shuffle.block, salt)
         else:
-            sequence = shuffled_groups(groups, key)
-        return cls(sequence, shuffle, key, len(groups))
+            sequence = shuffled_clusters(clusters, salt)
+        return cls(sequence, shuffle, salt, len(clusters))
 
     @property
     def size(self) -> int:
@@ -69,7 +71,7 @@ class Plan:
     def after(self, consumed: Ids) -> "Plan":
         """The plan for what is left once rank r of len(consumed) has taken consumed[r] ids."""
         rest = _Remainder(self, consumed)
-        return Plan(rest, self.shuffle, derive_key(self.key, "resized"), self.groups)
+        return Plan(rest, self.shuffle, derive_salt(self.salt, "resized"), self.clusters)
 
 
 class Stretch:
@@ -77,18 +79,18 @@ class Stretch:
 
     def __init__(self, plan: Plan, rank: int, world: int) -> None:
         self._plan = plan
-        self._key = derive_key(plan.key, "rank", rank, world)
+        self._salt = derive_salt(plan.salt, "rank", rank, world)
         self._start, stop = map(int, share_edges(plan.size, world)[rank : rank + 2])
         self.size = stop - self._start
         self._lot_count = (
             divide_up(self.size, plan.shuffle.lot) if plan.shuffle.mode == "block" else 0
         )
-        groups_a_rank = divide_up(plan.groups, world)
-        lanes = max(1, min(plan.shuffle.lanes, groups_a_rank))
+        clusters_a_rank = divide_up(plan.clusters, world)
+        lanes = max(1, min(plan.shuffle.lanes, clusters_a_rank))
         cuts = self._start + share_edges(self.size, lanes)
         if lanes > 1 and (edges := getattr(plan.sequence, "edges", None)) is not None:
             # A lane that starts inside a compressed file has to inflate all that comes before.
-            cuts[1:-1] = np.maximum(edges[group_of(edges, cuts[1:-1])], self._start)
+            cuts[1:-1] = np.maximum(edges[owner_of(edges, cuts[1:-1])], self._start)
         self._lane_starts, self._lane_sizes = cuts[:-1], np.diff(cuts)
 
     def lots(self, start: int, lot_size: int) -> Iterator[Ids]:
@@ -131,7 +133,7 @@ class Stretch:
     def _positions(self, lot: int) -> Ids:
         read = self._read_by(lot)
         runs = Runs(self._lane_starts + read, self._read_by(lot + 1) - read)
-        order = Permutation(runs.size, derive_key(self._key, lot))
+        order = Permutation(runs.size, derive_salt(self._salt, lot))
         return runs.take(np.arange(runs.size))[order.take(np.arange(runs.size))]
 
 
@@ -148,9 +150,9 @@ class _Remainder:
         )
 
     def take(self, positions: Ids) -> Ids:
-        ranks = group_of(self._edges, positions)
+        ranks = owner_of(self._edges, positions)
         earlier = np.empty_like(positions)
         for rank in np.unique(ranks).tolist():
-            chosen = ranks == rank
-            earlier[chosen] = self._unseen(rank).take(positions[chosen] - self._edges[rank])
+            selected = ranks == rank
+            earlier[selected] = self._unseen(rank).take(positions[selected] - self._edges[rank])
         return self._parent.take(earlier)

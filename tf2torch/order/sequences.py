@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.order.permutation import Ids, Permutation, derive_key
+from tf2torch.order.permutation import Ids, Permutation, derive_salt
 from tf2torch.order.steps import divide_up, share_edges
 
 
@@ -22,7 +22,7 @@ def edges_of(lengths: NDArray[np.integer[Any]]) -> Ids:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
-def group_of(edges: Ids, positions: Ids) -> Ids:
+def owner_of(edges: Ids, positions: Ids) -> Ids:
     return np.searchsorted(edges, positions, side="right") - 1
 
 
@@ -50,17 +50,17 @@ class Runs:
         self._shifts = starts - self.edges[:-1]
 
     def take(self, positions: Ids) -> Ids:
-        return positions + self._shifts[group_of(self.edges, positions)]
+        return positions + self._shifts[owner_of(self.edges, positions)]
 
 
 class ShuffledBlocks:
-    """Equal blocks in a shuffled order. The ids are rotated, so blocks differ with the key."""
+    """Equal blocks in a shuffled order. The ids are rotated, so blocks differ with the salt."""
 
-    def __init__(self, size: int, block: int, key: int) -> None:
+    def __init__(self, size: int, block: int, salt: int) -> None:
         self.size = size
         self._block = block
-        self._order = Permutation(size // block, key)
-        self._rotation = derive_key(key, "rotation") % max(size, 1)
+        self._order = Permutation(size // block, salt)
+        self._rotation = derive_salt(salt, "rotation") % max(size, 1)
 
     def take(self, positions: Ids) -> Ids:
         blocks = positions // self._block
@@ -86,18 +86,18 @@ class MixedRuns:
     than a lot still draws on a whole lot's blocks.
     """
 
-    def __init__(self, size: int, block: int, lot: int, key: int) -> None:
-        self.size, self._key = size, key
-        self._blocks = ShuffledBlocks(size, block, key)
+    def __init__(self, size: int, block: int, lot: int, salt: int) -> None:
+        self.size, self._salt = size, salt
+        self._blocks = ShuffledBlocks(size, block, salt)
         self._lots = share_edges(size, max(1, divide_up(size, lot)))
 
     def take(self, positions: Ids) -> Ids:
         if not len(positions):
             return positions
-        first, last = group_of(self._lots, np.array([positions.min(), positions.max()]))
+        first, last = owner_of(self._lots, np.array([positions.min(), positions.max()]))
         if first == last:
             return self._blocks.take(self._mixed(int(first), positions))
-        lots, mixed = group_of(self._lots, positions), np.empty_like(positions)
+        lots, mixed = owner_of(self._lots, positions), np.empty_like(positions)
         for lot in np.unique(lots).tolist():
             mixed[lots == lot] = self._mixed(lot, positions[lots == lot])
         return self._blocks.take(mixed)
@@ -107,12 +107,12 @@ class MixedRuns:
 
     def _mixed(self, lot: int, positions: Ids) -> Ids:
         start, stop = self._lots[lot : lot + 2].tolist()
-        order = Permutation(stop - start, derive_key(self._key, "lot", lot))
+        order = Permutation(stop - start, derive_salt(self._salt, "lot", lot))
         mixed: Ids = start + order.take(positions - start)
         return mixed
 
 
-def shuffled_groups(lengths: Ids, key: int) -> Runs:
-    """Groups of any lengths (files, episodes) in a shuffled order, each one whole."""
-    order = Permutation(len(lengths), key).take(np.arange(len(lengths)))
+def shuffled_clusters(lengths: Ids, salt: int) -> Runs:
+    """Clusters of any lengths (files, episodes) in a shuffled order, each one whole."""
+    order = Permutation(len(lengths), salt).take(np.arange(len(lengths)))
     return Runs(edges_of(lengths)[order], lengths[order])

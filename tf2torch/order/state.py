@@ -17,12 +17,6 @@ _COUNTS = {"records": "count of records", "files": "count of files"}
 # Of a block and of a lot, by mode.
 _LEAST_SIZES = {"none": (0, 0), "global": (0, 0), "block": (0, 1), "runs": (1, 1)}
 
-_LIST_THE_FILES = (
-    " It counts more files. If it was saved when a folder or pattern also gave those under "
-    "_temporary/, those reached again through a link, or ones that are no TFRecord files, pass all "
-    "of them as a list, sorted by path: a list is read as it is."
-)
-
 # One (world size, batch size, steps taken) for each shape that the run has had.
 History = tuple[tuple[int, int, int], ...]
 
@@ -77,8 +71,8 @@ def load_state(identity: Mapping[str, Any], state: Mapping[str, Any]) -> Positio
     if differences:
         raise ValueError(
             f"This state does not fit: {'; '.join(differences)}. Resume with the same data and "
-            "arguments. Or do not load it, and choose an epoch to start at with set_epoch()."
-            + (_LIST_THE_FILES if _has_more_files(state, identity) else "")
+            "arguments; if a folder now gives other files, pass them as a list, sorted by path. "
+            "Or do not load it, and choose an epoch to start at with set_epoch()."
         )
     try:
         history = tuple((world, batch, steps) for world, batch, steps in state["history"])
@@ -94,16 +88,6 @@ def load_state(identity: Mapping[str, Any], state: Mapping[str, Any]) -> Positio
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"This state is damaged ({error!r}): {dict(state)!r}") from None
     return Position(state["epoch"], history, shuffles)
-
-
-def _has_more_files(state: Any, identity: Mapping[str, Any]) -> bool:
-    """Whether the state counts more files than there are, in a dataset or a mixture's member."""
-    if not isinstance(state, Mapping):
-        return False
-    if isinstance(members := state.get("sources"), list):
-        return any(map(_has_more_files, members, identity.get("sources", ())))
-    files = state.get("files")
-    return isinstance(files, int) and files > identity.get("files", files)
 
 
 def settle_shuffles(position: Position, own: list[tuple[Shuffle, bool]]) -> None:

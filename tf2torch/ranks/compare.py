@@ -17,7 +17,7 @@ from typing import Any
 
 from tf2torch.hosts.python import place_in_program
 from tf2torch.hosts.torch_distributed import default_store
-from tf2torch.runtime.distributed import started_distributed
+from tf2torch.runtime.launchers import started_distributed
 
 _PASSES_KEPT = 16  # in the store, for each loop
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from tf2torch.hosts import accelerate, lightning
 from tf2torch.hosts.torch_distributed import group_sizes, named_meshes
-from tf2torch.runtime.distributed import started_distributed
-from tf2torch.runtime.launchers import count_in, launcher_of_several
+from tf2torch.runtime.launchers import count_in, launcher_of_several, started_distributed
 
 # By how its name begins, the ranks along a mesh's dimension read different data, or the same.
 _DIVIDES = re.compile(r"(dp|ddp|fsdp|hsdp|data|batch|replica(te)?|shard)(?![a-z])", re.IGNORECASE)

@@ -7,7 +7,7 @@ from tf2torch.hosts import accelerate
 from tf2torch.hosts.python import starting_a_process
 from tf2torch.ranks.guess import Guess, guess
 from tf2torch.runtime.arguments import optional_integer
-from tf2torch.runtime.workers import in_worker
+from tf2torch.runtime.slots import in_worker
 
 
 class Ranks:

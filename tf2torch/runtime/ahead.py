@@ -42,15 +42,15 @@ def map_ahead(
         yield from map(Future.result, keep_ahead(futures, ahead or 4 * threads))
 
 
-def in_rotation(lanes: Iterable[Callable[[], Callable[[], T | None]]]) -> Generator[T, None, None]:
-    """Takes from the lanes in turn, until each has given None.
+def in_rotation(askers: Iterable[Callable[[], Callable[[], T | None]]]) -> Generator[T, None, None]:
+    """Takes from the askers in turn, until each has given None.
 
-    Calling a lane asks it for an item, and returns the function that waits for that. A lane that
+    Calling one asks for an item, and returns the function that waits for that. One that
     is listed several times is asked that far ahead.
     """
-    asked = deque((lane, lane()) for lane in lanes)
+    asked = deque((asker, asker()) for asker in askers)
     while asked:
-        lane, wait = asked.popleft()
+        asker, wait = asked.popleft()
         if (item := wait()) is not None:
-            asked.append((lane, lane()))
+            asked.append((asker, asker()))
             yield item

@@ -6,8 +6,12 @@ import os
 import sys
 from pathlib import Path
 
-from tf2torch.runtime.distributed import started_distributed
-from tf2torch.runtime.launchers import count_in, launcher_of_several, local_tasks
+from tf2torch.runtime.launchers import (
+    count_in,
+    launcher_of_several,
+    local_tasks,
+    started_distributed,
+)
 
 _CGROUP = Path("/sys/fs/cgroup")
 _USUAL_GPUS = 8

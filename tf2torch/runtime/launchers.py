@@ -5,9 +5,7 @@ import re
 import sys
 import time
 from pathlib import Path
-from typing import NamedTuple
-
-from tf2torch.runtime.distributed import started_distributed
+from typing import Any, NamedTuple
 
 _IMPORTED_AT = time.time()
 
@@ -82,3 +80,9 @@ def process_began() -> float:
         return _IMPORTED_AT
     ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19]) + 1
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+
+
+def started_distributed() -> Any:
+    """torch.distributed if it has been started, or else None."""
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None

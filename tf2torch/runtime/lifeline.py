@@ -5,13 +5,12 @@ import fcntl
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from multiprocessing.process import BaseProcess
-from types import FrameType
 
+from tf2torch.hosts.torch_data import told_to_stop
+from tf2torch.runtime.slots import in_worker
 from tf2torch.runtime.threads import abandon_all_when
-from tf2torch.runtime.workers import in_worker
 
 _GLANCE = 0.5
 
@@ -32,13 +31,8 @@ def follow_parent() -> None:
     arguments = parent, os.getppid()
     threading.Thread(None, _exit_after, "tf2torch-lifeline", arguments, daemon=True).start()
     # Or leaving a loop would wait 5 seconds for each worker that waits on a store.
-    frame: FrameType | None = sys._getframe()  # noqa: SLF001
-    while frame and frame.f_code.co_name != "_worker_loop":
-        frame = frame.f_back
-    # Not `is_set()`, which takes a lock: a worker killed while it held that would hang the parent.
-    flag = getattr(frame and frame.f_locals.get("done_event"), "_flag", None)
-    if is_zero := getattr(getattr(flag, "_semlock", None), "_is_zero", None):
-        abandon_all_when(lambda: not is_zero())
+    if is_over := told_to_stop():
+        abandon_all_when(is_over)
 
 
 def _exit_after(parent: BaseProcess, first_parent: int) -> None:

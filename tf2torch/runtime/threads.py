@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
+from tf2torch.hosts.python import before_threads_are_joined
+
 REMOTE_THREADS = 32
 
 _local = threading.local()
@@ -24,11 +26,9 @@ def may_join() -> bool:
     return not getattr(_local, "is_collecting", False)
 
 
-# Python joins a pool's threads before it runs `atexit`, or closes the generator that owns the pool.
-# This hook, which concurrent.futures uses to do that, runs the latest registered first.
+# Python joins a pool's threads before it closes the generator that owns the pool.
 _exiting = threading.Event()
-with contextlib.suppress(RuntimeError):  # it is exiting already
-    threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]  # noqa: SLF001
+before_threads_are_joined(_exiting.set)
 
 _process_stops: list[Callable[[], bool]] = []
 

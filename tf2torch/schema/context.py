@@ -27,7 +27,7 @@ class Context(NamedTuple):
     """Leads from an item of a feature back to its row, and from there to its record."""
 
     place_of: Callable[[int], Place]
-    random_key_of: Callable[[int], int]  # depends on the seed, the epoch and the unit alone
+    salt_of: Callable[[int], int]  # depends on the seed, the epoch and the unit alone
     numbers_of: Callable[[Numbering], NDArray[np.int64]]  # each row's, for a computed spec
     allocate: Allocator
     dropped: dict[int, str] | None  # the rows to leave out, and why; None if damage raises

@@ -13,9 +13,9 @@ from torch import Tensor
 from tf2torch.errors import SchemaError
 from tf2torch.native import Column
 from tf2torch.runtime.callables import Portable
+from tf2torch.schema.batch.rows import lengths_of
 from tf2torch.schema.context import Context
 from tf2torch.schema.ragged import Ragged
-from tf2torch.schema.rows import lengths_of
 from tf2torch.schema.specs import Repeated, Spec, in_decoding_order
 
 

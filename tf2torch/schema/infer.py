@@ -12,14 +12,7 @@ from tf2torch.native import Column, Kind
 from tf2torch.schema.dtypes import STORED_AS, as_dtype, as_shape
 from tf2torch.schema.partitioned import Partitioned
 from tf2torch.schema.sparse import Sparse
-from tf2torch.schema.specs import (
-    FeatureList,
-    Fixed,
-    Spec,
-    VarLen,
-    innermost,
-    with_innermost,
-)
+from tf2torch.schema.specs import FeatureList, Fixed, Spec, VarLen, innermost, with_innermost
 from tf2torch.schema.survey import (
     LIST_PREFIX,
     Sample,

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from tf2torch.native import Column
+from tf2torch.schema.batch.rows import in_rows, items_of
 from tf2torch.schema.context import Context
 from tf2torch.schema.ragged import Ragged
-from tf2torch.schema.rows import group, ungroup
 from tf2torch.schema.specs import FeatureList, Spec, VarLen
 
 _INDICES = VarLen(torch.int64)
@@ -47,11 +47,11 @@ class Partitioned(Spec):
                 problem = f"has another number of steps in {name!r} than in {self.values_key!r}."
                 raise context.error(int(differs.argmax()) - 1, problem)
         steps = self._partition(stored, int(timesteps[-1]), context.within(timesteps))
-        return group(steps, timesteps)
+        return in_rows(steps, timesteps)
 
     def _partition(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
         value = self.values.assemble(stored[self.values_key], rows, context)
-        items, offsets = ungroup(self.values.finish(value, context))
+        items, offsets = items_of(self.values.finish(value, context))
         for encoding, source in reversed(self.partitions):
             totals = offsets.diff().tolist()
             if isinstance(source, str):
@@ -67,9 +67,9 @@ class Partitioned(Spec):
                     problem = f"has {total} items, which its {encoding} {source!r} does not divide."
                     raise context.error(row, problem)
                 lengths.append(found)
-            items = group(items, torch.from_numpy(np.concatenate(lengths).cumsum()))
+            items = in_rows(items, torch.from_numpy(np.concatenate(lengths).cumsum()))
             offsets = torch.from_numpy(np.cumsum([0, *map(len, lengths[1:])]))
-        return group(items, offsets)
+        return in_rows(items, offsets)
 
     @property
     def is_costly(self) -> bool:

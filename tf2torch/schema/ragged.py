@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
-from tf2torch.hosts import lightning
+from tf2torch.hosts.torch_core import register_container
 from tf2torch.runtime.arguments import integer
-from tf2torch.schema.indexing import indexable, select_rows
+from tf2torch.schema.batch.indexing import indexable, select_rows
 
 
 class Ragged:
@@ -83,8 +82,6 @@ class Ragged:
         return self._row(*self.offsets[row : row + 2].tolist())
 
     def __iter__(self) -> Iterator[Any]:
-        if lightning.is_measuring():  # it would take the first row's length for the batch size
-            return iter([self.offsets[1:]])
         offsets = self.offsets.tolist()
         return map(self._row, offsets, offsets[1:])
 
@@ -191,14 +188,5 @@ def _unchecked(parts: Iterable[Any], dim: int) -> Ragged:
     return ragged
 
 
-pytree.register_pytree_node(
-    Ragged,
-    lambda ragged: ([ragged.values, ragged.offsets], ragged.dim),
-    _unchecked,
-    serialized_type_name="tf2torch.Ragged",
-    flatten_with_keys_fn=lambda ragged: (
-        [(pytree.GetAttrKey(name), getattr(ragged, name)) for name in ("values", "offsets")],
-        ragged.dim,
-    ),
-)
+register_container(Ragged, ("values", "offsets"), "dim", _unchecked)
 torch.serialization.add_safe_globals([Ragged])

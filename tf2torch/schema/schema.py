@@ -8,7 +8,7 @@ from typing import Any
 
 from tf2torch.errors import Place, SchemaError
 from tf2torch.native import Column, Kind, _core, name_to_bytes, name_to_text
-from tf2torch.schema.collate import only_row
+from tf2torch.schema.batch.collate import only_row
 from tf2torch.schema.context import Context, Stored
 from tf2torch.schema.derive import Derivation
 from tf2torch.schema.dtypes import STORED_AS
@@ -21,13 +21,7 @@ from tf2torch.schema.specs import (
     in_decoding_order,
     innermost,
 )
-from tf2torch.schema.survey import (
-    near_names,
-    not_an_example,
-    quoted,
-    stored_name,
-    suggest,
-)
+from tf2torch.schema.survey import near_names, not_an_example, quoted, stored_name, suggest
 
 WHOLE_RECORD = ""
 

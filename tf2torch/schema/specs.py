@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tf2torch.hosts.tensorflow import as_numpy
 from tf2torch.native import Column, Kind
+from tf2torch.schema.batch.rows import in_rows, items_of, pad_lists, reshape_list
 from tf2torch.schema.context import Context, Stored
 from tf2torch.schema.dtypes import (
     STORED_AS,
@@ -24,7 +26,6 @@ from tf2torch.schema.dtypes import (
 )
 from tf2torch.schema.encode import encode_feature
 from tf2torch.schema.ragged import Ragged
-from tf2torch.schema.rows import group, pad_lists, reshape_list, ungroup
 
 _MOST_VALUES = 2**31
 
@@ -139,7 +140,7 @@ class Fixed(Simple):
     def __init__(self, dtype: Any, shape: Any = (), default: Any = None) -> None:
         if -1 in as_shape(shape, -1):
             raise ValueError(f"Fixed needs every size of {shape}. For a varying one, use VarLen.")
-        default = default.numpy() if hasattr(default, "_numpy") else default  # a tf.Tensor
+        default = as_numpy(default)
         default = default.tolist() if hasattr(default, "tolist") else default
         set_fields(self, dtype=as_dtype(dtype), shape=as_shape(shape), default=_frozen(default))
         if math.prod(self.shape) > _MOST_VALUES:
@@ -229,13 +230,13 @@ class Repeated(Simple):
     def assemble(self, stored: Stored, count: int, context: Context) -> Any:
         offsets = self._offsets(stored)
         items = self.item.assemble(stored, offsets.numpy().item(-1), context.within(offsets))
-        return group(items, offsets)
+        return in_rows(items, offsets)
 
     def finish(self, value: Any, context: Context) -> Any:
         if not self.item.is_costly and self.item.padding is None:
             return value
-        items, offsets = ungroup(value)
-        return group(self.item.finish(items, context.within(offsets)), offsets)
+        items, offsets = items_of(value)
+        return in_rows(self.item.finish(items, context.within(offsets)), offsets)
 
     @property
     def is_costly(self) -> bool:
@@ -293,11 +294,9 @@ class VarLen(Repeated):
 
     def finish(self, value: Any, context: Context) -> Any:
         value = super().finish(value, context)
-        if self.pad is None:
+        if (pad := self.pad) is None:
             return value
-        return (
-            value.to_padded(self.pad) if isinstance(value, Ragged) else pad_lists(value, self.pad)
-        )
+        return value.to_padded(pad) if isinstance(value, Ragged) else pad_lists(value, pad)
 
     @property
     def padding(self) -> Any:

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tf2torch.native import Column, Kind
+from tf2torch.schema.batch.rows import reshape_list
 from tf2torch.schema.context import Context, Stored
 from tf2torch.schema.dtypes import DType, as_dtype, as_shape, dtype_name, numeric_dtype
 from tf2torch.schema.ragged import Ragged
-from tf2torch.schema.rows import reshape_list
 from tf2torch.schema.specs import Fixed, Simple, Spec, set_fields
 from tf2torch.schema.tensor_proto import parse_tensor
 

@@ -10,15 +10,10 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from tf2torch.errors import SHARDED_PIPELINE, WorkerSafetyError, import_extra
+from tf2torch.hosts.tensorflow import fork
+from tf2torch.hosts.tensorflow.devices import devices_are_unlisted, find_hidden_gpus, hide_gpus
 from tf2torch.runtime.arguments import flag, megabytes
-from tf2torch.runtime.fork import (
-    OP_ENTRIES,
-    forked_after_tensorflow_ran,
-    internal,
-    tensorflow_has_run,
-)
-from tf2torch.runtime.workers import in_worker, thread_budget
-from tf2torch.tf.devices import devices_are_unlisted, find_hidden_gpus, hide_gpus
+from tf2torch.runtime.slots import in_worker, thread_budget
 
 _FIRST_LINE = (
     "Call tf2torch.configure_tensorflow() right after your imports, before any other "
@@ -67,12 +62,12 @@ def configure_tensorflow(gpu: bool = False, *, memory_limit_mb: float | None = N
 def tensorflow() -> Any:
     """TensorFlow, with the GPU hidden unless the user has chosen otherwise."""
     global _decided
-    if forked_after_tensorflow_ran():
+    if fork.forked_after_tensorflow_ran():
         _refuse_fork()
     confine_if_worker(False)
     tf = import_extra("tensorflow", "tensorflow")
     if not _decided and not _user_chose(tf):
-        if not tensorflow_has_run():
+        if not fork.tensorflow_has_run():
             configure_tensorflow()
         elif tf.config.get_visible_devices("GPU"):
             warnings.warn(
@@ -112,14 +107,14 @@ def confine_if_worker(uses_tensorflow: bool) -> None:
     global _confined_pid
     if not in_worker():
         return
-    if uses_tensorflow and forked_after_tensorflow_ran():
+    if uses_tensorflow and fork.forked_after_tensorflow_ran():
         _refuse_fork()
     if _confined_pid == os.getpid():
         return
     _confined_pid = os.getpid()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    if forked_after_tensorflow_ran():
-        _make_ops_raise()
+    if fork.forked_after_tensorflow_ran():
+        fork.replace_ops(_refuse_fork)  # a worker that never uses its dead TensorFlow is fine
     elif sys.modules.get("tensorflow"):
         _confine(sys.modules["tensorflow"])
     else:
@@ -127,7 +122,7 @@ def confine_if_worker(uses_tensorflow: bool) -> None:
 
 
 def _confine(tf: Any) -> None:
-    if tensorflow_has_run():
+    if fork.tensorflow_has_run():
         if tf.config.get_visible_devices("GPU") and not _user_chose(tf):
             raise WorkerSafetyError(
                 "TensorFlow took the GPU while this worker was starting: the script's top level, "
@@ -151,17 +146,6 @@ def _refuse_fork(*_: Any) -> NoReturn:
         "tf2torch.Loader(dataset, num_workers=...) chooses that by itself. Replace a dataset of "
         f"your own that runs a pipeline with {SHARDED_PIPELINE}."
     )
-
-
-def _make_ops_raise() -> None:
-    """A worker that never uses its dead TensorFlow is fine, so raise only if it tries."""
-    for module, path in OP_ENTRIES:
-        if internal(module, path) is not None:  # the parent has warned of any that is missing
-            owner, _, name = path.rpartition(".")
-            holder = (
-                internal(module, owner) if owner else sys.modules[f"tensorflow.python.{module}"]
-            )
-            setattr(holder, name, _refuse_fork)
 
 
 class _ConfineOnImport(importlib.abc.MetaPathFinder):

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tf2torch.schema.collate import collate
-from tf2torch.schema.nest import is_strings, map_leaves
+from tf2torch.schema.batch.collate import collate
+from tf2torch.schema.batch.nest import is_strings, map_leaves
+from tf2torch.schema.batch.rows import in_rows, items_of, join_rows
 from tf2torch.schema.ragged import Ragged
-from tf2torch.schema.rows import group, join_rows, ungroup
 from tf2torch.tf.confine import tensorflow
 from tf2torch.tf.dlpack import dense_to_tensorflow, dense_to_torch
 
@@ -37,7 +37,7 @@ def _leaf_to_torch(tf: Any, leaf: Any, copy: bool) -> Any:
         return dense_to_torch(tf, tf.convert_to_tensor(leaf), True)
     if isinstance(leaf, tf.RaggedTensor):
         offsets = dense_to_torch(tf, leaf.row_splits, copy).long()
-        return group(_leaf_to_torch(tf, leaf.values, copy), offsets)
+        return in_rows(_leaf_to_torch(tf, leaf.values, copy), offsets)
     if isinstance(leaf, tf.SparseTensor):
         return _sparse_to_torch(tf, leaf, copy)
     if isinstance(leaf, tf.IndexedSlices):
@@ -144,7 +144,7 @@ def strings_to_tensorflow(tf: Any, strings: Any, ragged: list[bool] | None = Non
         return tf.constant(strings)
     levels: list[Tensor] = []
     while len(levels) < len(ragged) if ragged is not None else strings and type(strings[0]) is list:
-        strings, offsets = ungroup(strings)
+        strings, offsets = items_of(strings)
         levels.append(offsets)
     result = tf.constant(np.array(strings, object), tf.string)
     for level, offsets in reversed(list(enumerate(levels))):

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tf2torch.hosts.tensorflow import seeded
+from tf2torch.hosts.tensorflow.seeds import seeded
 from tf2torch.runtime.callables import Portable
-from tf2torch.runtime.workers import in_worker, worker_seed
+from tf2torch.runtime.slots import in_worker, worker_seed
 from tf2torch.schema.specs import Fixed, Repeated, Spec, innermost
 from tf2torch.tf.confine import tensorflow
 from tf2torch.tf.convert import strings_to_tensorflow, to_tensorflow, to_torch
@@ -45,14 +45,14 @@ class TracedTransform:
             else:
                 inputs = {k: _convert(tf, v, specs.get(k), self._batched) for k, v in item.items()}
                 signature = {k: _signature(tf, v, specs.get(k)) for k, v in inputs.items()}
-            key = tuple(tf.nest.flatten(signature))
-            if key not in self._traces:
+            form = tuple(tf.nest.flatten(signature))
+            if form not in self._traces:
                 traced = tf.function(self.portable.function, input_signature=[signature])
                 # Each worker traces anew, and under one global seed all would draw alike.
                 with seeded(tf, worker_seed()) if in_worker() else contextlib.nullcontext():
-                    self._traces[key] = traced.get_concrete_function()
+                    self._traces[form] = traced.get_concrete_function()
             # A result may be a constant of the graph, which an in-place edit would change for good.
-            return to_torch(self._traces[key](inputs), copy=True)
+            return to_torch(self._traces[form](inputs), copy=True)
 
 
 def _convert(tf: Any, value: Any, spec: Spec | None, batched: bool) -> Any:

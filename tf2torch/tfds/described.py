@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from tf2torch.files.paths import public_name
 from tf2torch.schema.survey import Survey
+from tf2torch.storage.paths import public_name
 from tf2torch.tfds.folder import Folder
 from tf2torch.tfds.tree import Leaf, flatten
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from tf2torch.native import Column, Kind
+from tf2torch.schema.batch.rows import items_of
 from tf2torch.schema.context import Context, Stored
 from tf2torch.schema.ragged import Ragged
-from tf2torch.schema.rows import ungroup
 from tf2torch.schema.specs import Fixed, Repeated, Simple, Spec, VarLen
 from tf2torch.schema.tensor_proto import LARGEST_TENSOR
 from tf2torch.schema.tensors import Raw, join_bytes
@@ -97,7 +97,7 @@ class Stacked(Repeated):
         return stored.offsets
 
     def finish(self, value: Any, context: Context) -> Any:
-        lengths = ungroup(value)[1].diff().numpy()
+        lengths = items_of(value)[1].diff().numpy()
         if (wrong := lengths != self.length).any():
             row = int(wrong.argmax())
             raise context.error(row, f"has {lengths[row]} items, but its length is {self.length}.")

@@ -5,11 +5,19 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tf2torch.files.find import PathLike
-from tf2torch.files.location import DataFile
-from tf2torch.files.paths import absolute, base_name, child, is_http, is_url, normalize, public_name
-from tf2torch.files.storage import Storage
-from tf2torch.files.text import read_json, read_text
+from tf2torch.discovery.find import PathLike
+from tf2torch.storage.access import Storage
+from tf2torch.storage.data_file import DataFile
+from tf2torch.storage.paths import (
+    absolute,
+    base_name,
+    child,
+    is_http,
+    is_url,
+    normalize,
+    public_name,
+)
+from tf2torch.storage.text import read_json, read_lines
 
 LARGEST_METADATA = 64 << 20
 _INFO = "dataset_info.json"
@@ -64,13 +72,9 @@ class Folder:
         return file and read_json(file, self.storage, LARGEST_METADATA)
 
     def lines(self, name: str) -> list[str] | None:
-        # The name is a feature's, and is UTF-8 on disk whatever this process's locale.
-        name = name if is_url(self.path) else os.fsdecode(name.encode())
-        file = self.storage.file_at(child(self.path, name))
-        if file is None:
+        if (file := self.storage.file_at(child(self.path, name))) is None:
             return None
-        lines = re.split(r"\r\n?|\n", read_text(file, self.storage, LARGEST_METADATA))
-        return [line.strip() for line in (lines if lines[-1] else lines[:-1])]
+        return [line.strip() for line in read_lines(file, self.storage, LARGEST_METADATA)]
 
     def _splits(self, info: dict[str, Any], file_format: str) -> dict[str, Split]:
         return {
@@ -129,5 +133,5 @@ def find_version(path: str, storage: Storage) -> str | None:
     metadata: DataFile | None = storage.file_at(child(path, ".config/metadata.json"))
     settings = metadata and read_json(metadata, storage, LARGEST_METADATA)
     default = settings.get("default_config_name") if isinstance(settings, dict) else None
-    chosen = [folder for folder in folders if base_name(folder) == default]
-    return find_version(chosen[0], storage) if chosen else None
+    selected = [folder for folder in folders if base_name(folder) == default]
+    return find_version(selected[0], storage) if selected else None

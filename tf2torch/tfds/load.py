@@ -4,18 +4,19 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from tf2torch.dataset.tfrecord_dataset import KnownFiles, TFRecordDataset
-from tf2torch.files.find import PathLike, present_shards
-from tf2torch.files.formats import store_type
-from tf2torch.files.location import DataFile
-from tf2torch.files.sample import sample_records
-from tf2torch.files.shard_sets import Missing
-from tf2torch.files.storage import Storage
+from tf2torch.dataset.opening import KnownFiles
+from tf2torch.dataset.tfrecord_dataset import TFRecordDataset
+from tf2torch.discovery.find import PathLike, present_shards
+from tf2torch.discovery.shard_sets import Missing
+from tf2torch.formats.dispatch import store_type
+from tf2torch.formats.sample import sample_records
 from tf2torch.schema.survey import Survey, suggest
+from tf2torch.storage.access import Storage
+from tf2torch.storage.data_file import DataFile
 from tf2torch.tfds.described import class_names_of, leaves_of
 from tf2torch.tfds.folder import Folder
+from tf2torch.tfds.overrides import specs_of
 from tf2torch.tfds.slices import pick, spell_shards
-from tf2torch.tfds.specs import specs_of
 from tf2torch.tfds.tree import Leaf, is_under
 
 _MOST_RUNS = 8  # of shards, in the advice of an error
@@ -108,7 +109,7 @@ def _selected(leaves: list[Leaf], select: str | Iterable[str] | None) -> list[Le
         return leaves
     prefixes = [select] if isinstance(select, str) else list(select)
     keys = [leaf.key for leaf in leaves]
-    chosen = set()
+    selected = set()
     for prefix in prefixes:
         # "image" can stand beside "image/id"; the key itself wins, and "image/" means the others.
         matches = [prefix] if prefix in keys else [key for key in keys if is_under(key, prefix)]
@@ -116,5 +117,5 @@ def _selected(leaves: list[Leaf], select: str | Iterable[str] | None) -> list[Le
             raise ValueError(
                 f"select names {prefix!r}, which is no feature. {suggest(prefix, keys)}"
             )
-        chosen.update(matches)
-    return [leaf for leaf in leaves if leaf.key in chosen]
+        selected.update(matches)
+    return [leaf for leaf in leaves if leaf.key in selected]

@@ -31,12 +31,12 @@ def pick(
                 start, stop = start - count, stop - count
 
 
-def spell_shards(split: str, chosen: Sequence[bool]) -> str:
+def spell_shards(split: str, selected: Sequence[bool]) -> str:
     """The syntax for some of a split's shards; empty for none."""
-    if all(chosen):
-        return split if chosen else ""
+    if all(selected):
+        return split if selected else ""
     parts, start = [], 0
-    for is_chosen, run in itertools.groupby(chosen):
+    for is_chosen, run in itertools.groupby(selected):
         stop = start + len(list(run))
         if is_chosen:
             parts.append(f"{split}[{start}shard:{stop}shard]")

@@ -5,10 +5,10 @@ import os
 import re
 from pathlib import Path
 
-from tf2torch.files.locks import locked
-from tf2torch.files.output import publish
-from tf2torch.files.shard_sets import few
+from tf2torch.discovery.shard_sets import few
 from tf2torch.runtime.launchers import process_began, rank_among_several
+from tf2torch.storage.locks import locked
+from tf2torch.storage.publish import publish
 
 COMPRESSED_NAME = re.compile(r"\.(gz|gzip|zlib|zz)(-\d+-of-\d+)?$", re.IGNORECASE)
 

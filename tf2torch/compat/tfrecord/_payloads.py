@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from tf2torch.errors import Place
-from tf2torch.files.compression import detect
-from tf2torch.files.index_format import BadIndexError
-from tf2torch.files.location import DataFile
-from tf2torch.files.paths import absolute, normalize
-from tf2torch.files.storage import Storage
-from tf2torch.files.stream import Chunk, Gap, RecordStream, checked_payloads
-from tf2torch.files.text_index import read_text_index
+from tf2torch.formats.tfrecord.compression import detect
+from tf2torch.formats.tfrecord.index.index_format import BadIndexError
+from tf2torch.formats.tfrecord.index.text_index import read_text_index
+from tf2torch.formats.tfrecord.stream import Chunk, Gap, RecordStream, checked_payloads
 from tf2torch.native import HEADER_SIZE
+from tf2torch.storage.access import Storage
+from tf2torch.storage.data_file import DataFile
+from tf2torch.storage.paths import absolute, normalize
 
 _READ_SIZE = 1 << 20
 

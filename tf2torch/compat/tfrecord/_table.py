@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tf2torch.files.records import Records
+from tf2torch.formats.records import Records
 from tf2torch.native import FRAME_OVERHEAD, Column, Kind, _core, name_to_bytes
 
 _FEWEST_ROWS = 8

@@ -37,11 +37,11 @@ def sample_iterators(
     while live:
         edges = list(itertools.accumulate(ratio for _, ratio in live))
         while True:
-            chosen = bisect.bisect(edges, np.random.random() * edges[-1], hi=len(live) - 1)
+            selected = bisect.bisect(edges, np.random.random() * edges[-1], hi=len(live) - 1)
             try:
-                item = next(live[chosen][0])
+                item = next(live[selected][0])
             except StopIteration:
-                del live[chosen]
+                del live[selected]
                 break
             yield item
 

@@ -8,7 +8,7 @@ from typing import Any
 from tf2torch.compat.tfrecord._extract import KINDS
 from tf2torch.native import _core
 from tf2torch.schema.encode import encode_feature, encode_feature_list, encode_record
-from tf2torch.writer import records
+from tf2torch.writer import tfrecord_writer
 
 __all__ = ["TFRecordWriter"]
 
@@ -17,7 +17,9 @@ Datum = Mapping[str, tuple[Any, str]]
 
 class TFRecordWriter:
     def __init__(self, data_path: str | os.PathLike[str]) -> None:
-        self._writer = records.TFRecordWriter(data_path, compression="")  # whatever its name
+        self._writer = tfrecord_writer.TFRecordWriter(
+            data_path, compression=""
+        )  # whatever its name
         # Programs for the package often never close their writers.
         self._finish = weakref.finalize(self, _close, self._writer, os.getpid())
 
@@ -51,6 +53,6 @@ def _features(datum: Datum) -> dict[str, bytes]:
     return {name: encode_feature(value, KINDS[kind]) for name, (value, kind) in datum.items()}
 
 
-def _close(inner: records.TFRecordWriter, owner: int) -> None:
+def _close(inner: tfrecord_writer.TFRecordWriter, owner: int) -> None:
     if os.getpid() == owner:
         inner.close()

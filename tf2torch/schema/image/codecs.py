@@ -148,8 +148,8 @@ def _storage_of(image: Any) -> str:
 
 def _read_as(image: Any, storage: str) -> Any:
     def changed(tile: Any) -> Any:
-        fields = (*tile[:3], (storage, *tile[3][1:]) if isinstance(tile[3], tuple) else storage)
-        return type(tile)(*fields) if hasattr(tile, "_fields") else fields
+        arguments = (storage, *tile.args[1:]) if isinstance(tile.args, tuple) else storage
+        return tile._replace(args=arguments)
 
     image.tile = list(map(changed, image.tile))
     return np.array(_loaded(image))

@@ -89,10 +89,10 @@ class RandomCrop:
             raise ValueError(f"area is a share of the image, so at most 1, not {self.area!r}")
         vars(self).update(area=area, ratio=ratio, flip=flag("flip", self.flip))
 
-    def box(self, stored: Size, key: int) -> Box:
+    def box(self, stored: Size, salt: int) -> Box:
         (height, width), (least, most), (narrowest, widest) = stored, self.area, self.ratio
-        flipped = self.flip and bool(key & 1)
-        draw = random.Random(key).random  # the one method whose sequence Python keeps stable
+        flipped = self.flip and bool(salt & 1)
+        draw = random.Random(salt).random  # the one method whose sequence Python keeps stable
         for _ in range(10):
             area = height * width * (least + (most - least) * draw())
             ratio = narrowest * (widest / narrowest) ** draw()

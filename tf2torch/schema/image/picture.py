@@ -100,7 +100,7 @@ class Picture(Simple):
             # A draw that just fits at one size can fail at another, and give a different box.
             size, box = next(iter(drawn.items()))
             return box.scaled(size, stored)
-        return drawn.setdefault(stored, crop.box(stored, context.random_key_of(row)))
+        return drawn.setdefault(stored, crop.box(stored, context.salt_of(row)))
 
     def finish(self, value: "list[bytes | Pixels]", context: Context) -> Any:
         """An item that is no bytes is one that was noted in `context.made` earlier."""

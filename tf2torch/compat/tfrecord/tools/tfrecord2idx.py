@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from tf2torch.compat.tfrecord._payloads import file_at
-from tf2torch.files.storage import Storage
-from tf2torch.files.stream import Gap, RecordStream
-from tf2torch.files.text_index import format_text_index
+from tf2torch.formats.tfrecord.index.text_index import format_text_index
+from tf2torch.formats.tfrecord.stream import Gap, RecordStream
+from tf2torch.storage.access import Storage
 
 __all__ = ["create_index", "create_indices", "main"]
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from tf2torch.compat.tfrecord._extract import Unparsed
-from tf2torch.dataset.fetching import Record
-from tf2torch.dataset.transit import Packed
-from tf2torch.runtime.workers import in_worker
+from tf2torch.engine.stock.collating import Record
+from tf2torch.engine.transit import Packed
+from tf2torch.hosts.torch_data import COLLATORS, collate_by
+from tf2torch.runtime.slots import in_worker
 
 
 def _collate_unparsed(records: Sequence[Unparsed], *, collate_fn_map: Any = None) -> Any:
@@ -17,9 +17,9 @@ def _collate_unparsed(records: Sequence[Unparsed], *, collate_fn_map: Any = None
     table = extractor.table([(record.payload, record.where) for record in records])
     if table is None:
         parsed = [Record(extractor.example(record.payload, record.where)) for record in records]
-        return collate(parsed, collate_fn_map=collate_fn_map)
+        return collate_by(parsed, collate_fn_map=collate_fn_map)
     batch = {key: x if isinstance(x, list) else torch.from_numpy(x) for key, x in table.items()}
     return Packed(batch) if in_worker() else batch
 
 
-default_collate_fn_map[Unparsed] = _collate_unparsed
+COLLATORS[Unparsed] = _collate_unparsed

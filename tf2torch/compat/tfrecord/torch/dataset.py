@@ -12,11 +12,11 @@ from tf2torch.compat.tfrecord._payloads import Shard
 from tf2torch.compat.tfrecord.iterator_utils import shuffle_iterator
 from tf2torch.compat.tfrecord.reader import multi_tfrecord_loader, tfrecord_loader
 from tf2torch.compat.tfrecord.torch import _collate  # noqa: F401  # it registers itself
-from tf2torch.dataset.fetching import as_record, is_library_collate
+from tf2torch.engine.stock.collating import as_record, is_library_collate
 from tf2torch.hosts.torch_data import batch_being_fetched, direct_fetcher
 from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.lifeline import follow_parent
-from tf2torch.runtime.workers import worker_slot
+from tf2torch.runtime.slots import worker_slot
 
 __all__ = ["MultiTFRecordDataset", "TFRecordDataset"]
 

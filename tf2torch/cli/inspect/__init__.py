@@ -1,0 +1,1 @@
+"""`tf2torch inspect`."""

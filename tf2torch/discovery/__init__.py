@@ -1,0 +1,1 @@
+"""From the user's `paths` to a checked list of files."""

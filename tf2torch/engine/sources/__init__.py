@@ -1,0 +1,1 @@
+"""The `Source` behind each kind of dataset, but for a mixture's, which is in `shaping`."""

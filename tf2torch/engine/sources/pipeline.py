@@ -1,0 +1,203 @@
+"""The pipeline that runs every planned dataset: store -> units -> plan -> read -> assemble."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tf2torch.engine.neighbours import read_spans
+from tf2torch.engine.options import Options
+from tf2torch.engine.source import Pass, Setup
+from tf2torch.engine.sources.task_source import TaskSource
+from tf2torch.engine.tasks import Task, U, cut_tasks, cut_turns, split_heavy, steps_per_task
+from tf2torch.engine.unit_protocols import Assemble, Spans, Units
+from tf2torch.engine.workbench import Workbench
+from tf2torch.errors import CorruptRecordError, Tf2TorchError
+from tf2torch.formats.records import PLACE_BYTES
+from tf2torch.formats.store import Store
+from tf2torch.order.permutation import Ids, Permutation, derive_salt
+from tf2torch.order.plan import Plan, Shuffle
+from tf2torch.order.schedule import Schedule
+from tf2torch.order.state import Position
+from tf2torch.ranks.resolve import Ranks
+from tf2torch.runtime.lazy import is_computed, lazy
+from tf2torch.schema.batch.collate import collate
+from tf2torch.schema.batch.rows import count_rows, join_rows
+from tf2torch.schema.specs import innermost
+
+_MOST_PROBES = 1000
+_WHOLE_BATCH = 4096
+_QUICK_TO_COUNT = 64 << 20  # local bytes that a repr may scan
+
+
+class Pipeline(TaskSource[U]):
+    def __init__(self, store: Store, units: Units, assemble: Assemble[U], options: Options) -> None:
+        super().__init__(assemble.schema, options)
+        self.store, self.units, self.assemble = store, units, assemble
+        self.can_join = self.yields_records and self.has_plain_rows(assemble.parser)
+        self.yields_buckets = units.is_batch
+        self.yields_batches |= units.is_batch
+
+    def __len__(self) -> int:
+        return self.options.batching.steps(self.units.size, *self.options.ranks.resolve()).count
+
+    def count_units(self) -> int:
+        return self.units.rows
+
+    def given(self) -> dict[str, Any]:
+        derivations = enumerate(self.assemble.parser.schema.derivations, 1)
+        return {**self.transforms(), **{f"derive {n}": each.function for n, each in derivations}}
+
+    def identity(self) -> dict[str, Any]:
+        return {**self.units.identity(), "seed": self.options.seed}
+
+    @lazy
+    def _shuffle(self) -> Shuffle:
+        units, choice = self.units, self.options.shuffle
+        # Not in `make_shuffle`, which a mixture asks too: each member would fill a buffer.
+        runs = choice is True and units.shuffle_of_runs()
+        return runs or units.make_shuffle(choice)
+
+    def shuffles(self) -> list[tuple[Shuffle, bool]]:
+        return [(self._shuffle, isinstance(self.options.shuffle, str))]
+
+    def open(self, position: Position, setup: Setup) -> Pass:
+        options, units, epoch = self.options, self.units, position.epoch
+        rank, world = options.ranks.resolve()
+        self.store.warn_of_waste(world)
+        (shuffle,) = position.shuffles or (self._shuffle,)
+        plan = Plan.of_epoch(units.clusters(shuffle), shuffle, options.seed, epoch)
+        schedule = Schedule(plan, position.history, options.batching, rank, world, units.divide)
+        salt = derive_salt("layout", options.seed, epoch) if self.is_shuffled else None
+        squeeze = options.batch_size is None and not setup.joined
+        keep_steps, slot = world > 1 and options.even, setup.slot
+        is_alone = slot.total == 1 and not setup.start_workers
+        steps = range(schedule.first, schedule.steps.count - setup.omits_repeat)
+
+        def tasks(bench: Workbench, most: int) -> Generator[Task[U], None, None]:
+            size = slot.turn if setup.joined else options.batching.size
+            most = min(most, steps_per_task(size * (units.unit_bytes + PLACE_BYTES)))
+            ids = schedule.lots(units.lot_size(shuffle))
+            lots = self.read(((lot, salt) for lot in ids), shuffle, bench, is_alone)
+            if setup.joined:
+                cut = cut_turns(lots, steps, most, slot)
+            else:
+                sizes = itertools.islice(schedule.sizes(), len(steps))
+                cut = cut_tasks(lots, sizes, steps.start, most, slot)
+            with contextlib.closing(lots):
+                for parts in cut:
+                    yield from split_heavy(Task(*parts, epoch, squeeze, keep_steps))
+
+        def position_at(step: int) -> Position:
+            taken = step if step < steps.stop else schedule.steps.count  # as on the other ranks
+            return Position(epoch, schedule.history(taken), (shuffle,))
+
+        return Pass(
+            self.run(tasks, setup, epoch, schedule.first, rank),
+            position_at,
+            count=steps.stop,
+            first=schedule.first,
+            slot=slot,
+            ends_in_repeat=schedule.steps.repeats and not setup.omits_repeat,
+            is_light=self.assemble.is_native and not (self.given() or self.schema.is_costly),
+        )
+
+    def read(
+        self,
+        lots: Iterator[tuple[Ids, int | None]],
+        shuffle: Shuffle,
+        bench: Workbench,
+        is_alone: bool = False,
+    ) -> Generator[U, None, None]:
+        """The material of each lot of units, given as its ids and the salt for their `spans`.
+
+        Unless this process `is_alone` in parsing them, each worker reads its own plain records.
+        """
+        spans: Iterator[Spans] = itertools.starmap(self.units.spans, lots)
+        if shuffle.mode == "global":  # the next lot is unlikely to need this one's neighbours
+            spans = (each._replace(neighbours=None) for each in spans)
+        budget, early = self.units.read_budget(self.is_shuffled), self.options.shuffle == "block"
+        read = functools.partial(self.store.read, threads=bench.threads, budget=budget, early=early)
+        if shuffle.mode == "runs" and is_alone:
+            read = functools.partial(self.store.read_runs, threads=bench.threads, budget=budget)
+        with contextlib.closing(read_spans(spans, read)) as arriving:
+            yield from itertools.starmap(
+                functools.partial(self.assemble.prepare, bench=bench), arriving
+            )
+
+    def material_of(self, ids: Ids, bench: Workbench) -> U:
+        spans, budget = self.units.spans(ids, None), self.units.read_budget(self.is_shuffled)
+        early = self.options.shuffle == "block"
+        (records,) = self.store.read(iter([spans.records]), bench.threads, budget, early)
+        return self.assemble.prepare(spans, records, bench)
+
+    def start(self, task: Task[U], bench: Workbench) -> Iterator[Any]:
+        items = self.assemble.start(task, bench)
+        if not (task.keep_steps and self.assemble.parser.skip):
+            return items
+        stand_in = functools.partial(self.stand_in, task.occasion, task.squeeze, bench)
+        return (stand_in() if item is None else item for item in items)
+
+    def stand_in(self, occasion: int, squeeze: bool, bench: Workbench) -> Any:
+        """An item in place of one whose units were all damaged. `drop_last` makes it full."""
+        rows = self.options.batching.size if self.options.drop_last and not squeeze else 1
+        material = bench.keep(
+            (self, occasion, rows), lambda: self._sound_units(rows, occasion, bench)
+        )
+        return next(
+            self.assemble.start(Task(material, range(1), [0, rows], occasion, squeeze), bench)
+        )
+
+    def _sound_units(self, count: int, occasion: int, bench: Workbench) -> U:
+        # Chosen by the occasion alone, so that they do not depend on which worker needs them.
+        order = Permutation(self.units.size, derive_salt("substitute", self.options.seed, occasion))
+        candidates = order.take(np.arange(min(order.size, max(_MOST_PROBES, 2 * count))))
+        sound: list[U] = []
+        for at in range(0, len(candidates), count):
+            lot = self.material_of(candidates[at : at + count], bench)
+            alone = Task(lot, range(len(lot)), list(range(len(lot) + 1)), occasion, False)
+            items = enumerate(self.assemble.start(alone, bench))
+            sound += [lot[n : n + 1].compact() for n, item in items if item is not None]
+            if len(sound) >= count:
+                break
+        if not sound:
+            raise CorruptRecordError("Every record tried is damaged.", "Run 'tf2torch verify'.")
+        return sound[0].join(sound)[np.arange(count) % len(sound)]
+
+    def summary(self) -> str:
+        files = self.store.files
+        is_quick = not files[0].remote and sum(file.size for file in files) <= _QUICK_TO_COUNT
+        with contextlib.suppress(Tf2TorchError, OSError):
+            if is_quick or is_computed(self.units, "size"):
+                return f"{self.units.size:,} {self.units.noun}"
+        return f"{self.units.noun} not yet counted"
+
+    @property
+    def draws_at_random(self) -> bool:
+        """Whether a spec or the `tf_transform`, once it has run, gives other values each epoch."""
+        specs, traced = self.assemble.parser.schema.given or {}, self.options.tf_transform
+        is_random = any(innermost(spec).is_random for spec in specs.values())
+        return is_random or bool(traced and traced.is_random)
+
+    def read_whole(self, epoch: int) -> Any:
+        if self.units.is_batch:
+            raise TypeError(
+                "ResidentLoader makes its own batches, so it takes no buckets. Use Loader."
+            )
+        by_record = self.options.batch_size is None and bool(self.transforms())
+        size = None if by_record else self.options.batch_size or _WHOLE_BATCH
+        options = replace(
+            self.options, batch_size=size, shuffle=False, drop_last=False, ranks=Ranks(0, 1)
+        )
+        whole = Pipeline(self.store, self.units, self.assemble, options)
+        parts = [item for _, item in whole.open(Position(epoch), Setup()).items]
+        if not parts:
+            raise ValueError("the dataset is empty")
+        if by_record:
+            return collate(parts)
+        count_rows(parts[0], "the transform's result")
+        return join_rows(parts, self.schema.pads)

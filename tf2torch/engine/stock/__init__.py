@@ -1,0 +1,1 @@
+"""What it takes to keep our promises under torch's stock DataLoader."""

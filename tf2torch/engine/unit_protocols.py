@@ -1,0 +1,85 @@
+"""The `Units` and `Assemble` seams. Each kind of unit in `shaping/units/` implements both."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from tf2torch.engine.options import ShuffleChoice
+from tf2torch.engine.parser import Parser
+from tf2torch.engine.tasks import Task, U
+from tf2torch.engine.workbench import Workbench
+from tf2torch.formats.records import Records
+from tf2torch.order.permutation import Ids
+from tf2torch.order.plan import Plan, Shuffle
+from tf2torch.schema.schema import Schema
+
+
+class Spans(NamedTuple):
+    """What a lot of units is made of. Whole records need only the first field."""
+
+    records: Ids  # the ids to read
+    measured: NDArray[Any] | None = None  # what each was found to hold, to check as it is read
+    # A column for each span. Row 0 is its record's place in `records`; `spans` describes the rest.
+    table: Ids | None = None
+    edges: Ids | None = None  # if a unit has several spans or records: where each unit's begin
+    # Rising ids, `records` among them, that are read with these because later lots need them.
+    neighbours: Ids | None = None
+
+
+class Units(Protocol):
+    """How many units there are, and which spans of which records make each. Pure arithmetic."""
+
+    noun: str  # in the plural
+    is_batch: bool = False  # whether each unit is a whole batch
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def rows(self) -> int:
+        """How many an epoch's batches have in all."""
+        return self.size
+
+    @property
+    def unit_bytes(self) -> float: ...
+
+    def identity(self) -> dict[str, Any]:
+        """What a saved state must agree with."""
+
+    def make_shuffle(self, choice: ShuffleChoice) -> Shuffle: ...
+
+    def shuffle_of_runs(self) -> Shuffle | None:
+        """What `shuffle=True` means instead, if these units are best read in short runs."""
+        return None
+
+    def clusters(self, shuffle: Shuffle) -> Ids:
+        """The number of units in each file, episode or group: whatever is best read whole."""
+
+    def lot_size(self, shuffle: Shuffle) -> int:
+        """How many units to read together, where the shuffle does not decide it."""
+
+    def read_budget(self, shuffled: bool) -> int:
+        """The bytes of records to hold while they are read and used."""
+
+    def spans(self, ids: Ids, salt: int | None) -> Spans:
+        """`salt` shuffles how records are combined into units. It is None without a shuffle."""
+
+    def divide(self, plan: Plan, world: int) -> Plan:
+        """May split units, so that the ranks can have as many each."""
+        return plan
+
+
+class Assemble(Protocol[U]):
+    """Makes batches from spans of records."""
+
+    parser: Parser
+    schema: Schema  # of the batches that it makes
+    shape: object  # what else than the features decides a row's shape, for mixing
+    is_native: bool  # whether all of the parsing is left to native threads
+
+    def prepare(self, spans: Spans, records: Records, bench: Workbench) -> U:
+        """Does what a whole lot shares. Runs in the training process."""
+
+    def start(self, task: Task[U], bench: Workbench) -> Iterator[Any]:
+        """Starts the task, and yields an item for each step; None for one whose rows are lost."""

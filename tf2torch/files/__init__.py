@@ -1,1 +1,0 @@
-"""Finding, indexing and reading record files."""

@@ -1,5 +1,0 @@
-"""Listing and reading URLs. Importing this imports asyncio, which is slow."""
-
-from tf2torch.files.remote.client import Remote
-
-__all__ = ["Remote"]

@@ -1,0 +1,1 @@
+"""Record formats. Each has a folder with a `Store`, which `dispatch` chooses."""

@@ -1,0 +1,1 @@
+"""How many records a TFRecord file has, and where they start."""

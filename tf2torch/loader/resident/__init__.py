@@ -1,0 +1,1 @@
+"""`ResidentLoader`, for data that is held whole on a device."""

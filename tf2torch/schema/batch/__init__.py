@@ -1,0 +1,1 @@
+"""Works on finished batches and the containers that they are made of."""

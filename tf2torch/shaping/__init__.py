@@ -1,0 +1,1 @@
+"""The measuring scan, and what is planned from it: subsets, statistics, units and mixtures."""

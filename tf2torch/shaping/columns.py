@@ -1,0 +1,118 @@
+"""Some features of all of a dataset's records, a chunk at a time: for filters and statistics."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tf2torch.engine.parser import Parsed, Parser
+from tf2torch.engine.workbench import Workbench
+from tf2torch.errors import Place
+from tf2torch.formats.records import Records
+from tf2torch.order.permutation import Ids
+from tf2torch.order.sequences import edges_of, owner_of
+from tf2torch.runtime.meter import Advance, meter
+from tf2torch.runtime.slots import thread_budget
+from tf2torch.schema.computed import Computed
+from tf2torch.schema.context import Context
+from tf2torch.schema.schema import Schema
+from tf2torch.schema.specs import Fixed, Spec
+from tf2torch.shaping.measure import measure, scan
+from tf2torch.shaping.units.whole_records import RecordUnits
+
+_CHUNK = 1 << 16
+
+Chunks = Generator[tuple[Parsed, Context], None, None]
+
+
+def chunks_of(units: RecordUnits, parser: Parser, keys: Sequence[str], label: str) -> Chunks:
+    """Unfinished batches of the sound records, in order, whose `rows` are the units' ids.
+
+    Scalars come from the cache, which a machine's ranks share. Anything larger is read each time.
+    """
+    narrow = parser.with_schema(parser.schema.narrowed(keys))
+    stored = {k: s for k, s in (narrow.schema.given or {}).items() if not isinstance(s, Computed)}
+    scalars = {k: s for k, s in stored.items() if isinstance(s, Fixed) and _is_scalar(s)}
+    with contextlib.closing(Workbench(thread_budget())) as bench:
+        table = _measure_scalars(units, narrow, scalars) if scalars == stored else None
+        with meter(label, units.size) as advance:
+            if table is not None:
+                yield from _from_table(table, scalars, units, narrow, bench, advance)
+                return
+            for parsed in scan(units, narrow, range(units.size), bench, advance):
+                yield parsed, narrow.context(parsed.records, 0, bench)
+
+
+def finished(chunk: Parsed, context: Context, specs: Mapping[str, Spec], parser: Parser) -> Parsed:
+    """Only `specs`, decoded, and without the rows that could not be."""
+    batch = {key: spec.finish(chunk.batch[key], context.of(key)) for key, spec in specs.items()}
+    return parser.without_dropped(chunk._replace(batch=batch), context)
+
+
+def _is_scalar(spec: Fixed) -> bool:
+    return isinstance(spec.dtype, torch.dtype) and math.prod(spec.shape) == 1
+
+
+def _measure_scalars(units: RecordUnits, parser: Parser, specs: dict[str, Fixed]) -> NDArray[Any]:
+    """A row for each unit: whether it is sound, then each value's bytes."""
+    if not specs:
+        return np.ones(units.size, [("sound", "?")])
+    sizes = [torch.empty(0, dtype=spec.dtype).element_size() for spec in specs.values()]  # type: ignore[arg-type]
+    dtype = np.dtype([("sound", "?"), *((str(n), "u1", (size,)) for n, size in enumerate(sizes))])
+
+    def rows_of(parsed: Parsed) -> NDArray[Any]:
+        rows = np.ones(len(parsed.rows), dtype)
+        for number, key in enumerate(specs if len(rows) else ()):
+            rows[str(number)] = parsed.batch[key].reshape(-1, 1).view(torch.uint8).numpy()
+        return rows
+
+    own = parser.with_schema(Schema(specs, parser.schema.inferred))
+    table = measure(units, own, "scalars", dtype, rows_of)
+    if lost := len(table) - np.count_nonzero(table["sound"]):
+        warnings.warn(
+            f"Skipped {lost} damaged record(s). 'tf2torch verify' lists them.", stacklevel=1
+        )
+    return table
+
+
+def _from_table(
+    table: NDArray[Any],
+    specs: dict[str, Fixed],
+    units: RecordUnits,
+    parser: Parser,
+    bench: Workbench,
+    advance: Advance,
+) -> Iterator[tuple[Parsed, Context]]:
+    for at in range(0, len(table), _CHUNK):
+        ids = at + np.flatnonzero(table["sound"][at : at + _CHUNK])
+        if len(ids):
+            records, context = _unread(units, units.record_ids(ids), parser, bench)
+            # Computed features need only a row each here. They get their values when finished.
+            batch = dict.fromkeys(parser.schema.given or (), torch.zeros(len(ids)))
+            for number, (key, spec) in enumerate(specs.items()):
+                values = torch.from_numpy(table[str(number)][ids].reshape(-1))
+                batch[key] = values.view(spec.dtype).view(len(ids), *spec.shape)  # type: ignore[arg-type]
+            yield Parsed(parser.schema.derive(batch, len(ids), context), ids, records), context
+        advance(min(_CHUNK, len(table) - at))
+
+
+def _unread(
+    units: RecordUnits, record_ids: Ids, parser: Parser, bench: Workbench
+) -> tuple[Records, Context]:
+    """Records known by file and number alone. An error's place is looked up when it is needed."""
+    store = units.store
+    files, firsts, counts = store.pieces.T
+    edges = edges_of(counts)
+    pieces = owner_of(edges, record_ids)
+    records = Records.of(files[pieces], firsts[pieces] + record_ids - edges[pieces], 0, 0)
+
+    def place_of(row: int) -> Place:
+        (record,) = store.read(iter([record_ids[row : row + 1]]), 1, 1)
+        return parser.place(record, 0)
+
+    return records, parser.context(records, 0, bench)._replace(place_of=place_of)

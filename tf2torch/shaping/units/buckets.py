@@ -1,0 +1,127 @@
+"""Buckets: whole batches of records of similar length."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tf2torch.engine.options import ShuffleChoice
+from tf2torch.engine.parser import Parsed, Parser
+from tf2torch.engine.tasks import Task
+from tf2torch.engine.unit_protocols import Spans
+from tf2torch.engine.workbench import Workbench
+from tf2torch.formats.records import Records
+from tf2torch.order.bucketing import Buckets
+from tf2torch.order.groups import Lengths
+from tf2torch.order.permutation import Ids, digest_of
+from tf2torch.order.plan import Plan, Shuffle
+from tf2torch.order.sequences import edges_of, owner_of, ranges
+from tf2torch.runtime.lazy import lazy
+from tf2torch.shaping.lengths import RecordLengths, require_timesteps
+from tf2torch.shaping.units.grouped import GroupedUnits
+from tf2torch.shaping.units.picks import Picks
+from tf2torch.shaping.units.whole_records import RecordUnits
+
+
+class BucketUnits(GroupedUnits):
+    """With `divisible`, batches are split to give the ranks equal steps."""
+
+    noun = "batches"
+    is_batch = True
+
+    def __init__(
+        self,
+        records: RecordUnits,
+        parser: Parser,
+        keys: Sequence[str],
+        max_tokens: int,
+        divisible: bool,
+    ) -> None:
+        super().__init__(records)
+        require_timesteps(parser.schema, keys, "measure")
+        self._max_tokens, self._divisible = max_tokens, divisible
+        narrow = parser.schema.narrowed(keys)
+        self.lengths = RecordLengths(records, parser, keys, narrow, longest=True)
+
+    @lazy
+    def _buckets(self) -> Buckets:
+        self.lengths.refuse_longer(self._max_tokens, "max_tokens")
+        return Buckets(self.lengths.values, self._max_tokens)
+
+    def edges(self) -> Ids:
+        return self._buckets.edges
+
+    def first_groups(self, records: Ids) -> Ids:
+        return np.searchsorted(self._buckets.groups.record_edges, records)
+
+    @property
+    def rows(self) -> int:
+        return self.records.size
+
+    @property
+    def unit_bytes(self) -> float:
+        return self.records.unit_bytes * max(1, self.records.size) / max(1, self.size)
+
+    def identity(self) -> dict[str, Any]:
+        buckets = {"max_tokens": self._max_tokens, "lengths": digest_of(self.lengths.values)}
+        return {**self.records.identity(), "buckets": buckets}
+
+    def make_shuffle(self, choice: ShuffleChoice) -> Shuffle:
+        # Each record is in one batch, so local files lose nothing by a global shuffle.
+        is_direct = self.records.store.access.is_direct
+        return super().make_shuffle("global" if choice is True and is_direct else choice)
+
+    def divide(self, plan: Plan, world: int) -> Plan:
+        return self._buckets.divide(plan, world) if self._divisible else plan
+
+    def spans(self, ids: Ids, salt: int | None) -> Spans:
+        groups = self._buckets.groups
+        records, edges = self._buckets.records(ids, salt)
+        neighbours = self.neighbours(groups, owner_of(groups.record_edges, records), records[:0])
+        measured = self.lengths.values[records]
+        return Spans(self.records.record_ids(records), measured, None, edges, neighbours)
+
+
+@dataclass(frozen=True)
+class BucketLot:
+    """Batch i has `records[edges[i]:edges[i + 1]]`."""
+
+    records: Records
+    lengths: Lengths
+    edges: Ids
+
+    def only(self, units: Ids) -> "BucketLot":
+        sizes = self.edges[units + 1] - self.edges[units]
+        rows = ranges(self.edges[units], sizes)
+        return BucketLot(self.records[rows], self.lengths[rows], edges_of(sizes))
+
+    def cut(self, units: Ids) -> "BucketLot":
+        own = self.only(units)
+        return BucketLot(own.records.compact(), own.lengths, own.edges)
+
+
+class BucketAssembler:
+    shape: object = None
+    is_native = True
+
+    def __init__(self, parser: Parser, units: BucketUnits) -> None:
+        self.parser, self.schema, self._lengths = parser, parser.schema, units.lengths
+
+    def prepare(self, spans: Spans, records: Records, bench: Workbench) -> Picks[BucketLot]:
+        assert spans.measured is not None and spans.edges is not None
+        return Picks.all_of(BucketLot(records, spans.measured, spans.edges), len(spans.edges) - 1)
+
+    def start(self, task: Task[Picks[BucketLot]], bench: Workbench) -> Iterator[Any]:
+        lots = [lot.only(units) for lot, units in task.material.runs]
+        return itertools.chain.from_iterable(
+            [self._start(lot, task.occasion, bench) for lot in lots]
+        )
+
+    def _start(self, lot: BucketLot, occasion: int, bench: Workbench) -> Iterator[Any]:
+        def check(parsed: Parsed) -> None:
+            self._lengths.check(parsed, lot.lengths[parsed.rows])
+
+        parsing = self.parser.start(lot.records, lot.edges.tolist(), bench)
+        return parsing.items(occasion, bench, check=check)

@@ -1,0 +1,1 @@
+"""Windows: the timesteps at some offsets from an anchor in a record."""

@@ -1,0 +1,1 @@
+"""Bytes, local and remote; the cache folder; and publishing a file. Knows no record."""
