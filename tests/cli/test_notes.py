@@ -180,6 +180,16 @@ def test_the_printed_code_takes_sizes_from_a_vector_and_survives_no_records(comm
     assert len(found["dataset"]) == 0
 
 
+def test_the_printed_code_is_for_the_files_that_it_names(command, tmp_path):
+    for name, value in [("s/train-0", 1), ("s/test-0", "text"), ("t/a", 1), ("t/b", 0.5)]:
+        write(tmp_path / name, [{"x": value}])
+    exec(report_of(command, "inspect", tmp_path / "s")[1]["code"], found := {})
+    assert found["batch"]["x"].tolist() == [1]
+    for paths in ([tmp_path / "t"], sorted(tmp_path.glob("s/*"))):
+        exec(report_of(command, "inspect", *paths)[1]["code"], found := {})
+        assert len(found["batch"]) == 2
+
+
 def test_salvage_overwrites_nothing_at_home(command, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     kept, other = write(tmp_path / "kept", [b"kept"]).read_bytes(), write(tmp_path / "d/kept", [])

@@ -57,12 +57,12 @@ def test_other_files_are_passed_over_with_one_warning(tmp_path, shard):
 @pytest.mark.parametrize(
     ("sound", "ruined"),
     [
-        ("train.dat", "test.DAT"),
+        ("train.dat", "more.DAT"),
         ("part-00000", "part-00001"),
         ("data.001", "more.002"),
-        ("train.dat", "test.tfrecords"),
+        ("train.dat", "more.tfrecords"),
         ("train.dat", "RECORDS"),
-        ("train.dat", "test-0-of-1"),
+        ("train.dat", "more-0-of-1"),
     ],
 )
 def test_a_ruined_file_that_is_named_like_a_shard_stays_an_error(tmp_path, sound, ruined):
@@ -167,6 +167,12 @@ def test_a_state_that_counted_repeats_is_refused_with_advice_that_continues_it(t
         ("t-0-of-1 t-0-of-2 t-1-of-2", "t-*", "2 sets of shards are mixed, *-of-1, t-0-of-2."),
         ("t-0-of-1 t-0-of-1.gz", "", "2 files seem to be copies of one"),
         ("t-0-of-2 t-1-of-2 t-1-of-2.1", "", "2 files *-1-of-2, t-1-of-2.1."),
+        ("t-0-of-1 t-0-of-1(1)", "", "2 files"),
+        ("train/part-0 test/part-0", "**/*", "2 splits"),
+        ("Split-train/a.gz Split-eval/a.gz", "*/*", "2 splits"),
+        ("train-0-of-1.rec val.rec.gz", "", "2 splits"),
+        ("test/a test/b", "**", None),
+        ("d-0-of-2-512.rec d-1-of-2-488.rec", "", None),
         ("t.rec t-0-of-1.rec", "", "2 files"),
         *((f"t.rec {name}", "*", "2 files") for name in COPIES),
         ("m-train.tfrecord-0-of-1 m-test.tfrecord-0-of-1", "", "2 splits are together, *train"),

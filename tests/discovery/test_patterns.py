@@ -71,6 +71,8 @@ def test_names_in_braces_expand_to_themselves(names):
         "simplecache::https://me:HIDDEN@127.0.0.1:9/a?sig=HIDDEN",
         "zip://a::s3://bucket/a?X-Amz-Signature=HIDDEN",
         "https://me:HIDDEN/HIDDEN@127.0.0.1:9/a",
+        "https://me:A[HIDDEN]@127.0.0.1:9/a",
+        "http://127.0.0.1:9/a#token=HIDDEN",
         "https://me:HIDDEN#HIDDEN@127.0.0.1:9/a",
         "http://me:HIDDEN@HIDDEN@127.0.0.1:9/a,b",
         " http://HIDDEN@127.0.0.1:9/a?token=HIDDEN\n",

@@ -150,3 +150,8 @@ def test_a_set_of_shards_appears_whole_or_not_at_all(tmp_path):
         write_shards(tmp_path / "data", 9)
     obstacle.rmdir()
     assert contents(tmp_path) == before
+
+
+def test_an_empty_array_does_not_turn_later_integers_into_floats(tmp_path):
+    with pytest.raises(TypeError, match=r"\[\] has none"):
+        write(tmp_path / "a", [{"x": np.array([])}, {"x": np.array([1, 2])}])

@@ -39,6 +39,7 @@ class Data:
     options: dict[str, Any] | None
     tfds: Folder | None
     found: Found
+    is_refused: bool  # by a dataset that is given the same paths
     store_type: type[Store]
 
     @property
@@ -84,24 +85,22 @@ def open_data(paths: list[str], storage_options: str | None, warn: bool = True) 
     first = absolute(normalize(paths[0]))
     may_be_folder = len(paths) == 1 and not (is_url(first) and "*" in first)
     folder = Folder(first, storage) if may_be_folder and find_version(first, storage) else None
-    found = _in_tfds(folder) if folder else _in_paths(paths, storage)
-    found.warn_of_files_left_out()
-    if found.unread:
-        complain("warning", f"The data in the folder {few(found.unread)} is left out.")
-    data = Data(found.files, storage, options, folder, found, store_type(found.files, storage))
-    for fault in [*found.missing, *data.repeating] if warn else ():
-        complain("warning", f"{fault}.")
-    return data
-
-
-def _in_paths(paths: list[str], storage: Storage) -> Found:
-    found = search(paths, storage, partial=True)
+    found = _in_tfds(folder) if folder else search(paths, storage, partial=True)
+    is_refused = found.is_doubtful
     if len(paths) > 1 and not any(file.remote for file in found.files):
         # The shell has probably expanded a pattern. A shard that exists was left out on purpose.
         listed = [file.path for file in found.files]
         found.missing = missing_shards(listed, lambda path: not os.path.exists(path))
         found.overlaps = overlaps_among([file.path for file in found.files if file.size])
-    return found
+    found.warn_of_files_left_out()
+    if found.unread:
+        complain("warning", f"The data in the folder {few(found.unread)} is left out.")
+    data = Data(
+        found.files, storage, options, folder, found, is_refused, store_type(found.files, storage)
+    )
+    for fault in [*found.missing, *data.repeating] if warn else ():
+        complain("warning", f"{fault}.")
+    return data
 
 
 def _in_tfds(folder: Folder) -> Found:

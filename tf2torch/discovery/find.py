@@ -18,7 +18,7 @@ from tf2torch.discovery.left_out import (
     is_sidecar,
     second_names,
 )
-from tf2torch.discovery.overlaps import Overlap, overlaps_among
+from tf2torch.discovery.overlaps import Overlap, names_a_split, overlaps_among
 from tf2torch.discovery.shard_sets import MOST_SHARDS, Missing, few, missing_shards
 from tf2torch.formats.sniff import sniff
 from tf2torch.runtime.ahead import map_ahead
@@ -217,9 +217,11 @@ def _in_folders(folders: list[str], storage: Storage) -> Found:
     if found.foreign:
         message += f" These are no TFRecord files: {few(found.foreign)}."
     if inner:
+        are_splits = any(names_a_split(base_name(name.rstrip("/"))) for name in inner)
+        read_all = "" if are_splits else f", or read them all with '{child(folder, '**/*')}'"
         message += (
-            f" Name one of its subfolders ({few(inner)}), or read them all with "
-            f"'{child(folder, '**/*')}'. In Python, read a TFDS dataset with from_tfds."
+            f" Name one of its subfolders ({few(inner)}){read_all}. In Python, read a TFDS "
+            "dataset with from_tfds."
         )
     raise FileNotFoundError(message)
 

@@ -1,5 +1,7 @@
 """Files in a folder, or among a pattern's matches, that were hardly meant to be read together."""
 
+import functools
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -12,7 +14,7 @@ _MARKS = re.compile(
     r"^copy of |([ _.-]+(copy|backup|bak|old|orig)|\.(gz|gzip|zlib|zz|bz2|xz)|~)(?=\.|$)",
     re.IGNORECASE,
 )
-_COUNTED_COPY = re.compile(r" ?\(\d+\)| copy \d+|-\d+-of-\d+")
+_NUMBERS = re.compile(r" ?\(\d+\)| copy \d+"), re.compile(r"-\d+-of-\d+")
 _TFDS_SHARD = re.compile(r"(\w+)-(.+)\.(?:tfrecord|array_record)-\d+-of-\d+")
 _SPLIT = re.compile(
     r"(?<![a-z])(train(?:ing)?|test(?:ing)?|val(?:id|idation)?|eval|dev)(?![a-z])", re.IGNORECASE
@@ -47,8 +49,11 @@ def overlaps_among(paths: Sequence[str]) -> list[Overlap]:
     mixed = {path for one in found for path in one.others}
     found += _copies([path for path in named if path not in mixed])
     found += [_between("sets", sides) for sides in _differing(named, _tfds_version)]
-    for sides in _differing(named, _split):
-        sides.sort(key=lambda side: not (_split(side[0]) or ("", ""))[1].startswith("train"))
+    # A word that all the paths have, such as a folder called test, tells none of them apart.
+    shared = os.path.commonprefix(named).rfind("/") + 1  # noqa: RUF071
+    split = functools.partial(_split, shared=shared)
+    for sides in _differing(named, split):
+        sides.sort(key=lambda side: (split(side[0]) or ("", ""))[1] != "train")
         found.append(_between("splits", sides))
     return found
 
@@ -65,7 +70,7 @@ def _copies(paths: list[str]) -> Iterator[Overlap]:
         folder, _, name = path.rpartition("/")
         plain = _MARKS.sub("", name)
         shorter = [plain[: dot.start()] for dot in re.finditer(r"\.", plain)]
-        names = [plain, _MARKS.sub("", _COUNTED_COPY.sub("", name)), *shorter]
+        names = [plain, *(_MARKS.sub("", number.sub("", name)) for number in _NUMBERS), *shorter]
         if original := next(filter(None, (originals.get((folder, n)) for n in names)), None):
             yield _between("copies", [[original], [path]])
         else:
@@ -83,15 +88,17 @@ def _differing(
     return [list(sides.values()) for sides in datasets.values() if len(sides) > 1]
 
 
-def _split(path: str) -> tuple[str, str] | None:
+def _split(path: str, shared: int) -> tuple[str, str] | None:
     folder, _, name = path.rpartition("/")
     shard = _TFDS_SHARD.fullmatch(name)
-    if shard and (_VERSION.fullmatch(folder.rpartition("/")[2]) or _SPLIT.fullmatch(shard[2])):
+    if shard and _VERSION.fullmatch(folder.rpartition("/")[2]):
         return f"{folder}/{shard[1]}", shard[2]
-    if not (words := list(_SPLIT.finditer(name))):
-        return None
-    rest = name[: words[-1].start()] + name[words[-1].end() :]
-    return f"{folder}/{re.sub('[0-9]', '', rest)}", words[-1][0].lower()
+    words = _SPLIT.findall(path[shared:])
+    return ("", words[-1].lower().removesuffix("ing")) if words else None
+
+
+def names_a_split(name: str) -> bool:
+    return _SPLIT.search(name) is not None
 
 
 def _tfds_version(path: str) -> tuple[str, str] | None:

@@ -52,8 +52,12 @@ def few(paths: Sequence[str]) -> str:
 
 def missing_shards(paths: Iterable[str], is_missed: Callable[[str], bool]) -> list[Missing]:
     """`is_missed` says whether a shard that is not among `paths` was left out by accident."""
-    missing = []
-    for shards in _grouped(_shards(paths), _set_of).values():
+    missing, loose = [], []
+    # Files that have each number once are a set, whatever else their names say, such as a count.
+    for alike in _grouped(_shards(paths), lambda s: (s.folder, int(s.name["count"]))).values():
+        if sorted(shard.number for shard in alike) != list(range(int(alike[0].name["count"]))):
+            loose += alike
+    for shards in _grouped(loose, _set_of).values():
         count = int(shards[0].name["count"])
         numbers = sorted(shard.number for shard in shards)
         first = int(numbers[0] > 0 and numbers[-1] == count)  # some writers count from 1

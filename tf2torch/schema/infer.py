@@ -180,8 +180,8 @@ def _size_vectors(specs: Mapping[str, Spec], glance: Callable[[], Survey]) -> di
     """Specs for the features from which a `Raw` takes several sizes, where the user gave none."""
     shapes = [leaf.shape for leaf in map(innermost, specs.values()) if isinstance(leaf, Raw)]
     names = {size for shape in shapes for size in shape if isinstance(size, str)} - specs.keys()
-    found = {name: seen.shape for name in names if (seen := glance().features.get(name))}
-    return {name: Fixed(torch.int64, shape) for name, shape in found.items() if shape}
+    found = {name: seen for name in names if (seen := glance().features.get(name))}
+    return {name: Fixed(torch.int64, (seen.most,)) for name, seen in found.items() if seen.most > 1}
 
 
 def _warn_of_absent_names(

@@ -24,6 +24,7 @@ from tf2torch.storage.publish import replacing
 _FINE_TICK = time.clock_getres(5) if sys.platform == "linux" else 0.0
 _WHOLE_TICK = 1.0
 _NAME_LENGTH = 40
+_RETIRED = ("blocks-1", "measured-1", "sample-1")  # sections that nothing else would evict
 BLOCKS = "blocks-2"  # the section that `cache_mb` fills
 
 
@@ -57,10 +58,9 @@ def _prepare(section: Path) -> int:
     with contextlib.suppress(OSError):
         section.parent.mkdir(0o700, parents=True, exist_ok=True)
         mode = _shared_mode(section.parent.stat())
-        if not section.is_dir():
-            section.mkdir(0o700)
-            _remove_older(section)
-        if section.stat().st_mode & 0o777 != mode & 0o777:
+        if not section.is_dir() or section.stat().st_mode & 0o777 != mode & 0o777:
+            section.mkdir(0o700, exist_ok=True)
+            _remove_retired(section.parent)
             section.chmod(mode)
     return mode & 0o666
 
@@ -74,13 +74,11 @@ def _shared_mode(folder: os.stat_result) -> int:
     return 0o700 | group | others | folder.st_mode & stat.S_ISGID
 
 
-def _remove_older(section: Path) -> None:
-    """Nothing else would evict an earlier version's entries."""
-    kind, _, version = section.name.rpartition("-")
-    for older in (section.with_name(f"{kind}-{number}") for number in range(1, int(version))):
+def _remove_retired(folder: Path) -> None:
+    for section in (folder / name for name in _RETIRED):
         # The cache folder may be one that holds other things too.
-        if all(len(entry.name) == _NAME_LENGTH for entry in older.glob("[!.]*")):
-            shutil.rmtree(older, ignore_errors=True)
+        if all(len(entry.name) == _NAME_LENGTH for entry in section.glob("[!.]*")):
+            shutil.rmtree(section, ignore_errors=True)
 
 
 @contextlib.contextmanager

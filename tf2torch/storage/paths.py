@@ -38,9 +38,10 @@ def normalize(path: Any) -> str:
         return unquote(text.removeprefix("file://").removeprefix("localhost"))
     if not is_url(url := text.strip().strip("'\"")):
         return os.path.expanduser(text)
-    if "::" not in url.partition("://")[0] and re.search("[/?#]", credentials_in(url)):
+    if "::" not in url.partition("://")[0] and re.search(r"[/?#[\]]", credentials_in(url)):
         raise ValueError(
-            f"The password of {public_name(url)} has a /, ? or #. Write those as %2F, %3F and %23."
+            f"The password of {public_name(url)} has a /, ?, # or bracket. Write it as "
+            "urllib.parse.quote(password, safe='') does."
         )
     return url
 
@@ -76,9 +77,8 @@ def public_name(path: str) -> str:
         return path
     name = path if _AZURE.match(path) else _USER.sub("", path)
     # Outside of HTTP a ? is a wildcard, unless a parameter follows.
-    return re.split(
-        r"\?" if "http" in name.partition("://")[0].lower() else r"\?(?=[\w-]+=)", name
-    )[0]
+    is_web = "http" in name.partition("://")[0].lower()
+    return re.split("[?#]" if is_web else r"\?(?=[\w-]+=)", name)[0]
 
 
 def sibling(path: str, name: str) -> str:

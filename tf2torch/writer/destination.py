@@ -15,6 +15,8 @@ COMPRESSED_NAME = re.compile(r"\.(gz|gzip|zlib|zz)(-\d+-of-\d+)?$", re.IGNORECAS
 _Version = tuple[int, int, int]  # of a file: its inode, size and modification time in ns
 
 _written_as: dict[_Version, int | None] = {}  # by this process, and under which rank
+_large_folders: dict[str, list[str]] = {}
+_LARGE_FOLDER = 1000
 
 
 class TakenError(FileExistsError):
@@ -46,7 +48,8 @@ class Destination:
         """Of the files that have this name, whole or in shards."""
         folder, stem = os.path.split(self._stem)
         shard = re.compile(rf"{re.escape(stem)}-\d{{5,}}-of-\d{{5,}}{re.escape(self._suffix)}")
-        names = sorted(name for name in os.listdir(folder) if name.startswith(stem))
+        listed = _shard_names(folder, self._is_sharded)
+        names = sorted(name for name in listed if name.startswith(stem))
         paths = [self._path, *(os.path.join(folder, n) for n in names if shard.fullmatch(n))]
         return {path: version for path in paths if (version := _version(path))}
 
@@ -83,6 +86,18 @@ class Destination:
         if version in _written_as:
             return _written_as[version] not in (None, self._rank)
         return version[2] > process_began() * 1e9
+
+
+def _shard_names(folder: str, afresh: bool) -> list[str]:
+    """Writing many single files must not list their ever larger folder for each."""
+    if not afresh and folder in _large_folders:
+        return _large_folders[folder]
+    names = os.listdir(folder)
+    shards = [name for name in names if "-of-" in name]
+    _large_folders.pop(folder, None)
+    if not afresh and len(names) > _LARGE_FOLDER:
+        _large_folders[folder] = shards
+    return shards
 
 
 def _version(path: str) -> _Version | None:

@@ -8,12 +8,15 @@ import numpy as np
 from tf2torch.native import Kind, _core
 from tf2torch.schema.encode import encode_feature, encode_feature_list, encode_record
 
+_EMPTY = 2  # the bytes of a Feature that has a kind, but no value
+
 _Kinds = dict[tuple[str, bool], int]  # by name, and whether that is a feature list's
 
 
 class Encoder:
     def __init__(self) -> None:
         self._kinds: _Kinds = {}
+        self._filled: set[tuple[str, bool]] = set()  # those that have had a value of their kind
 
     def encode(self, record: Mapping[str, Any], lists: Mapping[str, Any] | None) -> bytes:
         """An Example or a SequenceExample. One that is refused settles no kind."""
@@ -38,24 +41,29 @@ class Encoder:
             kind = self._kinds.get((name, is_list))
             if kind is None and found:
                 kind = new[name, is_list] = Kind.FLOAT if Kind.FLOAT in found else max(found)
-            return features if found <= {kind} else [_as_kind(each, kind) for each in features]
+            # An empty array is of floats unless it says otherwise, so it is no reason to convert.
+            if any(len(feature) > _EMPTY and feature[0] >> 3 == kind for feature in features):
+                self._filled.add((name, is_list))
+            converts = (name, is_list) in self._filled
+            return features if found <= {kind} else [_as_kind(f, kind, converts) for f in features]
         except (TypeError, ValueError) as error:
             same = TypeError if isinstance(error, TypeError) else ValueError
             raise same(f"Cannot write feature {name!r}: {error}") from None
 
 
-def _as_kind(feature: bytes, kind: Any) -> bytes:
+def _as_kind(feature: bytes, kind: Any, converts: bool) -> bytes:
     """Converts only what loses nothing: an empty list, or integers that float32 holds."""
     if not feature or feature[0] >> 3 == kind:
         return feature
     own, values = _core.decode_record(encode_record({"": feature}))[0][b""]
     if not len(values):
         return encode_feature([], kind)
-    if (own, kind) == (Kind.INT64, Kind.FLOAT):
+    if converts and (own, kind) == (Kind.INT64, Kind.FLOAT):
         integers = np.frombuffer(values, np.int64)
         if integers.astype(np.float32).tolist() == integers.tolist():
             return encode_feature(integers, kind)
     raise TypeError(
         f"it is {Kind(own).name.lower()} here, but was {Kind(kind).name.lower()} before, and no "
-        "spec reads both. Give it one type from the first record on, such as 0.0 in place of 0."
+        "spec reads both. Give it one type from the first record on, such as 0.0 in place of 0. "
+        "An empty array has a type too, but [] has none."
     )

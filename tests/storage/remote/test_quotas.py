@@ -112,7 +112,10 @@ def test_a_throttled_look_up_of_credentials_is_tried_again(store, monkeypatch):
 
 
 @only("http", "gs")
-def test_the_proxy_variables_are_followed(store, monkeypatch):
+def test_the_proxy_variables_are_followed_and_no_password_is_added(store, monkeypatch, tmp_path):
+    (tmp_path / "netrc").write_text("default login me password mine")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    store.fault = lambda request: "Authorization" in request.headers and (403,)
     store.put("a", records([7]))
     monkeypatch.setenv("http_proxy", store.url)
     monkeypatch.setenv("no_proxy", "")

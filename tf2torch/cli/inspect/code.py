@@ -42,7 +42,7 @@ def code_for_tfds(folder: str, split: str) -> str:
 def code_for_files(paths: list[str], profiles: Mapping[str, Profile] | None) -> str:
     """`profiles` is None for records that are no Examples, and empty if there are no records."""
     arguments = [ascii(paths[0] if len(paths) == 1 else paths)]
-    if profiles is None:
+    if profiles is None or (profiles and all(len(p.seen.kinds) > 1 for p in profiles.values())):
         return _program("TFRecordDataset", [*arguments, "features=bytes"])
     items = {key: _item(key, profiles) for key in profiles}
     is_plain = not any(items.values()) and all(len(p.seen.kinds) < 2 for p in profiles.values())

@@ -1,5 +1,6 @@
 """`tf2torch inspect`."""
 
+import contextlib
 import os
 from typing import Annotated, Any
 
@@ -106,17 +107,19 @@ def _describe_tfds(folder: Folder, survey: Survey, profiles: dict[str, Profile])
 
 def _code(paths: list[str], data: Data, profiles: dict[str, Profile] | None) -> str:
     names = [public_name(path) for path in paths]
-    if (
-        not data.tfds and data.found.is_doubtful
-    ):  # so name the files, less any copies and other splits
-        others = {path for overlap in data.found.overlaps for path in overlap.others}
-        kept = [file.name for file in data.files if file.name not in others]
-        names = in_braces(
-            kept if os.path.isabs(names[0]) or is_url(names[0]) else map(os.path.relpath, kept)
-        )
-    if not data.tfds:
+    if data.tfds:
+        return code_for_tfds(names[0], data.readable_split() or "train")
+    if not data.is_refused:
         return code_for_files(names, profiles)
-    return code_for_tfds(names[0], data.readable_split() or "train")
+    others = {path for overlap in data.found.overlaps for path in overlap.others}
+    files = [file for file in data.files if file.name not in others]  # copies, and other splits
+    is_relative = not (os.path.isabs(names[0]) or is_url(names[0]))
+    names = in_braces(os.path.relpath(file.name) if is_relative else file.name for file in files)
+    with contextlib.suppress(SchemaError):
+        survey = Survey(sample_records(files, data.storage, False))
+        survey.require_features()
+        profiles = profile_features(survey)
+    return code_for_files(names, profiles)
 
 
 def _missing_extras(data: Data, survey: Survey, profiles: dict[str, Profile]) -> list[str]:

@@ -19,7 +19,7 @@ Resample = Literal["bilinear", "bicubic", "nearest"]
 
 
 class _Default(str):
-    """Equal to the text, but can be told from the same text that the user passed."""
+    """Equal to the text, but can be told from one that the user passed. Pickles name it."""
 
 
 _DEFAULT_MODE = _Default("RGB")
@@ -43,7 +43,9 @@ class Image(Picture):
     crop: Crop | None
     mode: str | None
     resample: Resample = "bilinear"  # also that of older pickles
-    may_narrow: bool = field(default=False, compare=False)  # the user chose a mode of 8 bits
+    may_narrow: bool = field(
+        default=False, init=False, compare=False
+    )  # the user chose a mode of 8 bits
 
     def __init__(
         self,
@@ -60,8 +62,7 @@ class Image(Picture):
             raise ValueError(
                 f"resample must be 'bilinear', 'bicubic' or 'nearest', not {resample!r}"
             )
-        may_narrow = mode is not _DEFAULT_MODE
-        set_fields(self, mode=mode and str(mode), resample=resample, may_narrow=may_narrow)
+        set_fields(self, mode=mode, resample=resample, may_narrow=type(mode) is not _Default)
 
     def __repr__(self) -> str:
         shown = [each.name for each in fields(self) if each.compare]

@@ -6,7 +6,7 @@ from tf2torch.hosts import filesystems
 from tf2torch.storage.remote import retry
 from tf2torch.storage.remote.backend import Backend
 from tf2torch.storage.remote.download import Download
-from tf2torch.storage.remote.http import receive, socket_timeouts
+from tf2torch.storage.remote.http import receive, request_class, socket_timeouts
 from tf2torch.storage.remote.waiting import on_loop, wait
 
 
@@ -17,7 +17,9 @@ class GCS(Backend):
     def connect(self, **settings: Any) -> Any:
         own = self.options.get("session_kwargs") or {}
         timeout = self.options.get("requests_timeout") or own.get("timeout") or socket_timeouts()
-        fs = super().connect(requests_timeout=timeout, session_kwargs={"trust_env": True, **own})
+        fs = super().connect(
+            requests_timeout=timeout, session_kwargs={"request_class": request_class(), **own}
+        )
         # gcsfs's retries would spend half a minute on a wrong address or token.
         filesystems.gcs_retry_only_later_pages(fs)
         return fs

@@ -5,6 +5,7 @@ Its own methods will not do: `cat_file` returns the whole file when a server ign
 """
 
 import re
+import urllib.request
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -28,6 +29,22 @@ def socket_timeouts() -> Any:
     return aiohttp.ClientTimeout(None, sock_connect=CONNECT_TIMEOUT, sock_read=_SOCKET_TIMEOUT)
 
 
+def request_class() -> type:
+    import aiohttp
+    from yarl import URL
+
+    class Request(aiohttp.ClientRequest):
+        def __init__(self, method: str, url: Any, *others: Any, **keywords: Any) -> None:
+            # aiohttp's trust_env would also send the passwords in ~/.netrc, beside any token.
+            proxy = urllib.request.getproxies().get(url.scheme)
+            if proxy and not (keywords.get("proxy") or urllib.request.proxy_bypass(url.host)):
+                keywords["proxy"] = URL(proxy if "://" in proxy else f"http://{proxy}")
+            # A redirect is not requoted, but a careless one can hold spaces.
+            super().__init__(method, _as_written(str(url)), *others, **keywords)
+
+    return Request
+
+
 async def receive(response: Any, download: Download, stamp: str | None) -> None:
     async with response:
         download.begin(response.status, response.headers, stamp)
@@ -43,18 +60,10 @@ class HTTP(Backend):
         self._stored_gzipped: set[str] = set()
 
     def connect(self, **settings: Any) -> Any:
-        import aiohttp
-
-        class Request(aiohttp.ClientRequest):
-            def __init__(self, method: str, url: Any, *others: Any, **keywords: Any) -> None:
-                # A redirect is not requoted, but a careless one can hold spaces.
-                super().__init__(method, _as_written(str(url)), *others, **keywords)
-
         ours = {
             "timeout": socket_timeouts(),
             "requote_redirect_url": False,
-            "trust_env": True,  # for the proxy variables
-            "request_class": Request,
+            "request_class": request_class(),
         }
         return super().connect(client_kwargs={**ours, **(self.options.get("client_kwargs") or {})})
 
