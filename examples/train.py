@@ -98,7 +98,7 @@ class Model(nn.Module):
         return self.head(self.numbers(batch["numbers"]) + self.strings(batch["strings"]))
 
 
-def train(path, label, epochs):
+def train(path, label, epochs, device):
     # Every rank must encode alike, so each learns the encoding from all of the records.
     table = tf2torch.TFRecordDataset(path, batch_size=1024, rank=0, world_size=1)
     if label not in table.features:
@@ -113,7 +113,7 @@ def train(path, label, epochs):
     training, held_out = encoded.random_split([0.8, 0.2])
     if len(held_out) == 0:
         raise ValueError(f"{path} has too few records to hold some out")
-    loader = tf2torch.Loader(training)
+    loader = tf2torch.Loader(training, device=device)
     first_batch = next(iter(loader))  # on the accelerator, if there is one
 
     torch.manual_seed(0)
@@ -130,7 +130,7 @@ def train(path, label, epochs):
 
     counts = torch.zeros(2, dtype=torch.int64, device=first_batch["label"].device)
     with torch.no_grad():
-        for batch in tf2torch.Loader(held_out):
+        for batch in tf2torch.Loader(held_out, device=device):
             counts[0] += (model(batch).argmax(1) == batch["label"]).sum()
             counts[1] += len(batch["label"])
     if dist.is_initialized():
@@ -155,6 +155,7 @@ def main():
     parser.add_argument("path", nargs="?", help="a file, glob or folder of TFRecords")
     parser.add_argument("--label", default="label", help="the feature to predict")
     parser.add_argument("--epochs", type=int, default=5)
+    parser.add_argument("--device", help="by default the accelerator, if there is one")
     arguments = parser.parse_args()
     if "RANK" in os.environ:  # set by torchrun
         if torch.cuda.is_available():
@@ -164,7 +165,7 @@ def main():
         if arguments.path is None:
             write_sample(Path(folder))
         try:
-            train(arguments.path or folder, arguments.label, arguments.epochs)
+            train(arguments.path or folder, arguments.label, arguments.epochs, arguments.device)
         except (tf2torch.Tf2TorchError, OSError, ValueError) as error:
             parser.exit(2, f"error: {error}\n")
     if dist.is_initialized():

@@ -23,11 +23,22 @@ jobs:
           SKBUILD_CMAKE_DEFINE: TF2TORCH_JPEG=ON
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
 
+  torch-versions:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make torch-versions
+        env:
+          UV_TORCH_BACKEND: cpu
+
   wheels:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-14]
+        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
