@@ -83,6 +83,6 @@ def __dir__() -> list[str]:
     return list(__all__)
 
 
+importlib.import_module("tf2torch.hosts.lightning").measure_by_len(lambda: __getattr__("Ragged"))
 if "torch" in sys.modules:
-    # Importing Ragged also tells torch.load that it is safe.
-    importlib.import_module("tf2torch.hosts.lightning").measure_by_len(__getattr__("Ragged"))
+    __getattr__("Ragged")  # which tells torch.load that it is safe

@@ -16,7 +16,15 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset, get_worker_info
 
 from tests.support.helpers import flip, ids_of, numbered, script, steps_of
-from tf2torch import CorruptRecordError, Loader, Ragged, TFRecordDataset, WorkerSafetyError
+from tf2torch import (
+    CorruptRecordError,
+    Loader,
+    Ragged,
+    ResidentLoader,
+    TFRecordDataset,
+    WorkerSafetyError,
+    mix,
+)
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -264,3 +272,19 @@ def test_the_default_device_is_the_users_then_the_local_ranks(
 def test_a_counter_in_a_batch_keeps_its_counts():
     (batch,) = Loader([(torch.ones(1), collections.Counter("aab"))], device="cpu")
     assert batch[1] == {"a": 2, "b": 1}
+
+
+def test_a_subclass_s_own_iter_is_never_passed_over(tmp_path):
+    class Doubled(TFRecordDataset):
+        def __iter__(self):
+            return ({"id": 2 * batch["id"]} for batch in super().__iter__())
+
+    dataset = Doubled(numbered(tmp_path, [4]), batch_size=2)
+    for reader in (
+        Loader,
+        lambda d: ResidentLoader(d, batch_size=2),
+        lambda d: mix([d], [1], steps=1),
+    ):
+        with pytest.raises(TypeError, match="Doubled has its own __iter__"):
+            reader(dataset)
+    assert ids_of(Loader(DataLoader(dataset, batch_size=None))) == [0, 2, 4, 6]

@@ -26,3 +26,12 @@ class BaseDataset(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         follow_parent()
         return self.__tf2torch__.iterate(direct_fetcher(self))
+
+
+def refuse_own_iter(dataset: object, reader: str) -> None:
+    """For a `reader` that goes straight to the dataset's source."""
+    if isinstance(dataset, BaseDataset) and type(dataset).__iter__ is not BaseDataset.__iter__:
+        raise TypeError(
+            f"{type(dataset).__name__} has its own __iter__, which {reader} would not run. Do that "
+            "work in the dataset's transform=, or use Loader(DataLoader(dataset, batch_size=None))."
+        )

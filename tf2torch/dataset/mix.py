@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from tf2torch.dataset.base import refuse_own_iter
 from tf2torch.dataset.opening import Made
 from tf2torch.dataset.tfrecord_dataset import TFRecordDataset, dataset_of
 from tf2torch.engine.sources.pipeline import Pipeline
@@ -31,6 +32,7 @@ def mix(
         raise ValueError(f"weights must be finite, not negative and not all 0, but are {numbers}")
     members = []
     for number, dataset in enumerate(datasets):
+        refuse_own_iter(dataset, "mix")
         member = dataset.__tf2torch__.source if isinstance(dataset, TFRecordDataset) else None
         if not isinstance(member, Pipeline):
             raise TypeError(

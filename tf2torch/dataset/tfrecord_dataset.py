@@ -301,7 +301,7 @@ class TFRecordDataset(BaseDataset):
             raise ValueError(f"{method} {needs} record counts. Create the dataset with index=True.")
         if self._made.records is None:
             raise AttributeError(
-                f"This dataset has no {method!r}. Call subset, filter, random_split, derive and "
+                f"It is too late for {method!r}. Call subset, filter, random_split, derive and "
                 "statistics first, then one of windows, pack and bucket, and then mix"
             )
         return self._made.records

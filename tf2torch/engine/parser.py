@@ -129,7 +129,7 @@ class Parser:
         dropped: dict[int, str] | None = {} if self.skip else None
         return Context(place_of, salt, numbers, bench.allocate, dropped, self._warn_once, {})
 
-    def hand_over(
+    def item_of(
         self,
         batch: dict[str, Any],
         records: Records,
@@ -231,7 +231,7 @@ class Parsing:
                 if check:
                     check(parsed)
                 batch, records = schema.finish(parsed.batch, context), parsed.records
-                yield parser.hand_over(batch, records, context, squeeze) if len(records) else None
+                yield parser.item_of(batch, records, context, squeeze) if len(records) else None
 
     def assembled(self, index: int, occasion: int, bench: Workbench) -> tuple[Parsed, Context]:
         rows = self._sound_rows(index)

@@ -14,7 +14,6 @@ from tf2torch.order.state import Position
 from tf2torch.ranks.compare import Origin, refuse_differences
 from tf2torch.runtime.arguments import integer
 from tf2torch.runtime.slots import in_worker, worker_slot
-from tf2torch.schema.ragged import Ragged
 
 
 class Progress:
@@ -56,7 +55,7 @@ class Progress:
         self._heed()
         if not lightning.is_imported():
             return self.epochs.next_start()
-        lightning.measure_by_len(Ragged)
+        lightning.require_measuring()
         # A resumed Lightning run may draw from a new source before it says which epoch it is in.
         is_new = not (self._choice.serial or self.epochs.next_start().position.epoch or in_worker())
         if is_new and (epoch := lightning.epoch_of_fit()):

@@ -37,6 +37,7 @@ def is_sharding() -> bool:
 
 def is_skipping() -> bool:
     """Whether its `skip_first_batches` is taking a loader apart, to build another DataLoader."""
+    require("accelerate", "data_loader", "skip_first_batches")
     return any(
         module == _LOADERS and frame.f_code.co_name == "skip_first_batches"
         for module, frame in callers()

@@ -2,9 +2,10 @@
 
 import itertools
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tf2torch.hosts.python import callers, instances_of, require
+from tf2torch.hosts.python import callers, instances_of, on_import, require
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning", "lightning.fabric", "lightning_fabric")
 
@@ -23,17 +24,28 @@ def is_imported() -> bool:
     return any(package in sys.modules for package in _PACKAGES)
 
 
-def measure_by_len(kind: type) -> None:
-    """It takes a batch's size from the first tensor, which for a `kind` would be its first row."""
+def measure_by_len(kind: Callable[[], type[Any]]) -> None:
+    """It takes a batch's size from the first tensor, which for a `kind()` would be its first row.
+
+    This holds from now on, whenever Lightning is imported.
+    """
+
+    def teach() -> None:
+        for package in _PACKAGES[:2]:
+            names = vars(sys.modules.get(f"{package}.utilities.data", sys))
+            if (stock := names.get("_extract_batch_size")) and stock.__module__ != __name__:
+                names["_extract_batch_size"] = measuring(stock)
+
+    def measuring(stock: Any) -> Any:
+        return lambda batch: iter([len(batch)]) if isinstance(batch, kind()) else stock(batch)
+
+    teach()
+    on_import(_PACKAGES[:2], teach)
+
+
+def require_measuring() -> None:
     for package in _PACKAGES[:2]:
         require(package, "utilities.data", "_extract_batch_size", f"{package}.trainer")
-        names = vars(sys.modules.get(f"{package}.utilities.data", sys))
-        if (stock := names.get("_extract_batch_size")) and stock.__module__ != __name__:
-            names["_extract_batch_size"] = _measuring(kind, stock)
-
-
-def _measuring(kind: type[Any], stock: Any) -> Any:
-    return lambda batch: iter([len(batch)]) if isinstance(batch, kind) else stock(batch)
 
 
 def _require_fit_loop() -> None:

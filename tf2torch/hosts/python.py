@@ -30,6 +30,17 @@ def callers() -> Iterator[tuple[str, FrameType]]:
         frame = frame.f_back
 
 
+def on_import(packages: tuple[str, ...], act: Callable[[], None]) -> None:
+    """Calls `act` before each module of these packages is imported."""
+
+    class Watcher:
+        def find_spec(self, name: str, path: object, target: object = None) -> None:
+            if name.startswith(packages):
+                act()
+
+    sys.meta_path.insert(0, Watcher())
+
+
 def require(library: str, module: str, names: str, caller: str | None = None) -> None:
     """Refuses a version of the library whose `module` lacks any of the `names` that we look for.
 

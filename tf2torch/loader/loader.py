@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tf2torch.dataset.base import BaseDataset
+from tf2torch.dataset.base import BaseDataset, refuse_own_iter
 from tf2torch.device.default import DeviceLike, as_device, choose_device
 from tf2torch.device.transfer import Transfer
 from tf2torch.engine.source import Items, Setup
@@ -82,6 +82,7 @@ class Loader(BaseLoader):
         self._context, self._check = as_context(multiprocessing_context), flag("check", check)
         self.device, self._prefetch = as_device(device), integer("prefetch", prefetch, 1)
         self._transform = optional_callable("transform", transform)
+        refuse_own_iter(source, "Loader")
         if isinstance(source, BaseDataset):
             self.sampler = LoaderProgress(source.__tf2torch__.source, source.__tf2torch__)
         else:

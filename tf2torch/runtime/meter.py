@@ -5,6 +5,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
+from tqdm import tqdm
+
 from tf2torch.runtime.launchers import rank_among_several
 from tf2torch.runtime.slots import in_worker
 
@@ -25,8 +27,6 @@ def meter(label: str, total: int) -> Iterator[Advance]:
     if not is_first_rank() or not ("ipykernel" in sys.modules or sys.stderr.isatty()):
         yield lambda amount: None
         return
-    from tqdm import tqdm
-
     # Its own lock is a multiprocessing one, and making that would fix the start method.
     bar = type("Bar", (tqdm,), {"monitor_interval": 0})
     bar.set_lock(threading.RLock())  # type: ignore[attr-defined]

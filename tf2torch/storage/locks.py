@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import filelock  # not on first use: a worker forked during an import would hang on its lock
+
 from tf2torch.runtime.threads import raise_if_abandoned
 
 
@@ -14,8 +16,6 @@ def locked(path: Path, mode: int = 0o600, keep: bool = False) -> Iterator[None]:
     That file is removed afterwards, unless the lock is one to `keep` using. So those who come next
     may overlap, and must first look at what the holder left.
     """
-    import filelock  # which imports asyncio, and that is slow
-
     lock = filelock.FileLock(path.with_name(f".{path.name[:50]}.lock"), mode=mode)
     with contextlib.suppress(OSError, NotImplementedError):
         while not lock.is_locked:

@@ -59,7 +59,7 @@ class Arrivals:
             number = self._buffers.index(self._spill)
         return number, self._spill.append(data)
 
-    def hand_over(self) -> Records:
+    def as_records(self) -> Records:
         """The lot, once all has arrived. This keeps nothing of it."""
         records = Records(self._table, tuple(self._buffers), (token := _Token(),))
         self._token = weakref.ref(token)

@@ -76,7 +76,7 @@ def fetch(
             reading.is_due.set()
             for read in reading.reads:
                 read.result()
-            yield reading.arrivals.hand_over()
+            yield reading.arrivals.as_records()
             reading.arrivals.release()
             used = reading
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tf2torch.dataset.base import refuse_own_iter
 from tf2torch.device.transfer import move_now
 from tf2torch.engine.progress import Progress
 from tf2torch.engine.source import Items, Pass, Setup, Source
@@ -40,6 +41,7 @@ class ResidentSource(Source):
         self.home: torch.device | None = None  # data that we loaded moves there for good
         data, self._chosen = unwrap_subsets(data)
         self._subset = None if self._chosen is None else digest_of(self._chosen.numpy())
+        refuse_own_iter(data, "ResidentLoader")
         self.leader: Progress | None = getattr(data, "__tf2torch__", None)
         self._dataset: Any = self.leader.source if self.leader else None
         self._loaded_for: int | None = None  # the epoch, if each has other values

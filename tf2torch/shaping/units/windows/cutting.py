@@ -122,7 +122,7 @@ class WindowAssembler:
                 batch[key] = timesteps if offsets is None else arrange(timesteps, taken)
             if self._shape.pad:
                 batch |= {name: real(offsets) for name, offsets in self._shape.masks.items()}
-            yield self.parser.hand_over(batch, records, whole, task.squeeze, self.schema)
+            yield self.parser.item_of(batch, records, whole, task.squeeze, self.schema)
 
 
 def _finish_timesteps(
