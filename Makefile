@@ -82,8 +82,7 @@ $(CUDA_VENV)/.ready: $(BUILD_INPUTS) tests/cuda/requirements.txt
 # A real GPU. This downloads nothing, and installs the checkout into PYTHON's own environment.
 test-gpu:
 	$(PYTHON) -m pip install --quiet --no-index --no-build-isolation --no-deps --editable .
-	$(PYTHON) -m pytest -q -m cuda $(TESTS)
-	$(PYTHON) -m benchmarks.gpu
+	$(PYTHON) -u -m benchmarks.gpu; benchmark=$$?; $(PYTHON) -m pytest -q -m cuda $(TESTS) && exit $$benchmark
 
 # Fuzzing and sanitizers need clang and its runtime libraries.
 FUZZ_SECONDS ?= 600

@@ -8,16 +8,15 @@ import importlib.util
 import statistics
 
 from benchmarks.measure import in_process, print_table
-from benchmarks.peers import DESCRIPTIONS
+from benchmarks.peers import DALI_CASES, DESCRIPTIONS
 from benchmarks.workloads import WORKLOADS, files_of
 
 # A case is a workload, with options for our dataset and for tf.data's pipeline.
 CASES = {name: (name, {}, {}) for name in [*WORKLOADS, "jpeg_crop"]}
 CASES |= {
     f"{name}_shuffled": (name, {"shuffle": True}, {"shuffle": 10_000})
-    for name in ("tabular", "gzip", "tokens", "vectors", "jpeg", "jpeg_crop")
+    for name in ("tabular", "clicks", "gzip", "tokens", "padded", "vectors", "jpeg", "jpeg_crop")
 }
-CASES["tabular_threaded"] = ("tabular", {"shuffle": True, "threaded": True}, {"shuffle": 10_000})
 CASES |= {
     f"{name}_without_turbo": (name, {"shuffle": True, "turbo": False}, {"shuffle": 10_000})
     for name in ("jpeg", "jpeg_crop")
@@ -29,6 +28,8 @@ CHARTED = {
     "tabular_shuffled": "Table rows",
     "gzip_shuffled": "Table rows, in gzip",
     "tokens_shuffled": "Rows of 1,024 tokens",
+    "padded_shuffled": "Tokens, padded",
+    "clicks_shuffled": "Table rows, with hashed strings",
     "vectors_shuffled": "Vectors of 1,024 floats",
     "jpeg_shuffled": "JPEGs, resized",
     "jpeg_crop_shuffled": "JPEGs, randomly cropped",
@@ -57,12 +58,9 @@ def compare(case, rounds, peers):
     row["ratios"] = sorted(one["rate"] / other["rate"] for one, other in pairs)
     if peers and case in DESCRIPTIONS:
         row["tfrecord"] = in_process("peers.tfrecord", case)
-        if (
-            case != "gzip"
-            and importlib.util.find_spec("nvidia")
-            and importlib.util.find_spec("nvidia.dali")
-        ):
-            row["DALI"] = in_process("peers.dali", case)
+    has_dali = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")
+    if peers and has_dali and name in DALI_CASES:
+        row["DALI"] = in_process("peers.dali", name, "shuffle" in our_options)
     return row
 
 

@@ -4,7 +4,17 @@ import torch
 
 import tf2torch
 from benchmarks.measure import count_rows, median_rate, peak_memory_mb
-from benchmarks.workloads import ACTIONS, CATEGORIES, DENSE, WINDOW, WORKLOADS, files_of
+from benchmarks.workloads import (
+    ACTIONS,
+    BUCKETS,
+    CATEGORIES,
+    DENSE,
+    NUMBERS,
+    STRINGS,
+    WINDOW,
+    WORKLOADS,
+    files_of,
+)
 from tf2torch import Fixed, Image, VarLen
 from tf2torch.schema.image import jpeg
 
@@ -15,6 +25,11 @@ def dataset(case, **options):
     if name == "irregular":
         features = {key: Fixed(torch.float32, default=0.0) for key in DENSE}
         features |= {key: Fixed(torch.int64, default=-1) for key in CATEGORIES}
+    elif name == "padded":
+        features = {"tokens": VarLen(torch.int64, pad=0)}
+    elif name == "clicks":
+        features = dict.fromkeys(NUMBERS, Fixed(torch.float32))
+        features |= dict.fromkeys(STRINGS, tf2torch.Hashed(BUCKETS))
     elif name == "jpeg":
         features = {"image": Image(224, None if case == name else "random"), "label": Fixed(int)}
     elif name in ("episodes", "robot"):
@@ -27,16 +42,11 @@ def dataset(case, **options):
     return records.windows(WINDOW, keys=features) if name == "episodes" else records
 
 
-def epoch_of(case, threaded=False, turbo=True, **options):
-    """`threaded` takes the background thread that a GPU does.
-
-    Without `turbo`, this process decodes as an install does that did not find libjpeg-turbo.
-    """
+def epoch_of(case, turbo=True, **options):
+    """Without `turbo`, this process decodes as an install does that did not find libjpeg-turbo."""
     if not turbo:
         jpeg.IS_AVAILABLE = False
     loader = tf2torch.Loader(dataset(case, **options))
-    if threaded:  # only what is made wholly in native code skips that thread on a CPU
-        loader.sampler.source.assemble.is_native = False
     return lambda: count_rows(loader)
 
 

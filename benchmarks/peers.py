@@ -2,11 +2,12 @@
 
 import importlib
 import itertools
+import os
 import tempfile
 
 import torch
 
-from benchmarks.measure import count_rows, median_rate, peak_memory_mb
+from benchmarks.measure import count_rows, median_rate, peak_memory_mb, spell
 from benchmarks.workloads import CATEGORIES, DENSE, WORKLOADS, files_of
 
 TABLE = dict.fromkeys(DENSE, "float") | dict.fromkeys(CATEGORIES, "int")
@@ -16,6 +17,8 @@ DESCRIPTIONS = {
     "tokens": {"tokens": "int"},
     "vectors": {"vector": "float"},
 }
+# DALI reads no gzip, and hashes no strings.
+DALI_CASES = ("tabular", "tokens", "padded", "vectors", "jpeg", "jpeg_crop")
 
 
 def text_index(path, folder):
@@ -40,30 +43,45 @@ def tfrecord(name, package="tfrecord"):
     return {"rate": rate, "memory_mb": peak_memory_mb()}
 
 
-def dali(name):
+def dali(case, shuffled):
+    """On the CPU, with as many threads as there are cores. It checks no CRC."""
     from nvidia import dali
-    from nvidia.dali import tfrecord as kinds
+    from nvidia.dali import fn, tfrecord as kinds
 
+    name = case.removesuffix("_crop")
     width = [] if name == "tabular" else [1024]
-    features = {
-        key: kinds.FixedLenFeature(
-            width, *((kinds.float32, 0.0) if kind == "float" else (kinds.int64, 0))
-        )
-        for key, kind in DESCRIPTIONS[name].items()
-    }
+    typed = {"float": (kinds.float32, 0.0), "int": (kinds.int64, 0)}
+    if name == "padded":
+        features = {"tokens": kinds.VarLenFeature(*typed["int"])}
+    elif name == "jpeg":
+        features = {"image": kinds.FixedLenFeature([], kinds.string, "")}
+        features["label"] = kinds.FixedLenFeature([], *typed["int"])
+    else:
+        described = DESCRIPTIONS[name].items()
+        features = {key: kinds.FixedLenFeature(width, *typed[kind]) for key, kind in described}
     with tempfile.TemporaryDirectory() as folder:
         paths = files_of(name)
-        pipeline = dali.Pipeline(WORKLOADS[name].batch, num_threads=2, device_id=None)
+        pipeline = dali.Pipeline(WORKLOADS[name].batch, os.cpu_count(), device_id=None)
         with pipeline:
-            indexes = [text_index(path, folder) for path in paths]
-            columns = dali.fn.readers.tfrecord(path=paths, index_path=indexes, features=features)
+            columns = fn.readers.tfrecord(
+                path=paths,
+                index_path=[text_index(path, folder) for path in paths],
+                features=features,
+                random_shuffle=shuffled,
+                initial_fill=10_000 if shuffled and name != "jpeg" else 1024,
+                tensor_init_bytes=4096,  # or it reserves 1 MB for each record in its buffer
+            )
+            if name == "padded":
+                columns["tokens"] = fn.pad(columns["tokens"])
+            elif name == "jpeg":
+                decode = fn.decoders.image if case == name else fn.decoders.image_random_crop
+                columns["image"] = fn.resize(decode(columns["image"]), size=(224, 224))
             pipeline.set_outputs(*columns.values())
         pipeline.build()
 
-        def batch():
-            return {
-                i: torch.from_numpy(column.as_array()) for i, column in enumerate(pipeline.run())
-            }
+        def batches():
+            while True:
+                yield {i: torch.from_numpy(one.as_array()) for i, one in enumerate(pipeline.run())}
 
-        rate = median_rate(lambda: count_rows(batch() for _ in range(20)), seconds=1)
+        rate = median_rate(spell(batches()))
     return {"rate": rate, "memory_mb": peak_memory_mb()}

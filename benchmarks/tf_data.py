@@ -6,9 +6,12 @@ import torch
 from benchmarks.measure import median_rate, peak_memory_mb, rate_of, spell
 from benchmarks.workloads import (
     ACTIONS,
+    BUCKETS,
     CATEGORIES,
     DENSE,
     EPISODE_STEPS,
+    NUMBERS,
+    STRINGS,
     WINDOW,
     WORKLOADS,
     files_of,
@@ -36,6 +39,7 @@ FEATURES = {
     "gzip": table(),
     "irregular": table(0.0, -1),
     "tokens": {"tokens": Fixed([1024], tf.int64)},
+    "padded": {"tokens": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)},
     "vectors": {"vector": Fixed([1024], tf.float32)},
     "int_lists": {f"ids_{i}": Ragged(tf.int64, row_splits_dtype=tf.int64) for i in range(4)},
     "string_lists": {f"words_{i}": Ragged(tf.string) for i in range(2)},
@@ -51,6 +55,12 @@ def parse_sequences(records):
         records, {"label": Fixed([], tf.int64)}, lists
     )
     return {**context, **steps, "steps": lengths["token"]}
+
+
+def parse_clicks(records):
+    features = dict.fromkeys(NUMBERS, Fixed([], tf.float32))
+    parsed = tf.io.parse_example(records, features | dict.fromkeys(STRINGS, Fixed([], tf.string)))
+    return parsed | {key: tf.strings.to_hash_bucket_fast(parsed[key], BUCKETS) for key in STRINGS}
 
 
 def parse_image(record, crop, antialias):
@@ -125,9 +135,8 @@ def pipeline(case, buffer, reads, calls, antialias=False, batch=None, shuffle=0)
         )
     else:
         batches = batched(read(files, reads), shuffle)
-    parse = (
-        parse_sequences if name == "sequences" else lambda r: tf.io.parse_example(r, FEATURES[name])
-    )
+    special = {"sequences": parse_sequences, "clicks": parse_clicks}
+    parse = special.get(name, lambda records: tf.io.parse_example(records, FEATURES[name]))
     return batches.map(parse, calls).prefetch(AUTOTUNE)
 
 

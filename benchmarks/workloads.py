@@ -15,6 +15,9 @@ import tf2torch
 SHARDS = 8
 DENSE = [f"dense_{i}" for i in range(13)]
 CATEGORIES = [f"cat_{i}" for i in range(27)]
+NUMBERS = [f"number_{i}" for i in range(11)]
+STRINGS = [f"string_{i}" for i in range(23)]
+BUCKETS = 100_000
 EPISODE_STEPS = 40
 WINDOW = 4
 ACTIONS = 8
@@ -35,6 +38,17 @@ def irregular(rng):
 
 def tokens(rng):
     return ({"tokens": rng.integers(50_000, size=1024)},)
+
+
+def padded(rng):
+    return ({"tokens": rng.integers(50_000, size=rng.integers(300, 1201))},)
+
+
+def clicks(rng):
+    record = dict(zip(NUMBERS, rng.lognormal(size=11).tolist(), strict=True))
+    ids = rng.integers(10 ** (2 + np.arange(23) % 6)).tolist()
+    words = (b"%08x" % (i * 2654435761 % 2**32) for i in ids)  # as Criteo stores them
+    return ({**record, **dict(zip(STRINGS, words, strict=True))},)
 
 
 def vectors(rng):
@@ -106,6 +120,8 @@ WORKLOADS = {
     "irregular": Workload(irregular, 50_000, 1024),
     "gzip": Workload(tabular, 50_000, 1024, compressed=True),
     "tokens": Workload(tokens, 16_000, 256),
+    "padded": Workload(padded, 16_000, 256),
+    "clicks": Workload(clicks, 50_000, 1024),
     "vectors": Workload(vectors, 16_000, 256),
     "sequences": Workload(sequences, 12_000, 256),
     "int_lists": Workload(int_lists, 50_000, 1024),
@@ -134,7 +150,7 @@ def files_of(name):
     with tf2torch.TFRecordWriter(paths[0]) as writer:
         for _ in range(workload.per_shard):
             writer.write(*workload.make(rng))
-    payloads = list(tf2torch.TFRecordDataset(paths[0], bytes))
+    payloads = list(tf2torch.TFRecordDataset([paths[0]], bytes))
     for path in paths:
         with tf2torch.TFRecordWriter(path) as writer:
             for i in rng.permutation(len(payloads)):

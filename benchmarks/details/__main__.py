@@ -2,13 +2,22 @@
 
 import sys
 
-from benchmarks.details import dataloader, entry_points, memory, scale, shaping, side_effects, speed
+from benchmarks.details import (
+    dataloader,
+    entry_points,
+    host,
+    memory,
+    scale,
+    shaping,
+    side_effects,
+    speed,
+)
 from benchmarks.measure import in_process
 from benchmarks.workloads import WORKLOADS, files_of
 
 MEASUREMENTS = {
     f.__name__: f
-    for module in (speed, scale, memory, shaping, side_effects, entry_points, dataloader)
+    for module in (speed, host, scale, memory, shaping, side_effects, entry_points, dataloader)
     for f in module.MEASUREMENTS
 }
 

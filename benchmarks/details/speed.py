@@ -57,14 +57,6 @@ def shuffled():
     return {name: f"{rate:,.0f}/s, {share:.0%}" for name, (rate, _, share) in found.items()}
 
 
-def background_thread():
-    """The path that a GPU takes, as a share of the one that runs in the caller's thread."""
-    return {
-        name: f"{ratio_of(epoch_of(name, threaded=True), epoch_of(name), 9)[2]:.0%}"
-        for name in ("tabular", "tokens", "vectors")
-    }
-
-
 def inflated_copies():
     """gzip with `cache_mb`, from the second epoch on, as a share of the same records when plain."""
 
@@ -193,7 +185,6 @@ MEASUREMENTS = [
     limit,
     threads,
     shuffled,
-    background_thread,
     inflated_copies,
     small_batches,
     first_batch,

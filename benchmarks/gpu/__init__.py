@@ -1,0 +1,1 @@
+"""From files to a GPU, and through real models."""
