@@ -5,11 +5,12 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS tf2torch/native/src/*.cc tf2torch/native/binding/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS tf2torch/native/*/*.cc)
+list(FILTER sources EXCLUDE REGEX "/native/image/[^/]*$")
 nanobind_add_module(_core NOMINSIZE ${sources})
 target_compile_features(_core PRIVATE cxx_std_17)
 target_compile_options(_core PRIVATE -Wall -Wextra)
-target_include_directories(_core PRIVATE tf2torch/native/src)
+target_include_directories(_core PRIVATE tf2torch/native)
 target_link_libraries(_core PRIVATE Threads::Threads)
 install(TARGETS _core LIBRARY DESTINATION tf2torch/native)
 
@@ -20,7 +21,7 @@ set_target_properties(resampler PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISI
 target_compile_features(resampler PUBLIC cxx_std_17)
 # Fused multiply-adds would round the weights differently on some CPUs.
 target_compile_options(resampler PUBLIC -Wall -Wextra -ffp-contract=off)
-target_include_directories(resampler PUBLIC tf2torch/native/src)
+target_include_directories(resampler PUBLIC tf2torch/native)
 
 nanobind_add_module(_pixels NOMINSIZE ${image}/pixels_module.cc)
 target_link_libraries(_pixels PRIVATE resampler)

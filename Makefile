@@ -6,7 +6,7 @@ NATIVE := tf2torch/native
 # The extension is compiled at install time, so a change to these needs a new install.
 BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(NATIVE)/*/*.cc $(NATIVE)/*/*.h)
 
-.PHONY: demo check test lint bench torch-versions fuzz fuzz-parser fuzz-runs fuzz-index fuzz-arrays fuzz-images tsan packages image lint-packaging
+.PHONY: demo check test lint bench torch-versions fuzz fuzz-parser fuzz-runs fuzz-streams fuzz-index fuzz-arrays fuzz-images tsan packages image lint-packaging
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train.py
@@ -87,11 +87,12 @@ test-gpu:
 # Fuzzing and sanitizers need clang and its runtime libraries.
 FUZZ_SECONDS ?= 600
 FUZZ := build/fuzz
-CLANG := clang++ -std=c++17 -O1 -g -pthread -I$(NATIVE)/src $(wildcard $(NATIVE)/src/*.cc)
+CLANG := clang++ -std=c++17 -O1 -g -pthread -I$(NATIVE) \
+	$(filter-out $(NATIVE)/binding/% $(NATIVE)/image/%,$(wildcard $(NATIVE)/*/*.cc))
 CHECKS := address,undefined -fno-sanitize-recover=all -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 LIMITS := -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(FUZZ)/
 
-fuzz: fuzz-parser fuzz-runs fuzz-index fuzz-arrays fuzz-images
+fuzz: fuzz-parser fuzz-runs fuzz-streams fuzz-index fuzz-arrays fuzz-images
 
 $(FUZZ)/parser: tests/fuzz/seeds.py $(VENV)/.dev
 	$(BIN)/python -m tests.fuzz.seeds $(FUZZ)
@@ -104,6 +105,11 @@ fuzz-runs:
 	mkdir -p $(FUZZ)
 	$(CLANG) -fsanitize=fuzzer,$(CHECKS) tests/fuzz/runs.cc -o $(FUZZ)/fuzz-runs
 	$(FUZZ)/fuzz-runs $(LIMITS) -max_len=200
+
+# This one needs zlib's headers, to compare with.
+fuzz-streams: $(FUZZ)/parser
+	$(CLANG) -fsanitize=fuzzer,$(CHECKS) tests/fuzz/streams.cc -lz -o $(FUZZ)/fuzz-streams
+	$(FUZZ)/fuzz-streams $(LIMITS) -max_len=4096 $(FUZZ)/index
 
 # These two go through the bindings, so they need instrumented modules.
 ATHERIS = FUZZED_MODULES=$(FUZZ)/core/$(NATIVE) ASAN_OPTIONS=detect_leaks=0 \
@@ -131,7 +137,7 @@ fuzz-images: $(VENV)/.dev
 
 tsan:
 	mkdir -p $(FUZZ)
-	$(CLANG) -fsanitize=thread tests/fuzz/threads.cc -o $(FUZZ)/threads
+	$(CLANG) -fsanitize=thread tests/fuzz/threads.cc -lz -o $(FUZZ)/threads
 	TSAN_OPTIONS=halt_on_error=1 $(FUZZ)/threads
 
 # Builds an sdist and a wheel, and runs the demo from each, and from git, in a clean environment.

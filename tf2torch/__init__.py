@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tf2torch.schema.ragged import Ragged as Ragged
     from tf2torch.schema.specs import FeatureList as FeatureList, Fixed as Fixed, VarLen as VarLen
     from tf2torch.schema.tensors import Raw as Raw, Serialized as Serialized
+    from tf2torch.schema.words import Hashed as Hashed, Lookup as Lookup
     from tf2torch.tf.confine import (
         configure_tensorflow as configure_tensorflow,
         worker_init_fn as worker_init_fn,
@@ -59,6 +60,7 @@ _HOMES = {
     "schema.ragged": ("Ragged",),
     "schema.specs": ("FeatureList", "Fixed", "VarLen"),
     "schema.tensors": ("Raw", "Serialized"),
+    "schema.words": ("Hashed", "Lookup"),
     "tf.confine": ("configure_tensorflow", "worker_init_fn"),
     "tf.convert": ("to_tensorflow", "to_torch"),
     "tfds.load": ("from_tfds",),

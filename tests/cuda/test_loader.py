@@ -1,13 +1,16 @@
+import gzip
 import sys
+import threading
 import time
 
 import pytest
 import torch
 
 from tests.cuda.support import device_calls, keep_busy, needs_cuda, needs_kernels, needs_stand_in
-from tests.support.helpers import EVERY_DTYPE, noise, plain, raw_bytes, run, script, write
-from tf2torch import Loader, TFRecordDataset
+from tests.support.helpers import EVERY_DTYPE, flip, noise, plain, raw_bytes, run, script, write
+from tf2torch import Fixed, Loader, RecordId, TFRecordDataset, VarLen, mix
 from tf2torch.device.transfer import side_stream
+from tf2torch.schema.batch.nest import leaves
 
 pytestmark = needs_cuda
 
@@ -286,3 +289,100 @@ def test_a_cuda_graph_can_be_captured_inside_the_loop(tmp_path, mode):
         assert done.returncode and "during capture" in done.stderr, done.stderr
     else:
         assert done.stdout == f"{[1000 * i for i in range(8)]}\n"
+
+
+def table(folder, count=200):
+    records = [
+        {"large": [i] * 9000, "some": [i] * (i % 4), "padded": [i] * (i // 9), "name": "a"}
+        | {f"n{n}": i + n if n % 2 else float(i) for n in range(40)}
+        for i in range(count)
+    ]
+    return write(folder / "data", records)
+
+
+@pytest.mark.parametrize("kind", ["records", "mixed", "packs", "gzip"])
+def test_a_native_dataset_arrives_whole_with_no_python_thread(tmp_path, kind):
+    path = table(tmp_path)
+    if kind == "gzip":
+        path.write_bytes(gzip.compress(path.read_bytes(), 1))
+    features = TFRecordDataset(path).features | {"padded": VarLen(torch.int32, pad=-1)}
+    dataset = TFRecordDataset(path, features, batch_size=8, shuffle=True)
+    shaped = {
+        "mixed": mix([dataset, dataset], [1, 2], steps=30),
+        "packs": dataset.pack("large", 9999),
+    }
+    source, before = shaped.get(kind, dataset), set(threading.enumerate())
+    batches = [(batch, set(threading.enumerate()) - before) for batch in Loader(source)]
+    assert not any(threads for _, threads in batches)
+    assert plain([batch for batch, _ in batches]) == plain(list(source))
+    tensors = [x for batch, _ in batches for x in leaves(batch) if isinstance(x, torch.Tensor)]
+    assert all(x.is_cuda and x.untyped_storage().nbytes() == x.nbytes for x in tensors)
+
+
+def test_a_table_crosses_in_one_copy(tmp_path):
+    dataset = TFRecordDataset(table(tmp_path, 8), [f"n{n}" for n in range(40)], batch_size=8)
+    torch.cuda.synchronize()
+    with device_calls() as calls:
+        (batch,) = Loader(dataset)
+    assert plain([batch]) == plain(list(dataset))
+    assert 0 < calls.total() <= 1 + 2 * 2  # a table of the parts and a kernel, for each dtype
+
+
+def wrong_native_batches(folder, copies_ahead):
+    dataset, seen = TFRecordDataset(table(folder), batch_size=8), []
+    for batch in Loader(dataset):
+        if copies_ahead:
+            keep_busy()
+        seen.append([batch[key].clone() for key in ("large", "n1")])
+        if copies_ahead:
+            side_stream(batch["large"].device).synchronize()
+    return plain(seen) != plain([[batch["large"], batch["n1"]] for batch in dataset])
+
+
+@pytest.mark.parametrize("copies_ahead", [False, True])
+def test_native_batches_are_whole_whether_compute_or_the_copy_is_ahead(tmp_path, copies_ahead):
+    assert not wrong_native_batches(tmp_path, copies_ahead)
+
+
+@needs_stand_in
+@pytest.mark.parametrize(
+    ("owner", "call", "copies_ahead"),
+    [(torch.cuda.Stream, "wait_event", False), (torch.Tensor, "record_stream", True)],
+)
+def test_control_native_batches_are_wrong_without_the_wait_or_record_stream(
+    tmp_path, monkeypatch, owner, call, copies_ahead
+):
+    monkeypatch.setattr(owner, call, lambda *_: None)
+    assert wrong_native_batches(tmp_path, copies_ahead)
+
+
+def test_rows_that_vary_are_pinned_at_once_when_their_size_is_known(tmp_path, monkeypatch):
+    path = write(tmp_path / "data", [{"x": [i] * (9000 + i % 5), "id": i} for i in range(40)])
+    features = {"x": VarLen(torch.int64, pad=0), "id": Fixed(int)}
+    dataset = TFRecordDataset(path, features, batch_size=4)
+    expected = plain(list(Loader(dataset)))
+    monkeypatch.delattr("tf2torch.device.transfer._stage")
+    assert plain(list(Loader(dataset))) == expected == plain(list(dataset))
+
+
+@pytest.mark.parametrize("options", [{}, {"on_error": "skip"}], ids=["sound", "damaged"])
+def test_a_batch_that_specs_finish_still_arrives(tmp_path, options):
+    path = table(tmp_path, 30)
+    features = TFRecordDataset(path).features | ({} if options else {"id": RecordId()})
+    if options:
+        flip(path, 5000)
+    dataset = TFRecordDataset(path, features, batch_size=8, **options)
+    assert plain(list(Loader(dataset))) == plain(list(dataset))
+
+
+@needs_stand_in
+def test_no_thread_makes_a_context_on_a_gpu_that_is_not_the_loaders(tmp_path):
+    code = """
+        import sys, torch, tf2torch
+        for features in ({}, {"name": tf2torch.Raw(torch.uint8, ["n1", -1])}):  # which is costly
+            features = {"large": tf2torch.Fixed(int, 9000), **features}
+            dataset = tf2torch.TFRecordDataset(sys.argv[1], features, batch_size=1).subset([0])
+            list(tf2torch.Loader(dataset, device="cuda:1"))
+        print(int(torch._C._cuda_hasPrimaryContext(0)), int(torch._C._cuda_hasPrimaryContext(1)))
+    """
+    assert run(sys.executable, script(tmp_path, code), table(tmp_path, 8)).stdout == "0 1\n"

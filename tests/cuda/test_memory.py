@@ -68,13 +68,13 @@ def test_pinned_memory_follows_the_budget_and_not_the_threads(tmp_path, limited)
     path = write(tmp_path / "data", ({"x": np.full(MIB // 8, i % 100)} for i in range(400)))
     ids, peak = run_script(tmp_path, code, path, PINNED_BUDGET if limited else 1 << 40)
     assert ids == [i % 100 for i in range(400)]
-    assert (PINNED_BUDGET <= peak <= 64 * MIB + (2 + 4) * 8 * MIB) == limited, peak / MIB
+    assert (PINNED_BUDGET // 2 <= peak <= 64 * MIB + (2 + 4) * 8 * MIB) == limited, peak / MIB
 
 
-def test_past_the_budget_a_decoding_thread_gets_pageable_memory_without_waiting():
+def test_past_eight_batches_a_decoding_thread_gets_pageable_memory_without_waiting():
     budget = PinnedBudget()
-    held = [budget.allocate((3, MIB), torch.float32)[1:] for _ in range(6)]  # blocks of 16 MiB
-    assert [tensor.is_pinned() for tensor in held] == [True] * 4 + [False] * 2
+    held = [budget.allocate((3, MIB), torch.float32)[1:] for _ in range(10)]  # blocks of 16 MiB
+    assert [tensor.is_pinned() for tensor in held] == [True] * 8 + [False] * 2
     assert {(tensor.shape, tensor.dtype) for tensor in held} == {((2, MIB), torch.float32)}
     del held[0]
     assert budget.allocate((3, MIB), torch.float32).is_pinned()

@@ -3,7 +3,6 @@
 import errno
 import gc
 import io
-import tempfile
 import threading
 import time
 
@@ -17,6 +16,7 @@ from tf2torch import CorruptRecordError, Fixed, Loader, SchemaError, TFRecordDat
 from tf2torch.discovery.find import find_files
 from tf2torch.engine.tasks import Task, split_heavy
 from tf2torch.formats.records import NUMBER, Records
+from tf2torch.formats.tfrecord.arrivals import SpillFile
 from tf2torch.formats.tfrecord.catalog import Catalog
 from tf2torch.formats.tfrecord.fetch import fetch
 from tf2torch.runtime.threads import thread_pool
@@ -28,8 +28,13 @@ FEATURES = {"id": Fixed(int), "x": VarLen(torch.int64)}
 @pytest.fixture
 def spills(monkeypatch):
     """The temporary files that are made."""
-    made, make = [], tempfile.TemporaryFile
-    monkeypatch.setattr("tempfile.TemporaryFile", lambda: made.append(make()) or made[-1])
+    made, make = [], SpillFile.__init__
+
+    def noted(self, *descriptor):
+        make(self, *descriptor)
+        made.append(vars(self)["_file"])
+
+    monkeypatch.setattr(SpillFile, "__init__", noted)
     return made
 
 
@@ -62,6 +67,7 @@ def test_spilled_lots_give_the_same_batches(
     expected = plain(list(SHAPES[kind](dataset)))
     assert not spills
     monkeypatch.setattr("tf2torch.formats.tfrecord.fetch._SLACK", -(1 << 20))
+    monkeypatch.setattr("tf2torch.formats.tfrecord.tfrecord_store._SLACK", -3000)
     assert plain(list(Loader(SHAPES[kind](at_epoch(dataset)), num_workers=workers))) == expected
     assert spills
 
@@ -87,6 +93,8 @@ def test_a_full_disk_is_explained_and_the_advice_works(tmp_path, monkeypatch):
 
     path = uneven(tmp_path, "gzip")
     monkeypatch.setattr("tempfile.TemporaryFile", Full)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "which native threads cannot write to"))
+    monkeypatch.setattr("tf2torch.formats.tfrecord.tfrecord_store._SLACK", -(1 << 19) + 1)
     monkeypatch.setattr("tf2torch.formats.tfrecord.fetch._SLACK", -(1 << 20))
     with pytest.raises(OSError, match="Raise shuffle_buffer_mb, or set TMPDIR"):
         list(TFRecordDataset(path, shuffle=True, shuffle_buffer_mb=1))
@@ -145,7 +153,7 @@ def test_a_sample_too_large_to_hold_is_read_again_and_infers_the_same(tmp_path, 
     path = write(tmp_path / "a", [{"x": bytes(5 << 20), "n": [0] * n} for n in (1, 1, 2)])
     expected = {"n": VarLen(int), "x": Fixed(bytes)}
     assert TFRecordDataset(path).features == expected
-    monkeypatch.setattr("tf2torch.schema.survey._MOST_HELD", 0)
+    monkeypatch.setattr("tf2torch.schema.inference.survey._MOST_HELD", 0)
     assert TFRecordDataset(path).features == expected
     with pytest.raises(SchemaError, match=r"none of the 3 records sampled from .*record 0"):
         TFRecordDataset(path, ["y"])

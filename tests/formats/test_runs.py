@@ -16,11 +16,13 @@ from tf2torch.discovery.find import find_files
 from tf2torch.formats.records import BUFFER, ON_DISK
 from tf2torch.formats.store import Access
 from tf2torch.formats.tfrecord.catalog import Catalog
-from tf2torch.formats.tfrecord.runs import LOTS_HELD, native_files, read_runs
+from tf2torch.formats.tfrecord.lots import LotMemory, read_plain
+from tf2torch.native import _core
 from tf2torch.order.permutation import digest_of
 from tf2torch.order.plan import Plan, Shuffle, Stretch
 from tf2torch.shaping.units.whole_records import RecordUnits
 from tf2torch.storage.access import Storage
+from tf2torch.storage.data_file import native_files
 
 COUNTS, ALL = [700, 0, 1, 799], list(range(1500))
 
@@ -37,7 +39,7 @@ class Described:
 def scaled_down(monkeypatch):
     monkeypatch.setattr("tf2torch.shaping.units.whole_records._SMALL_DATA", 0)
     monkeypatch.setattr("tf2torch.shaping.units.whole_records._FEWEST_RUNS", 20)
-    monkeypatch.setattr("tf2torch.formats.tfrecord.runs._CALL_BYTES", 3000)
+    monkeypatch.setattr("tf2torch.shaping.units.whole_records._FEWEST_RUNS_OF_A_MEMBER", 20)
 
 
 @pytest.fixture
@@ -53,7 +55,7 @@ def dataset(paths, **options):
 @pytest.mark.parametrize("world", [1, 64])
 @pytest.mark.parametrize(("count", "size"), [(400_000, 780), (128_000, 4100), (3_000_000, 50)])
 def test_a_batch_of_sorted_data_has_nine_tenths_of_a_permutations_classes(count, size, world):
-    shuffle = RecordUnits(Described(count, size), None).shuffle_of_runs()
+    shuffle = RecordUnits(Described(count, size), None).shuffle_of_runs(1)
     plan = Plan.of_epoch(np.array([count]), shuffle, 0, 0)
     ids = np.concatenate(list(Stretch(plan, world - 1, world).lots(0, shuffle.lot)))
     batches = np.sort((ids[len(ids) % 256 :] * 1000 // count).reshape(-1, 256))
@@ -63,7 +65,7 @@ def test_a_batch_of_sorted_data_has_nine_tenths_of_a_permutations_classes(count,
 
 @pytest.mark.parametrize(("count", "size"), [(0, 16), (150_000, 780), (100_000, 50_000)])
 def test_small_data_and_large_records_keep_the_global_shuffle(count, size):
-    assert RecordUnits(Described(count, size), None).shuffle_of_runs() is None
+    assert RecordUnits(Described(count, size), None).shuffle_of_runs(1) is None
 
 
 def test_the_order_that_saved_states_stand_for_stays_the_same():
@@ -78,7 +80,7 @@ def test_only_true_on_all_of_a_datasets_plain_records_chooses_runs(paths, tmp_pa
     assert mode_of(dataset(paths)) == "runs"
     assert mode_of(dataset(paths, shuffle="global")) == "global"
     assert mode_of(dataset(paths).subset(range(1499))) == "global"
-    assert mode_of(mix([dataset(paths)], [1], steps=1)) == "global"
+    assert mode_of(mix([dataset(paths)], [1], steps=1)) == "runs"
     assert mode_of(dataset(numbered(tmp_path / "packed", COUNTS, "gzip", 100))) == "block"
 
 
@@ -129,13 +131,24 @@ def test_lots_stay_within_the_budget_and_held_memory_is_never_overwritten(tmp_pa
     path = write(tmp_path / "a", ({"x": bytes([i]) * (900 if i < 20 else 9)} for i in range(200)))
     catalog = Catalog(find_files([path], Storage()), Storage(), False, 1)
     lots = np.arange(200).reshape(10, 20)[:, ::-1]
-    held = list(read_runs(catalog, lots, 2, LOTS_HELD * 5000))
-    assert [len(records.buffers) for records in held] == [1] * LOTS_HELD + [0] * (10 - LOTS_HELD)
+    held = list(read_plain(catalog, lots, _core.Pool(2), LotMemory(), 5000))
+    assert {len(records.buffers[0]) for records in held} == {5000}
     assert (held[0].table[BUFFER] == ON_DISK).sum() == 15
-    for ids, records in zip(lots[1:LOTS_HELD], held[1:], strict=False):
+    for ids, records in zip(lots[1:], held[1:], strict=True):
         frames = records.compact().buffers[0]
         assert all(bytes([i]) * 9 in frames for i in ids)
-    assert all(map(lambda records: records.buffers, read_runs(catalog, lots, 2, 15_000)))  # noqa: C417
+
+
+def test_two_blocks_serve_lots_that_are_let_go_in_turn(tmp_path):
+    catalog = Catalog(find_files([numbered(tmp_path, [200])], Storage()), Storage(), False, 1)
+    blocks, tail = set(), None
+    for records in read_plain(
+        catalog, np.arange(200).reshape(10, 20), _core.Pool(2), LotMemory(), 999
+    ):
+        blocks.add(records.buffers[0].ctypes.data)
+        tail = records[-1:]  # and only now is the lot before it let go
+        del records
+    assert len(blocks) == 2 and len(tail) == 1
 
 
 def test_native_reads_work_on_a_cold_cache_and_refuse_what_does_not_fit(tmp_path):
@@ -174,14 +187,14 @@ def test_true_chooses_blocks_for_windows_packs_and_remote_files(tmp_path):
     [
         (128, 512, 80, True),
         (127, 512, 80, False),
-        (10_000, 6000, 80, True),
-        (10_000, 6500, 80, False),
+        (10_000, 9000, 80, True),
+        (10_000, 9500, 80, False),
         (128, 512, 1, False),
         (128, 512, 129, False),
     ],
 )
 def test_runs_need_much_data_small_records_and_a_fitting_buffer(data_mb, size, buffer_mb, has_runs):
-    runs = RecordUnits(Described(data_mb * MIB // size, size), buffer_mb * MIB).shuffle_of_runs()
+    runs = RecordUnits(Described(data_mb * MIB // size, size), buffer_mb * MIB).shuffle_of_runs(1)
     assert (runs is not None) == has_runs
     assert not runs or runs.lot // runs.block >= 1500
 

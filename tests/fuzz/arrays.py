@@ -60,26 +60,53 @@ def fill(data):
     shapes = [(data.ConsumeIntInRange(0, 12), data.ConsumeIntInRange(1, 2)) for _ in range(2)]
     sources = [np.arange(1, 1 + n * item, dtype=np.uint8).reshape(n, item) for n, item in shapes]
     out = np.full((data.ConsumeIntInRange(1, 2), length, data.ConsumeIntInRange(1, 2)), 99, "u1")
-    _core.fill_rows(segments, edges, rows, sources, out)
+    positions, ids = (np.full((len(out), length), -1) for _ in range(2))
+    run = segments, edges, rows, [sources]
+    _core.PackRows(_core.Pool(0), length, [run], [out], [positions, ids]).wait()
     for row, filled in zip(rows, out, strict=True):
-        expected, at = np.zeros_like(filled), 0
+        expected, at, item = np.zeros_like(filled), 0, out.shape[2]
         for source, start, count in segments_of(segments, edges, row):
             if source >= 0:
-                expected[at : at + count] = sources[source][start : start + count]
+                expected[at : at + count] = (
+                    sources[source].reshape(-1)[start * item :][: count * item].reshape(-1, item)
+                )
             at += count
         assert np.array_equal(filled, expected)
-
-
-def number(data):
-    segments, edges, rows, length = layout(data)
-    positions, ids = (np.full((data.ConsumeIntInRange(1, 2), length), -1) for _ in range(2))
-    _core.number_rows(segments, edges, rows, positions, ids)
     for row, got in zip(rows, np.stack([positions, ids], -1), strict=True):
         expected, real = [], 0
         for source, _, count in segments_of(segments, edges, row):
             real += source >= 0 and count > 0
             expected += [[n, real] if source >= 0 else [0, 0] for n in range(count)]
         assert got.tolist() == expected + [[0, 0]] * (length - len(expected))
+
+
+def pad(data):
+    offsets, width, size = (
+        numbers(data, 3, 6),
+        data.ConsumeIntInRange(0, 5),
+        data.ConsumeIntInRange(0, 4),
+    )
+    items, value = np.arange(6 * size, dtype=np.uint8).reshape(6, size), data.ConsumeBytes(2)
+    _core.pad(items, offsets, value, out := np.empty((2, width, size), np.uint8))
+    for start, stop, row in zip(offsets, offsets[1:], out, strict=False):
+        own = items[start:stop].tobytes()
+        assert row.tobytes() == own + value * ((width * size - len(own)) // len(value))
+
+
+def permute(data):
+    size, block, rotation = data.ConsumeIntInRange(-1, 9000), *numbers(data, 2, 9).tolist()
+    salts = [data.ConsumeUInt(8) for _ in range(data.PickValueInList([1, 4]))]
+    order, out = _core.Permutation(size, salts), np.empty(size, np.int64)
+    order.take(np.arange(size), out)
+    assert np.array_equal(np.sort(out), np.arange(size))
+    blocks, mixed, taken = (
+        _core.ShuffledBlocks(size + 5, block, rotation, salts),
+        out.copy(),
+        out.copy(),
+    )
+    blocks.mix(start := data.ConsumeIntInRange(0, 6), order, int(data.ConsumeBool()), mixed)
+    blocks.take(start + out, taken)
+    assert np.array_equal(mixed, taken)
 
 
 def copy(data):
@@ -92,7 +119,7 @@ def copy(data):
 def one_input(content):
     data = atheris.FuzzedDataProvider(content)
     try:
-        data.PickValueInList([fit, fill, number, copy])(data)
+        data.PickValueInList([fit, fill, pad, permute, copy])(data)
     except REFUSED as error:
         # Only the native function may refuse; an error in the comparison is a finding.
         assert str(error).startswith(("the arrays", "vector")), error

@@ -2,7 +2,7 @@
 // resampled as plain pixels on both code paths, and decoded as a JPEG both whole and in part.
 #include <cstdlib>
 
-#include "cpu.h"
+#include "base/cpu.h"
 #include "jpeg.h"
 
 using namespace tf2torch;

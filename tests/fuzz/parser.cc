@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <tuple>
 
-#include "cpu.h"
-#include "job.h"
-#include "survey.h"
+#include "base/cpu.h"
+#include "batch/job.h"
+#include "parse/survey.h"
 
 using namespace tf2torch;
 
@@ -19,6 +19,7 @@ std::shared_ptr<const Schema> make_schema(bool strict) {
   const auto fallback = [&](std::string feature) {
     return strict ? std::nullopt : std::optional(feature + std::string(kSlack, '\0'));
   };
+  const auto vocabulary = std::make_shared<Vocabulary>(std::vector<std::string_view>{"a", "bc"}, 5);
   return std::make_shared<Schema>(
       std::vector<Column>{
           {"i", kInt64, 1, false, false, false, fallback("\x1a\x02\x08\x07")},
@@ -34,6 +35,8 @@ std::shared_ptr<const Schema> make_schema(bool strict) {
           {"frames", kFloat, 2, false, true, !strict, {}},
           {"ids", kInt64, 1, false, true, !strict, {}},
           {"texts", kBytes, 1, false, true, !strict, {}},
+          {"word", kBytes, 1, false, false, false, "\x1a\x02\x08\x07" + std::string(kSlack, '\0'), vocabulary},
+          {"tags", kBytes, 1, true, false, false, {}, vocabulary},
       },
       false);
 }
@@ -44,7 +47,7 @@ std::string table_row() {
   const auto entry = [&](const std::string& name, char kind, const std::string& value) {
     return nest(0x0a, nest(0x0a, name) + nest(0x12, nest(kind, nest(0x0a, value))));
   };
-  return nest(0x0a, entry("i", 0x1a, "7") + entry("f", 0x12, "....") +
+  return nest(0x0a, entry("i", 0x1a, "7") + entry("f", 0x12, "....") + entry("word", 0x0a, "a") +
                         entry("one number with a name past one vector", 0x1a, "7"));
 }
 
@@ -96,10 +99,13 @@ void push_count(Buffer& offsets, int64_t count) {
 }
 
 // Not Feature::append_to, which decodes packed numbers with the code under test.
-int64_t append_values(const Feature& feature, ColumnData& data) {
+int64_t append_values(const Feature& feature, const Vocabulary* vocabulary, ColumnData& data) {
   int64_t count = 0;
   feature.for_each_run([&](const Field& run) {
-    if (feature.kind() != kInt64) {
+    if (vocabulary && feature.kind() == kBytes) {
+      data.values.push(vocabulary->number_of(run.bytes));
+      ++count;
+    } else if (feature.kind() != kInt64) {
       data.values.append(run.bytes.begin, run.bytes.size());
       if (feature.kind() == kBytes) push_count(data.ends, run.bytes.size());
       count += feature.kind() == kBytes ? 1 : run.bytes.size() / 4;
@@ -114,14 +120,15 @@ int64_t append_values(const Feature& feature, ColumnData& data) {
 }
 
 void store(const Column& column, int index, Feature feature, int64_t timestep, ColumnData& data) {
-  if (feature.kind() == kNoKind && !column.variable) {
+  const bool is_absent = feature.kind() == kNoKind;
+  if (is_absent && !column.variable) {
     if (!column.fallback) throw Mismatch{Mismatch::kMissing, index, kNoKind, 0, timestep};
     const Span fallback = span_of(*column.fallback);
     feature = Feature::of_timestep({fallback.begin, fallback.end - kSlack});
   }
-  if (feature.kind() != kNoKind && feature.kind() != column.kind)
+  if (!is_absent && feature.kind() != column.kind)
     throw Mismatch{Mismatch::kWrongKind, index, feature.kind(), feature.count(), timestep};
-  const int64_t count = append_values(feature, data);
+  const int64_t count = append_values(feature, column.vocabulary.get(), data);
   if (column.variable ? count % column.width != 0 : count != column.width)
     throw Mismatch{Mismatch::kWrongCount, index, column.kind, count, timestep};
   if (column.variable) push_count(data.offsets, count / column.width);
@@ -163,16 +170,15 @@ Batch empty_batch(const std::vector<Column>& columns) {
   Batch batch;
   for (const Column& column : columns) {
     ColumnData& data = batch.columns.emplace_back();
-    if (column.kind == kBytes) data.ends.push(0);
+    if (column.holds() == kBytes) data.ends.push(0);
     if (column.variable) data.offsets.push(0);
     if (column.is_list) data.timesteps.push(0);
   }
   return batch;
 }
 
-// The job as it should be once it has run.
-Job run(const Plan& plan) {
-  Job job;
+// Makes the job what it should be once it has run.
+void run(const Plan& plan, Job& job) {
   std::optional<std::string> unknown_name;
   size_t at = 0;
   try {
@@ -186,7 +192,7 @@ Job run(const Plan& plan) {
           job.skipped.emplace_back(at, record.damage);
         } else {
           job.failure = Failure{Failure::kDamage, at, record.damage};
-          return job;
+          return;
         }
       }
       job.unknown_name = unknown_name;
@@ -197,7 +203,6 @@ Job run(const Plan& plan) {
   } catch (const Malformed&) {
     job.failure = Failure{Failure::kMalformed, at};
   }
-  return job;
 }
 
 }  // namespace plain
@@ -220,30 +225,60 @@ std::shared_ptr<FileTable> files_with(const std::vector<uint8_t>& contents) {
 }
 
 // Runs the real job. `slack` is the byte that follows the frames in memory.
-Job run(const Plan& plan, uint8_t slack) {
-  Job job;
-  job.schema = plan.schema;
-  job.bounds = plan.bounds;
-  job.skip_damaged = plan.skip_damaged;
+void run(const Plan& plan, uint8_t slack, Job& job) {
+  const size_t count = plan.records.size();
   std::vector<std::vector<uint8_t>> frames;  // apart, so that the sanitizer sees each one's end
+  std::vector<Span> buffers;
   std::vector<uint8_t> file;
-  for (const auto& [payload, source, damage] : plan.records) {
+  std::vector<int64_t> table(kTableRows * count);
+  for (size_t i = 0; i < count; ++i) {
+    const auto& [payload, source, damage] = plan.records[i];
     int64_t size = payload.size() + kFrameOverhead;
-    const bool has_slack = source == Plan::kMemory;
-    uint8_t* const frame = frames.emplace_back(size + (has_slack ? kSlack : 0), slack).data();
-    write_frame(payload, frame);
+    std::vector<uint8_t>& frame = frames.emplace_back(size + (source == Plan::kMemory ? kSlack : 0), slack);
+    write_frame(payload, frame.data());
+    buffers.push_back({frame.data(), frame.data() + frame.size()});
     if (damage == Damage::kPayload) frame[size - 1] ^= 1;
     if (damage == Damage::kMissing) size = 0;
-    if (source == Plan::kFile || source == Plan::kOtherFile) {
-      job.places.push_back({nullptr, false, source == Plan::kOtherFile, int64_t(file.size()), size});
-      file.insert(file.end(), frame, frame + size);
-    } else {
-      job.places.push_back({frame, has_slack, 0, 0, size});
+    const bool is_on_disk = source == Plan::kFile || source == Plan::kOtherFile;
+    table[kBuffer * count + i] = is_on_disk ? kOnDisk : i, table[kSize * count + i] = size;
+    table[kFile * count + i] = source == Plan::kOtherFile, table[kOffset * count + i] = file.size();
+    if (is_on_disk) file.insert(file.end(), frame.begin(), frame.begin() + size);
+  }
+  job.schema = plan.schema;
+  job.skip_damaged = plan.skip_damaged;
+  job.sources = {{files_with(file), &buffers, table.data(), ptrdiff_t(count), plan.bounds}};
+  job.batches.resize(plan.bounds.size() - 1);
+  Pool pool(0);
+  pool.submit(job);
+  pool.wait(job);
+}
+
+// Gives every column that can have one a form, and lays the batches out in slabs, one too small.
+void finish_with_forms(const Plan& plan) {
+  std::vector<Column> columns = plan.schema->columns;
+  for (Column& column : columns) {
+    if (column.variable && column.is_list) continue;
+    Form& form = column.form.emplace(Form{{0, uint8_t(column.value_size())}, {column.width}});
+    if (column.holds() == kInt64 && column.name.size() % 2) form.type.size = 2, form.least = 0, form.most = 65535;
+    if (column.variable) form.pad = std::string("12345678", form.type.size);
+  }
+  const Schema schema(columns, false);
+  std::vector<uint8_t> memory;
+  for (const size_t room : {size_t{40}, size_t{1} << 18}) {
+    Job job;
+    run(plan, 0, job);
+    if (!job.finished) return;
+    Batch& batch = job.batches[0];
+    batch.slab = Slab((memory = std::vector<uint8_t>(room)).data(), room);
+    finish(schema, true, batch);
+    for (size_t i = 0; i < columns.size(); ++i) {
+      const ColumnData& data = batch.columns[i];
+      if (!data.is_finished) continue;
+      const size_t items = data.offsets.data() ? load<int64_t>(data.offsets.data() + 8 * batch.rows)
+                                               : batch.rows * data.padded_to.value_or(1);
+      require(data.values.size() == items * columns[i].form->item_size(), "a tensor fits its memory");
     }
   }
-  if (!file.empty()) job.files = files_with(file);
-  job.run();
-  return job;
 }
 
 auto fields_of(const Failure& failure) {
@@ -276,11 +311,15 @@ void require_same(const Job& job, const Job& expected) {
 
 // Neither the code path nor the bytes after a record may change the result.
 void check(const Plan& plan) {
-  const Job expected = plain::run(plan);
+  Job expected, vectorised, portable;
+  plain::run(plan, expected);
   cpu::portable_only = false;
-  require_same(run(plan, 0x00), expected);
+  run(plan, 0x00, vectorised);
+  require_same(vectorised, expected);
+  finish_with_forms(plan);
   cpu::portable_only = true;
-  require_same(run(plan, 0xff), expected);
+  run(plan, 0xff, portable);
+  require_same(portable, expected);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "file_table.h"
+#include "read/file_table.h"
 
 using namespace tf2torch;
 

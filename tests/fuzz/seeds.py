@@ -21,6 +21,8 @@ def record(n):
         "a name longer than sixteen bytes": ints(*numbers),
         "pairs": floats(*range(2 * n)),
         "words": strings(*[b"word"] * n),
+        "word": strings(b"bc" * 20 * n or b"a"),
+        "tags": strings(*[b"a", b"tag" * 9] * n),
         "other": b"",
     }
     lists = {

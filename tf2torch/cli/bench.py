@@ -17,7 +17,7 @@ from tf2torch.formats.dispatch import stream_of
 from tf2torch.formats.sample import sample_records
 from tf2torch.formats.tfrecord.stream import Gap
 from tf2torch.runtime.ahead import map_ahead
-from tf2torch.schema.survey import Survey
+from tf2torch.schema.inference.survey import Survey
 from tf2torch.storage.data_file import DataFile
 
 
@@ -84,7 +84,7 @@ def bench(
 
 def _features(data: Data, image_size: int) -> tuple[Any, dict[str, Any]]:
     """Specs for what is stored, and others for the features that hold images."""
-    from tf2torch.schema.infer import infer
+    from tf2torch.schema.inference.infer import infer
 
     try:
         survey = Survey(sample_records(data.files, data.storage, False))

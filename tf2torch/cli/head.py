@@ -17,7 +17,7 @@ from tf2torch.formats.dispatch import stream_of
 from tf2torch.formats.sample import Sampled
 from tf2torch.formats.tfrecord.stream import Chunk, Gap, checked_payloads
 from tf2torch.native import Kind, _core, name_to_text
-from tf2torch.schema.survey import LIST_PREFIX
+from tf2torch.schema.inference.survey import LIST_PREFIX
 
 _SHOWN_VALUES, _SHOWN_STEPS, _SHOWN_TEXT = 8, 3, 100
 

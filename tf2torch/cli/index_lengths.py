@@ -13,7 +13,7 @@ from tf2torch.formats.sample import sample_records
 from tf2torch.formats.tfrecord.index.indexer import is_same_file
 from tf2torch.order.permutation import Ids
 from tf2torch.schema.batch.rows import lengths_of
-from tf2torch.schema.infer import resolve_features
+from tf2torch.schema.inference.infer import resolve_features
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import FeatureList, Spec, VarLen, innermost
 from tf2torch.shaping.lengths import BYTES_PREFIX, stored_name

@@ -14,7 +14,7 @@ from tf2torch.cli.values import IMAGE_FORMATS, LABEL_NAME, content_of, numbers_o
 from tf2torch.errors import import_extra
 from tf2torch.native import Kind
 from tf2torch.schema.image.codecs import FORMAT_NAMES, BadImageError, EncodedImage, require_codecs
-from tf2torch.schema.survey import Survey
+from tf2torch.schema.inference.survey import Survey
 from tf2torch.storage.publish import replacing
 from tf2torch.tfds.described import class_names_of, leaves_of
 from tf2torch.tfds.folder import Folder

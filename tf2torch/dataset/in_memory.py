@@ -14,7 +14,7 @@ from tf2torch.formats.sample import Sampled
 from tf2torch.hosts.tensorflow import as_numpy
 from tf2torch.native import FRAME_OVERHEAD, _core
 from tf2torch.schema.computed import RecordId
-from tf2torch.schema.infer import Features, resolve_features
+from tf2torch.schema.inference.infer import Features, resolve_features
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import innermost
 from tf2torch.storage.data_file import DataFile

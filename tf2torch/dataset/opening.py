@@ -15,7 +15,7 @@ from tf2torch.formats.dispatch import store_type
 from tf2torch.formats.sample import sample_records
 from tf2torch.formats.store import Piece
 from tf2torch.schema.computed import RecordId
-from tf2torch.schema.infer import Features, resolve_features
+from tf2torch.schema.inference.infer import Features, resolve_features
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import FeatureList
 from tf2torch.shaping.units.whole_records import RecordUnits

@@ -20,7 +20,7 @@ from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.arguments import flag, integer, megabytes, optional_integer
 from tf2torch.runtime.callables import Portable
 from tf2torch.runtime.lazy import lazy
-from tf2torch.schema.infer import Features
+from tf2torch.schema.inference.infer import Features
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import Spec
 from tf2torch.shaping import choosing

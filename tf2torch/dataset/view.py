@@ -21,6 +21,7 @@ from tf2torch.formats.records import Records
 from tf2torch.hosts.torch_data import dataset_being_asked, direct_fetcher, fetch_in_progress
 from tf2torch.order.epochs import Tally
 from tf2torch.order.permutation import Ids
+from tf2torch.runtime.slots import thread_budget
 from tf2torch.schema.batch.collate import only_row
 from tf2torch.schema.batch.nest import walk
 from tf2torch.schema.batch.rows import count_rows
@@ -160,10 +161,18 @@ class RecordView(Dataset[Any]):
     def _material(self, ids: Ids, bench: Workbench) -> Any:
         pipeline, store = self._pipeline, self._pipeline.store
         if not store.access.has_streams:
-            return pipeline.material_of(ids, bench)
+
+            def quick() -> Any:
+                return store.quick_look_ups(pipeline.options.threads or thread_budget())
+
+            if len(ids) == 1 or not (look_up := bench.keep(store, quick)):
+                return pipeline.material_of(ids, bench)
+            spans = pipeline.units.spans(ids, None)
+            return pipeline.assemble.prepare(spans, look_up(spans.records), bench)
         budget = pipeline.units.read_budget(shuffled=True)
         if self._inflated is None and store.access.total_size <= budget:
-            (self._inflated,) = store.read(iter([np.arange(store.pieces[:, 2].sum())]), 1, budget)
+            everything = np.arange(store.pieces[:, 2].sum())
+            (self._inflated,) = store.read(iter([everything]), bench.pool, budget)
         if self._inflated is not None:
             spans = pipeline.units.spans(ids, None)
             return pipeline.assemble.prepare(spans, self._inflated[spans.records], bench)

@@ -6,7 +6,7 @@ import gc
 import os
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 from tf2torch.device.default import device_module
-from tf2torch.device.pinned import PinnedBudget
+from tf2torch.device.pinned import PinnedBudget, block_of
+from tf2torch.device.slab import LaidBatch, Place, filled
+from tf2torch.native import _core
 from tf2torch.schema.batch.nest import is_plain, leaves, map_leaves
-
-# Smaller columns are quicker to pack together than to pin and copy one by one.
-WORTH_PINNING = 64 << 10
+from tf2torch.schema.dtypes import dtype_of
 
 # Packing takes three device calls: the copy, a table of the parts, and the kernel that splits them.
 _FEWEST_TO_PACK = 4
@@ -35,6 +35,8 @@ class InFlight:
     batch: Any
     copied: Any  # an event on the side stream
     copies: list[Any]  # what the side stream allocated
+    # Makes the batch from its copies, on the consumer's stream, if `batch` is not it already.
+    unpack: Callable[[], Any] | None = None
 
 
 @functools.cache
@@ -54,7 +56,7 @@ def side_stream(device: torch.device) -> Any:
 
 
 class Transfer:
-    """`start` runs in the background thread, and `finish` in the consumer's.
+    """`start` runs some batches early, in any thread, and `finish` in the consumer's.
 
     `start` queues the copies that can overlap with compute. Whatever it leaves, which is
     everything on a device without streams, `finish` moves with a plain `.to(device)`.
@@ -66,7 +68,7 @@ class Transfer:
         self.overlaps = device.type != "cpu" and hasattr(self._module, "Stream")
         self._stream = side_stream(device) if self.overlaps else None
         self._callers_stream = self._module.current_stream(device) if self.overlaps else None
-        self._budget = PinnedBudget()
+        self.budget = PinnedBudget(lambda: self._module.device(device))
         self._hand_overs: deque[Any] = deque()  # events on the consumer's stream
 
     def enter_thread(self) -> None:
@@ -76,10 +78,6 @@ class Transfer:
             # A source that computes on the device stays in order with the loop that reads it.
             self._module.set_stream(self._callers_stream)
 
-    def pinned(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        """Memory for a dataset to write a batch into: pinned, while the budget lasts."""
-        return self._budget.allocate(shape, dtype)
-
     def start(self, batch: Any) -> Any:
         if not self.overlaps:
             return batch
@@ -87,12 +85,15 @@ class Transfer:
         # faster than the device frees them.
         while len(self._hand_overs) > 1:
             self._hand_overs.popleft().synchronize()
+        if type(batch) is LaidBatch:
+            return self._start_laid(batch)
         parts = _parts_of(batch)
         tensors = {
             key: part
             for key, part in parts.items()
             if is_plain(part) and part.dtype not in _PLACEHOLDERS
         }
+        self.budget.note_batch(sum(block_of(tensor.nbytes) for tensor in tensors.values()))
         with self._module.stream(self._stream):
             copies = self._copy_small(tensors)
             source_pinned = False
@@ -101,7 +102,7 @@ class Transfer:
                     continue
                 if key in tensors:
                     is_pinned = part.is_pinned()
-                    source_pinned |= is_pinned and not self._budget.owns(part)
+                    source_pinned |= is_pinned and not self.budget.owns(part)
                     pinned = part if is_pinned else _stage(part)
                     copies[key] = pinned.to(self.device, non_blocking=True)
                 elif (moved := self._copy_object(part)) is not None:
@@ -113,6 +114,33 @@ class Transfer:
         moved = _map_parts(lambda part: copies.get(id(part), part), batch)
         return InFlight(moved, copied, list(copies.values()))
 
+    def _start_laid(self, laid: LaidBatch) -> InFlight:
+        """One copy for each large tensor, and one for all the small ones."""
+        if not self.budget.owns(laid.slab):
+            with self._module.device(self.device):
+                laid = laid._replace(slab=_stage(laid.slab))
+        small = {n: p for n, p in enumerate(laid.places) if 0 < p[1] - p[0] < _core.LARGE}
+        small = small if len(small) >= _FEWEST_TO_PACK else {}
+        tensors: list[Any] = [None] * len(laid.places)
+        with self._module.stream(self._stream):
+            for number, place in enumerate(laid.places):
+                if number not in small:
+                    tensors[number] = laid.view(place).to(self.device, non_blocking=True)
+            copies = [tensor for tensor in tensors if tensor is not None]
+            if small:
+                first, last = min(small.values())[0], max(small.values())[1]
+                copies.append(laid.slab[first:last].to(self.device, non_blocking=True))
+            copied = self._record(self._stream)
+        columns = laid.columns  # and not the slab, which can be used again once it is copied
+
+        def unpack() -> Any:
+            # Tensors that the consumer's own stream allocates need no `record_stream`.
+            for number, tensor in _unpacked(copies[-1], first, small) if small else ():
+                tensors[number] = tensor
+            return filled(columns, tensors)
+
+        return InFlight(None, copied, copies, unpack)
+
     def finish(self, started: Any) -> Any:
         if not self.overlaps:
             return move_now(started, self.device)
@@ -123,6 +151,8 @@ class Transfer:
         for moved in started.copies:
             moved.record_stream(stream)
         self._hand_overs.append(self._record(stream))
+        if started.unpack:
+            return started.unpack()
         done = {id(moved) for moved in started.copies}
         return map_leaves(lambda x: x if id(x) in done else _move(x, self.device), started.batch)
 
@@ -130,7 +160,7 @@ class Transfer:
         """One copy for each dtype, split on the device into tensors with storage of their own."""
         by_dtype: defaultdict[torch.dtype, dict[int, Tensor]] = defaultdict(dict)
         for key, tensor in tensors.items():
-            if 0 < tensor.nbytes < WORTH_PINNING and tensor.is_contiguous():
+            if 0 < tensor.nbytes < _core.LARGE and tensor.is_contiguous():
                 by_dtype[tensor.dtype][key] = tensor
         copies: dict[int, Any] = {}
         for dtype, members in by_dtype.items():
@@ -140,10 +170,8 @@ class Transfer:
             packed = torch.empty(sum(sizes), dtype=dtype, pin_memory=True)
             torch.cat([_flat(tensor) for tensor in members.values()], out=packed)
             moved = packed.to(self.device, non_blocking=True)
-            targets = [moved.new_empty(tensor.shape) for tensor in members.values()]
-            # Only the form with `out` is one kernel. The other copies each part by itself.
-            torch.split_with_sizes_copy(moved, sizes, out=[_flat(target) for target in targets])
-            copies.update(zip(members, targets, strict=True))
+            shapes = [tensor.shape for tensor in members.values()]
+            copies.update(zip(members, _split(moved, sizes, shapes), strict=True))
         return copies
 
     def _copy_object(self, part: Any) -> Any:
@@ -183,6 +211,26 @@ def _move(leaf: Any, device: torch.device) -> Any:
     own = leaf if device.type == "cpu" else copy.copy(leaf)
     moved = own.to(device)
     return own if moved is None else moved
+
+
+def _split(packed: Tensor, sizes: list[int], shapes: Sequence[Sequence[int]]) -> list[Tensor]:
+    """Tensors with storage of their own, from their values end to end."""
+    targets = list(map(packed.new_empty, shapes))
+    # Only the form with `out` is one kernel. The other copies each part by itself.
+    torch.split_with_sizes_copy(packed, sizes, out=list(map(_flat, targets)))
+    return targets
+
+
+def _unpacked(packed: Tensor, first: int, places: dict[int, Place]) -> Iterator[tuple[int, Tensor]]:
+    """Each place's number and tensor. `packed` has the slab's bytes from the `first` on."""
+    by_type: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    for number, place in places.items():
+        by_type[place[2:4]].append(number)
+    for (code, size), numbers in by_type.items():
+        own = [places[number] for number in numbers]
+        values = packed[own[0][0] - first : own[-1][1] - first].view(dtype_of(code, size))
+        sizes = [(place[1] - place[0]) // size for place in own]
+        yield from zip(numbers, _split(values, sizes, [place[4] for place in own]), strict=True)
 
 
 def _stage(tensor: Tensor) -> Tensor:

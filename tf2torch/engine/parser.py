@@ -5,29 +5,29 @@ import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 
-from tf2torch.engine.workbench import Workbench, writable_bytes
+from tf2torch.engine.producer import Producer
+from tf2torch.engine.workbench import Workbench
 from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, Place
 from tf2torch.formats.records import FILE, NUMBER, OFFSET, SIZE, Records
 from tf2torch.formats.store import Store
-from tf2torch.formats.tfrecord.runs import native_files
-from tf2torch.hosts.torch_core import from_dlpack
 from tf2torch.native import DAMAGE, _core
 from tf2torch.order.permutation import Ids, derive_salt, scramble
 from tf2torch.runtime.lazy import lazy
 from tf2torch.schema.batch.rows import take_rows
 from tf2torch.schema.context import Context, Numbering
-from tf2torch.schema.schema import WHOLE_RECORD, Schema
-from tf2torch.schema.survey import not_an_example
-from tf2torch.storage.data_file import DataFile
+from tf2torch.schema.inference.survey import not_an_example
+from tf2torch.schema.schema import Schema
+from tf2torch.storage.data_file import DataFile, native_files
 
 _PART_BYTES = 2 << 20
 
-_Pinned = dict[tuple[int, int], torch.Tensor]  # memory to parse into, by (batch, column)
+if TYPE_CHECKING:
+    from tf2torch.native._core import Source
 
 
 class Parsed(NamedTuple):
@@ -61,24 +61,34 @@ class Parser:
             warnings.warn(message, stacklevel=1)
 
     @lazy
-    def _native(self) -> tuple[_core.Schema, _core.Files]:
-        return self.schema.native(), native_files(self.files)
+    def producer(self) -> Producer:
+        return Producer(self.schema)
+
+    @lazy
+    def _listed(self) -> _core.Files:
+        return native_files(self.files)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_native"}
+        return {k: value for k, value in vars(self).items() if k not in ("producer", "_listed")}
 
     def start(
-        self, records: Records, bounds: list[int], bench: Workbench, pinned: _Pinned | None = None
+        self, records: Records, bounds: list[int], bench: Workbench, as_items: bool = False
     ) -> "Parsing":
-        """Batch i is `records[bounds[i]:bounds[i + 1]]`."""
+        """Batch i is `records[bounds[i]:bounds[i + 1]]`. `as_items` is as in `Producer.start`."""
         records = self._store.load(records) if self._store else records
-        schema, listed = self._native
-        files = bench.keep(id(self.files), listed.copy)  # they stay open until the pass ends
-        targets = [(*place, writable_bytes(tensor)) for place, tensor in (pinned or {}).items()]
-        job = _core.Job(
-            bench.pool, schema, files, *records.for_parsing(), bounds, self.skip, targets
-        )
-        return Parsing(self, job, records, bounds, pinned or {})
+        sources = [self.source(records, bounds, bench)]
+        started = self.producer.start(sources, bench, self.skip, as_items)
+        return Parsing(self, started, records, bounds)
+
+    def source(self, records: Records, bounds: list[int], bench: Workbench) -> "Source":
+        """For `Producer.start`, from records that the store has loaded."""
+        files = bench.keep(id(self.files), self._listed.copy)  # they stay open until the pass ends
+        return files, *records.for_parsing(), bounds
+
+    def warn_of_unexpected(self, name: bytes | None) -> None:
+        if self.report_unexpected and name is not None:
+            self.report_unexpected = False
+            warnings.warn(self.schema.unexpected(name), stacklevel=1)
 
     def start_assembling(
         self, records: Records, bench: Workbench
@@ -86,8 +96,8 @@ class Parser:
         """Starts on about 2 MiB of records whenever it is drawn. Gives the function that waits."""
 
         def result(first: int, parsing: Parsing) -> Parsed:
-            (index,) = parsing.batches()
-            parsed = self.without_dropped(*parsing.assembled(index, 0, bench))
+            parsing.wait(0)
+            parsed = self.without_dropped(*parsing.assembled(0, 0, bench))
             return parsed._replace(rows=first + parsed.rows)
 
         # Parts of one size can reuse each other's memory.
@@ -127,7 +137,9 @@ class Parser:
 
         place_of = functools.partial(self.place, records)
         dropped: dict[int, str] | None = {} if self.skip else None
-        return Context(place_of, salt, numbers, bench.allocate, dropped, self._warn_once, {})
+        return Context(
+            place_of, salt, numbers, bench.allocate, dropped, self._warn_once, {}, bench.share
+        )
 
     def item_of(
         self,
@@ -183,26 +195,23 @@ class Parser:
 
 
 class Parsing:
-    """A native job that has been started."""
+    """Batches that native threads have been given."""
 
     def __init__(
-        self, parser: Parser, job: _core.Job, records: Records, bounds: list[int], pinned: _Pinned
+        self, parser: Parser, batches: _core.Batches, records: Records, bounds: list[int]
     ) -> None:
-        self._parser, self._job, self._records, self._bounds = parser, job, records, bounds
-        self._pinned = pinned
+        self._parser, self._batches, self._records, self._bounds = parser, batches, records, bounds
         self._skipped: list[int] = []
 
-    def batches(self) -> Iterator[int]:
-        """Waits, yields the number of each whole batch, and then raises any failure."""
-        parser, job = self._parser, self._job
-        if parser.report_unexpected and (name := job.unknown_name) is not None:
-            parser.report_unexpected = False
-            warnings.warn(parser.schema.unexpected(name), stacklevel=1)
-        if reasons := {row: DAMAGE[damage] for row, damage in job.skipped}:
+    def wait(self, index: int) -> None:
+        """For the next batch. Warns of what was left out of it, or raises why it failed."""
+        parser = self._parser
+        skipped, failure, unknown_name = self._batches.report(index)
+        parser.warn_of_unexpected(unknown_name)
+        if reasons := {row: DAMAGE[damage] for row, damage in skipped}:
             parser.warn_of_skipped(self._records, reasons)
             self._skipped = list(reasons)
-        yield from range(job.finished)
-        if failure := job.failure:
+        if failure:
             raise parser.error(self._records, failure)
 
     def items(
@@ -217,12 +226,20 @@ class Parsing:
         `check` sees a batch before anything costly is decoded.
         """
         parser, schema = self._parser, self._parser.schema
-        for index in self.batches():
+        is_plain = schema.is_final and not check and (schema.can_squeeze or not squeeze)
+        take_final, item_of = self._batches.take_final, parser.producer.item_of
+        for index in range(len(self._bounds) - 1):
+            taken = take_final(index, squeeze, not parser.report_unexpected) if is_plain else None
+            if taken is not None:
+                yield item_of(taken)
+                del taken
+                continue
+            self.wait(index)
             if self._skipped and not len(self._sound_rows(index)):
+                self._batches.drop(index)
                 yield None
-            elif schema.is_final and not check:
-                batch = self._take(index, squeeze)
-                yield batch[WHOLE_RECORD] if schema.specs is None else batch
+            elif schema.specs is None:
+                yield item_of(self._batches.take(index, squeeze))
             else:
                 parsed, context = self.assembled(index, occasion, bench)
                 if context.dropped:  # derive could not run on them
@@ -237,19 +254,11 @@ class Parsing:
         rows = self._sound_rows(index)
         records = self._records[rows if self._skipped else slice(*self._bounds[index : index + 2])]
         context = self._parser.context(records, occasion, bench)
-        batch = self._parser.schema.assemble(self._take(index), len(rows), context)
+        columns = self._parser.producer.columns_of(self._batches.take(index, False))
+        batch = self._parser.schema.assemble(columns, len(rows), context)
         return Parsed(batch, rows, records), context
 
     def _sound_rows(self, index: int) -> Ids:
         """Which of all the records are in that batch."""
         rows = np.arange(*self._bounds[index : index + 2])
         return np.setdiff1d(rows, self._skipped) if self._skipped else rows
-
-    def _take(self, index: int, squeeze: bool = False) -> dict[str, Any]:
-        batch = self._job.take(index, from_dlpack, squeeze)
-        for number, column in enumerate(self._parser.schema.columns if self._pinned else ()):
-            if (tensor := self._pinned.pop((index, number), None)) is not None:
-                batch[column.key] = (
-                    tensor[: len(self._sound_rows(index))] if self._skipped else tensor
-                )
-        return batch

@@ -5,11 +5,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
+from tf2torch.device.pinned import PinnedBudget
 from tf2torch.order.epochs import Choice, Start
 from tf2torch.order.state import Position
 from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.slots import Slot
-from tf2torch.schema.context import Allocator
 
 # Each item with the number of its step.
 Items = Generator[tuple[int, Any], None, None]
@@ -31,7 +31,7 @@ class Setup(NamedTuple):
     """What the one who iterates offers a pass."""
 
     slot: Slot = Slot()
-    pinned: Allocator | None = None
+    pinned: PinnedBudget | None = None
     # Told whether the workers may run TensorFlow, and what to seed their generators with.
     start_workers: Callable[[bool, tuple[int, ...]], Workers] | None = None
     # Each turn's records are wanted as one batch, under the number of its last step.
@@ -62,6 +62,7 @@ class Pass:
         default_factory=Slot
     )  # a stock DataLoader's worker takes only some of the steps
     is_light: bool = False  # native threads do the work, so a thread of its own gains nothing
+    is_native: bool = False  # they also put the batches into the pinned memory that is offered
     ends_in_repeat: bool = False  # the last unit is there only to even out the ranks
     repeat: Repeat = field(default_factory=Repeat)  # where that unit lies
 

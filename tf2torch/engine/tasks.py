@@ -1,18 +1,23 @@
 """A task is a few steps' work. This cuts the material that arrives into tasks."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
+from tf2torch.native import _core
 from tf2torch.order.permutation import Ids
 from tf2torch.order.sequences import edges_of
 from tf2torch.runtime.slots import Slot
 
 # Large enough to hide the Python work for each task, small enough to stay in cache.
 _TASK_BYTES = 2 << 20
+# A paced task is divided among the native threads, and takes memory only as they get to it.
+# So it can be longer, if its records are quick to get.
+_LONG_TASK_BYTES = 8 << 20
 _MOST_STEPS = 128
 
 M = TypeVar("M", bound="Sendable")
@@ -46,10 +51,17 @@ class Task(Generic[M]):
     occasion: int  # decides random crops and Seeds: the epoch, or in a mixture the step
     squeeze: bool  # each step has one unit, which is yielded without a batch dimension
     keep_steps: bool = False  # a step that loses every row must still yield something
+    threads: int = 1  # that it can keep busy
 
 
-def steps_per_task(step_bytes: float) -> int:
-    return int(min(max(_TASK_BYTES // step_bytes, 1), _MOST_STEPS))
+def steps_per_task(step_bytes: float, is_long: bool = False) -> int:
+    size = _LONG_TASK_BYTES if is_long else _TASK_BYTES
+    return int(min(max(size // step_bytes, 1), _MOST_STEPS))
+
+
+def threads_for(steps: int, step_bytes: float) -> int:
+    """`Task.threads` for a paced one."""
+    return max(1, steps // math.ceil(_core.JOB_BYTES / step_bytes))
 
 
 def split_heavy(task: Task[U]) -> Iterator[Task[U]]:

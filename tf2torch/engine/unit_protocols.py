@@ -49,8 +49,11 @@ class Units(Protocol):
 
     def make_shuffle(self, choice: ShuffleChoice) -> Shuffle: ...
 
-    def shuffle_of_runs(self) -> Shuffle | None:
-        """What `shuffle=True` means instead, if these units are best read in short runs."""
+    def shuffle_of_runs(self, share: float) -> Shuffle | None:
+        """What `shuffle=True` means instead, if these units are best read in short runs.
+
+        They make up that `share` of each batch, and may take as much of the buffer.
+        """
         return None
 
     def clusters(self, shuffle: Shuffle) -> Ids:
@@ -76,7 +79,13 @@ class Assemble(Protocol[U]):
     parser: Parser
     schema: Schema  # of the batches that it makes
     shape: object  # what else than the features decides a row's shape, for mixing
-    is_native: bool  # whether all of the parsing is left to native threads
+    is_light: bool  # whether it leaves all of the parsing to native threads
+    is_native: bool  # and all else too
+    lots_ahead: int = 0  # how many are prepared before they are needed
+
+    def threads_a_step(self, rows: int) -> int:
+        """How many native threads share a batch of that size. 0 if they share only whole tasks."""
+        return 0
 
     def prepare(self, spans: Spans, records: Records, bench: Workbench) -> U:
         """Does what a whole lot shares. Runs in the training process."""

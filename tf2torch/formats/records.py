@@ -12,7 +12,7 @@ from tf2torch.native import _core
 Integers = NDArray[np.int64]
 Memory = bytes | NDArray[np.uint8]
 
-# The table's fields. The native code reads the first five.
+# The table's fields, as the native code has them too.
 BUFFER, START, SIZE, FILE, OFFSET, NUMBER = range(6)
 ON_DISK = -1
 PLACE_BYTES = 64  # about what it takes to know where a record in memory is

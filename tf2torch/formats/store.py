@@ -2,13 +2,14 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tf2torch.formats.lengths_file import stored_lengths
 from tf2torch.formats.records import FILE, NUMBER, Integers, Records
+from tf2torch.native import _core
 from tf2torch.order.groups import Lengths
 from tf2torch.order.sequences import Runs, edges_of
 from tf2torch.runtime.lazy import lazy
@@ -27,6 +28,7 @@ class Access(NamedTuple):
     is_remote: bool
     has_streams: bool  # files that can only be read from their start
     has_runs: bool = False  # records that lie together are read sooner than one by one
+    has_entries: bool = False  # its streams are cheap to enter anywhere, and to read side by side
 
     @property
     def is_direct(self) -> bool:
@@ -73,7 +75,7 @@ class Store(ABC):
 
     @abstractmethod
     def read(
-        self, lots: Iterator[Integers], threads: int, budget: int, early: bool = False
+        self, lots: Iterator[Integers], pool: _core.Pool, budget: int, early: bool = False
     ) -> Generator[Records, None, None]:
         """Each lot's records, in its order, with about `budget` bytes read ahead.
 
@@ -81,10 +83,19 @@ class Store(ABC):
         """
 
     def read_runs(
-        self, lots: Iterator[Integers], threads: int, budget: int
+        self, lots: Iterator[Integers], pool: _core.Pool, budget: int
     ) -> Generator[Records, None, None]:
         """`read`, for lots that are made of short runs, and will all be parsed in this process."""
-        return self.read(lots, threads, budget)
+        return self.read(lots, pool, budget)
+
+    def look_up(self, ids: Integers) -> Records:
+        """`read`, for a few records."""
+        (records,) = self.read(iter([ids]), _core.Pool(0), 1)
+        return records
+
+    def quick_look_ups(self, threads: int) -> Callable[[Integers], Records] | None:
+        """A `look_up` for batch after batch that several threads speed up, if there is one."""
+        return None
 
     def load(self, records: Records) -> Records:
         """Records from `read`, as the parser needs them: in memory, or framed on disk."""

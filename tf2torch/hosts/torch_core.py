@@ -24,3 +24,11 @@ def register_container(kind: type, parts: tuple[str, ...], extra: str, rebuild: 
             getattr(one, extra),
         ),
     )
+
+
+def is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether it is being compiled or traced, or wrapped by vmap, grad or the like."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        return True
+    is_dual = torch.autograd.forward_ad._current_level >= 0
+    return is_dual or torch._C._functorch.is_functorch_wrapped_tensor(tensor)

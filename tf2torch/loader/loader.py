@@ -16,7 +16,7 @@ from tf2torch.engine.source import Items, Setup
 from tf2torch.loader.base_loader import BaseLoader
 from tf2torch.loader.check import check
 from tf2torch.loader.foreign import ForeignSource
-from tf2torch.loader.overlap import drawn_in_background, drawn_in_loop
+from tf2torch.loader.overlap import copied_in_loop, drawn_in_background, drawn_in_loop
 from tf2torch.loader.sampler import LoaderProgress
 from tf2torch.loader.start_method import ContextLike, as_context, choose_context, global_method_kept
 from tf2torch.loader.workers import WorkerProcesses
@@ -114,7 +114,7 @@ class Loader(BaseLoader):
         source, transfer = self.sampler.source, Transfer(choose_device(self.device))
         workers: list[WorkerProcesses] = []
         setup = Setup(
-            pinned=transfer.pinned if transfer.overlaps else None,
+            pinned=transfer.budget if transfer.overlaps else None,
             start_workers=functools.partial(self._start, workers) if self._workers else None,
         )
         with global_method_kept():
@@ -132,6 +132,8 @@ class Loader(BaseLoader):
             items = current.items
             if source.runs_users_code and not workers:
                 items = drawn_in_loop(items, transfer, 0 if source.is_in_step else self._prefetch)
+            elif current.is_native and not workers and transfer.device.type != "cpu":
+                items = copied_in_loop(items, transfer, self._prefetch)
             elif workers or not (current.is_light and transfer.device.type == "cpu"):
                 items = drawn_in_background(items, transfer, self._prefetch, release_workers)
             yield from self.sampler.hand_over(start, current, self._timed(items, began))

@@ -37,6 +37,22 @@ def drawn_in_background(
             del started  # or the device would hold one more batch
 
 
+def copied_in_loop(items: Items, transfer: Transfer, depth: int) -> Items:
+    """For items that native threads make. Queuing their copies costs less than sharing the GIL."""
+
+    def copying() -> Items:
+        for step, item in items:
+            started = transfer.start(item)
+            del item
+            yield step, started
+            del started
+
+    with contextlib.closing(items):
+        for step, started in keep_ahead(copying(), depth):
+            yield step, transfer.finish(started)
+            del started  # or the device would hold one more batch
+
+
 def drawn_in_loop(items: Items, transfer: Transfer, depth: int) -> Items:
     """Draws in the loop's own thread, so that the user's code and the step keep one order.
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any, cast
 
 from tf2torch.native import _core
 
@@ -16,6 +17,34 @@ class Kind(IntEnum):
 
 
 @dataclass(frozen=True)
+class Vocabulary:
+    """A word's number is its place in `words`. Others are hashed into `buckets` after those."""
+
+    words: tuple[bytes, ...]
+    buckets: int
+
+    @property
+    def native(self) -> _core.Vocabulary:
+        if "_native" not in vars(self):
+            vars(self)["_native"] = _core.Vocabulary(self.words, self.buckets)
+        return cast(_core.Vocabulary, vars(self)["_native"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vocabulary, (self.words, self.buckets)
+
+
+@dataclass(frozen=True)
+class Form:
+    """What the parser can make of a column's items, so that no spec has to. By default, `bytes`."""
+
+    code: int = 0  # DLPack's, for the kind of number
+    size: int = 0  # of one, in bytes
+    shape: tuple[int, ...] = ()  # of an item
+    range: tuple[int, int] | None = None  # of the integers that a type other than int64 holds
+    pad: bytes | None = None  # one value, to fill out a variable column's rows
+
+
+@dataclass(frozen=True)
 class Column:
     """What the parser takes from each record for one feature."""
 
@@ -26,7 +55,8 @@ class Column:
     optional: bool = False  # a missing feature list has no timesteps
     default: bytes | None = None  # a serialized Feature
     joined: bool = False  # byte strings stay in one block
-    shape: tuple[int, ...] | None = None  # of one row, if the parser's output needs no decoding
+    vocabulary: Vocabulary | None = None  # makes an int64 of each string; `default` is then one too
+    form: Form | None = None
     name: bytes = b""  # in the record
     key: str = ""  # in the parser's output
 

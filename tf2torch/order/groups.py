@@ -6,7 +6,8 @@ Groups depend on the lengths alone, so they are the same in every epoch and on e
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.order.permutation import Ids, derive_salt, noise
+from tf2torch.native import _core
+from tf2torch.order.permutation import Ids, derive_salt
 
 Lengths = NDArray[np.uint32]
 
@@ -43,5 +44,6 @@ class Groups:
         start, stop = self.record_edges[group : group + 2].tolist()
         if salt is None:
             return np.arange(start, stop)
-        order: Ids = start + np.argsort(noise(derive_salt(salt, group), stop - start))
+        _core.order_by_noise(derive_salt(salt, group), order := np.empty(stop - start, np.int64))
+        order += start
         return order

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Ids = NDArray[np.int64]
+from tf2torch.native import _core
 
-_LARGEST_TABLE = 4096
+Ids = NDArray[np.int64]
 
 
 def derive_salt(*parts: int | str) -> int:
@@ -39,49 +39,24 @@ def digest_of(numbers: NDArray[Any]) -> str:
     return hashlib.sha256(np.ascontiguousarray(numbers).view(np.uint8).data).hexdigest()[:16]
 
 
-class Permutation:
-    """A shuffle of range(size): a four-round Feistel network, or a table when that is small.
+def permutation_salts(size: int, salt: int) -> list[int]:
+    """What the native code takes: one for a table, or one for each round of a Feistel network."""
+    if size <= _core.LARGEST_TABLE:
+        return [salt]
+    return [derive_salt(salt, side, turn) for turn in range(2) for side in ("row", "column")]
 
-    An index is split into a row and a column of a near-square grid just larger than `size`, so
-    each round function is a table of about sqrt(size) entries and few results fall outside.
-    """
+
+class Permutation:
+    """A shuffle of range(size)."""
 
     def __init__(self, size: int, salt: int) -> None:
-        self.size = size
-        self._table: Ids | None = None
-        if size <= _LARGEST_TABLE:
-            self._table = np.argsort(noise(salt, size), kind="stable")
-            return
-        self._bits = size.bit_length() // 2
-        columns = 1 << self._bits
-        self._rows = (size + columns - 1) // columns
-        self._rounds = [
-            (
-                noise(derive_salt(salt, "row", i), columns) % self._rows,
-                noise(derive_salt(salt, "column", i), self._rows) % columns,
-            )
-            for i in range(2)
-        ]
+        self.size, self.native = size, _core.Permutation(size, permutation_salts(size, salt))
 
     def take(self, positions: Ids) -> Ids:
-        if self._table is not None:
-            return self._table[positions]
-        result = self._encrypt(positions)
-        outside = np.flatnonzero(result >= self.size)
-        while outside.size:
-            result[outside] = self._encrypt(result[outside])
-            outside = outside[result[outside] >= self.size]
-        return result
+        self.native.take(positions, taken := np.empty(len(positions), np.int64))
+        return taken
 
-    def _encrypt(self, values: Ids) -> Ids:
-        row, column = values >> self._bits, values & ((1 << self._bits) - 1)
-        scratch = np.empty_like(row)
-        for row_shifts, column_masks in self._rounds:
-            row += row_shifts.take(column, out=scratch, mode="clip")
-            # row %= rows, without a division: as unsigned, a negative difference is the larger.
-            np.subtract(row, self._rows, out=scratch)
-            np.minimum(row.view(np.uint64), scratch.view(np.uint64), out=row.view(np.uint64))
-            column ^= column_masks.take(row, out=scratch, mode="clip")
-        row <<= self._bits
-        row |= column
-        return row
+    def shuffled(self, values: Ids) -> Ids:
+        """`values[self.take(np.arange(size))]`, in one pass."""
+        self.native.shuffle(values, taken := np.empty(self.size, np.int64))
+        return taken

@@ -23,6 +23,7 @@ from tf2torch.order.sequences import (
     ShuffledBlocks,
     edges_of,
     owner_of,
+    ranges,
     shuffled_clusters,
 )
 from tf2torch.order.steps import divide_up, share_edges
@@ -99,9 +100,12 @@ class Stretch:
         if not self._lot_count:
             at, stop = self._start + start, self._start + self.size
             while at < stop:
-                end = sequence.end_of_lot(at) if isinstance(sequence, MixedRuns) else at + lot_size
-                yield take(np.arange(at, min(end, stop)))
-                at = end
+                if isinstance(sequence, MixedRuns):
+                    ids = sequence.rest_of_lot(at, stop)
+                else:
+                    ids = take(np.arange(at, min(at + lot_size, stop)))
+                at += len(ids)
+                yield ids
             return
         for lot in range(self._lot_of(start), self._lot_count):
             positions = self._positions(lot)[max(0, start - self._first_of(lot)) :]
@@ -132,9 +136,8 @@ class Stretch:
 
     def _positions(self, lot: int) -> Ids:
         read = self._read_by(lot)
-        runs = Runs(self._lane_starts + read, self._read_by(lot + 1) - read)
-        order = Permutation(runs.size, derive_salt(self._salt, lot))
-        return runs.take(np.arange(runs.size))[order.take(np.arange(runs.size))]
+        rising = ranges(self._lane_starts + read, self._read_by(lot + 1) - read)
+        return Permutation(len(rising), derive_salt(self._salt, lot)).shuffled(rising)
 
 
 class _Remainder:

@@ -24,19 +24,21 @@ class Quotas:
         self._members = len(weights)
         heap = [(Fraction(weight), node) for node, weight in enumerate(weights) if weight]
         heapq.heapify(heap)
-        self._splits: list[tuple[int, int, int, Fraction]] = []
+        self._splits: list[
+            tuple[int, ...]
+        ] = []  # a node, its two, and the first one's part as a ratio
         while len(heap) > 1:
             (light, left), (heavy, right) = heapq.heappop(heap), heapq.heappop(heap)
             node = self._members + len(self._splits)
-            self._splits.append((node, left, right, light / (light + heavy)))
+            self._splits.append((node, left, right, *(light / (light + heavy)).as_integer_ratio()))
             heapq.heappush(heap, (light + heavy, node))
         self._root = heap[0][1]
 
     def counts(self, slots: int) -> list[int]:
         counts = [0] * (self._members + len(self._splits))
         counts[self._root] = slots
-        for node, left, right, part in reversed(self._splits):
-            twice_the_share = 2 * counts[node] * part.numerator // part.denominator
+        for node, left, right, part, whole in reversed(self._splits):
+            twice_the_share = 2 * counts[node] * part // whole
             counts[left] = (twice_the_share + 1) // 2  # the nearest number, halves going up
             counts[right] = counts[node] - counts[left]
         return counts[: self._members]

@@ -1,5 +1,6 @@
 """One rank's part in one epoch, from wherever a saved position left off."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -57,9 +58,9 @@ class Schedule:
     def sizes(self) -> Iterator[int]:
         """The number of ids in each remaining step."""
         steps = self.steps
-        for step in range(self.first, steps.count):
-            full = step + 2 < steps.count
-            yield steps.batch if full else steps.start(step + 1) - steps.start(step)
+        last = range(max(self.first, steps.count - 2), steps.count)
+        full = itertools.repeat(steps.batch, last.start - self.first)
+        return itertools.chain(full, (steps.start(step + 1) - steps.start(step) for step in last))
 
     def lots(self, lot_size: int) -> Iterator[Ids]:
         """The ids of the remaining steps, a lot at a time."""

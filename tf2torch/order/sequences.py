@@ -5,7 +5,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.order.permutation import Ids, Permutation, derive_salt
+from tf2torch.native import _core
+from tf2torch.order.permutation import Ids, Permutation, derive_salt, permutation_salts
 from tf2torch.order.steps import divide_up, share_edges
 
 
@@ -58,25 +59,13 @@ class ShuffledBlocks:
 
     def __init__(self, size: int, block: int, salt: int) -> None:
         self.size = size
-        self._block = block
-        self._order = Permutation(size // block, salt)
-        self._rotation = derive_salt(salt, "rotation") % max(size, 1)
+        rotation = derive_salt(salt, "rotation") % max(size, 1)
+        salts = permutation_salts(size // block, salt)
+        self.native = _core.ShuffledBlocks(size, block, rotation, salts)
 
     def take(self, positions: Ids) -> Ids:
-        blocks = positions // self._block
-        if len(blocks) and (last := blocks.max()) - (first := blocks.min()) < len(blocks):
-            shifts = self._shifts(np.arange(first, last + 1)).take(blocks - first)  # once a block
-        else:
-            shifts = self._shifts(blocks)
-        ids: Ids = positions + shifts
-        ids -= self.size * (ids >= self.size)
+        self.native.take(positions, ids := np.empty(len(positions), np.int64))
         return ids
-
-    def _shifts(self, blocks: Ids) -> Ids:
-        """How far each block's ids are from its positions. A short last block stays last."""
-        moved, whole = blocks.copy(), blocks < self._order.size
-        moved[whole] = self._order.take(blocks[whole])
-        return (moved - blocks) * self._block + self._rotation
 
 
 class MixedRuns:
@@ -102,14 +91,22 @@ class MixedRuns:
             mixed[lots == lot] = self._mixed(lot, positions[lots == lot])
         return self._blocks.take(mixed)
 
-    def end_of_lot(self, position: int) -> int:
-        return int(self._lots[np.searchsorted(self._lots, position, side="right")])
+    def rest_of_lot(self, position: int, limit: int) -> Ids:
+        """The ids from `position` to the end of its lot, or to `limit` if that comes first."""
+        lot = int(self._lots.searchsorted(position, side="right")) - 1
+        start, stop, order = self._lot(lot)
+        ids = np.empty(min(stop, limit) - position, np.int64)
+        self._blocks.native.mix(start, order.native, position - start, ids)
+        return ids
 
     def _mixed(self, lot: int, positions: Ids) -> Ids:
-        start, stop = self._lots[lot : lot + 2].tolist()
-        order = Permutation(stop - start, derive_salt(self._salt, "lot", lot))
+        start, _, order = self._lot(lot)
         mixed: Ids = start + order.take(positions - start)
         return mixed
+
+    def _lot(self, number: int) -> tuple[int, int, Permutation]:
+        start, stop = self._lots[number : number + 2].tolist()
+        return start, stop, Permutation(stop - start, derive_salt(self._salt, "lot", number))
 
 
 def shuffled_clusters(lengths: Ids, salt: int) -> Runs:

@@ -1,8 +1,8 @@
-"""The two loops that start work before its result is wanted."""
+"""Loops that start work before its result is wanted."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future, wait
 from typing import TypeVar
 
 from tf2torch.runtime.threads import thread_pool
@@ -50,7 +50,24 @@ def in_rotation(askers: Iterable[Callable[[], Callable[[], T | None]]]) -> Gener
     """
     asked = deque((asker, asker()) for asker in askers)
     while asked:
-        asker, wait = asked.popleft()
-        if (item := wait()) is not None:
+        asker, answer = asked.popleft()
+        if (item := answer()) is not None:
             asked.append((asker, asker()))
             yield item
+
+
+def run_shared(executor: Executor, calls: list[Callable[[], R]]) -> list[R]:
+    """For one of the executor's own threads, which makes each call that no other has begun.
+
+    All have ended when the first one's failure is raised.
+    """
+    futures = [executor.submit(call) for call in calls]
+    for number, call in enumerate(calls):
+        if futures[number].cancel():
+            futures[number] = Future()
+            try:
+                futures[number].set_result(call())
+            except Exception as error:
+                futures[number].set_exception(error)
+    wait(futures)
+    return [future.result() for future in futures]

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from tf2torch.runtime.cores import cores_of_rank
 
-_MOST_THREADS = 16
+# The loop's own thread can take the batches of about 16 that parse, or of 32 that decode.
+_MOST_THREADS, _MOST_TO_DECODE = 16, 32
 
 
 class Slot(NamedTuple):
@@ -48,6 +49,7 @@ def worker_seed() -> int:
     return int(sys.modules["torch.utils.data"].get_worker_info().seed)
 
 
-def thread_budget() -> int:
+def thread_budget(decodes: bool = False) -> int:
     """The cores left to this process by the machine's other ranks and workers."""
-    return max(1, min(_MOST_THREADS, cores_of_rank() // worker_slot().total))
+    most = _MOST_TO_DECODE if decodes else _MOST_THREADS
+    return max(1, min(most, cores_of_rank() // worker_slot().total))

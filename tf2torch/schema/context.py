@@ -33,6 +33,8 @@ class Context(NamedTuple):
     dropped: dict[int, str] | None  # the rows to leave out, and why; None if damage raises
     warn_once: Callable[[str], None]
     crops: dict[Any, Any]  # the random boxes drawn so far, which a row's pictures share
+    # Calls a function on stretches of a list, perhaps on several threads, and gives the results.
+    share: Callable[[Callable[[list[Any]], Any], list[Any]], list[Any]]
     stored: Mapping[str, Stored] = {}  # while assembling: the columns, for `Simple.helpers`
     name: str = ""  # of the feature
     levels: tuple[Tensor, ...] = ()  # the offsets that group items into rows, outermost first

@@ -1,13 +1,15 @@
 """The types that a spec can ask for, and how they are stored."""
 
+import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tf2torch.native import Kind
+from tf2torch.native import Form, Kind
 from tf2torch.runtime.arguments import integer
 
 DType = torch.dtype | type[bytes] | type[str]
@@ -17,6 +19,17 @@ STORED_AS: dict[Kind, DType] = {
     Kind.FLOAT: torch.float32,
     Kind.INT64: torch.int64,
 }
+# DLPack's numbers for the kinds of dtype.
+_CODES = {
+    **dict.fromkeys([torch.int8, torch.int16, torch.int32, torch.int64], 0),
+    **dict.fromkeys([torch.uint8, torch.uint16, torch.uint32, torch.uint64], 1),
+    **dict.fromkeys([torch.float16, torch.float32, torch.float64], 2),
+    torch.bfloat16: 4,
+    torch.complex64: 5,
+    torch.complex128: 5,
+    torch.bool: 6,
+}
+_DTYPES = {(code, dtype.itemsize): dtype for dtype, code in _CODES.items()}
 _PYTHON = {int: torch.int64, float: torch.float32, bool: torch.bool, bytes: bytes, str: str}
 
 
@@ -69,11 +82,38 @@ def first_out_of_range(values: Tensor, dtype: torch.dtype) -> int | None:
             return None
         bad = np.isfinite(array) & (np.abs(array) > torch.finfo(dtype).max)
     else:
-        low, high = (
-            (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-        )
-        high = min(high, 2**63 - 1)
+        low, high = _range_of(dtype)
         if not array.size or (low <= array.min() and array.max() <= high):
             return None
         bad = (array < low) | (array > high)
     return int(bad.argmax()) if bad.any() else None
+
+
+def form_of(dtype: DType, shape: tuple[int, ...], kind: Kind) -> Form | None:
+    """For items of a column of this `kind`, if the parser can give them that dtype and shape."""
+    if not isinstance(dtype, torch.dtype):
+        return Form() if dtype is bytes and not shape else None
+    if dtype not in _CODES or math.prod(shape) >= 2**40 or 0 in shape:
+        return None
+    form = Form(_CODES[dtype], dtype.itemsize, shape)
+    if kind == Kind.BYTES:  # of which not all are a bool
+        return None if dtype == torch.bool else form
+    if dtype == STORED_AS[kind]:
+        return form
+    return replace(form, range=_range_of(dtype)) if kind == Kind.INT64 else None
+
+
+def dtype_of(code: int, size: int) -> torch.dtype:
+    """That of a `Form`."""
+    return _DTYPES[code, size]
+
+
+def bytes_of(value: Any, dtype: torch.dtype) -> bytes:
+    return torch.full((1,), value, dtype=dtype, device="cpu").view(torch.uint8).numpy().tobytes()
+
+
+def _range_of(dtype: torch.dtype) -> tuple[int, int]:
+    """The int64s that an integer dtype holds."""
+    if dtype == torch.bool:
+        return 0, 1
+    return torch.iinfo(dtype).min, min(torch.iinfo(dtype).max, 2**63 - 1)

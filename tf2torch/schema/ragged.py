@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from tf2torch.hosts.torch_core import register_container
+from tf2torch.native import _core
 from tf2torch.runtime.arguments import integer
-from tf2torch.schema.batch.indexing import indexable, select_rows
+from tf2torch.schema.batch.indexing import as_bytes, indexable, is_plain_memory, select_rows
 
 
 class Ragged:
@@ -121,12 +122,20 @@ class Ragged:
             starts = self.offsets[:-1]
             return self._spans(starts, self.lengths.clamp(max=length)).to_padded(pad, length)
         values = self.values if isinstance(self.values, Tensor) else self.values.to_padded(pad)
-        mask = self.mask(length)
-        width = mask.shape[1]
-        padded = values.new_full((len(self), width, *values.shape[1:]), pad)
-        source = indexable(values)
-        (padded if source is values else padded.view(source.dtype))[mask] = source
+        width = self._longest() if length is None else integer("length", length, 0)
+        shape, filler = (len(self), width, *values.shape[1:]), values.new_full((1,), pad)
+        if is_plain_memory(values) and is_plain_memory(self.offsets) and self._spans_all(values):
+            padded = values.new_empty(shape)
+            value = as_bytes(filler, 0).tobytes()
+            _core.pad(as_bytes(values, 1), self.offsets.numpy(), value, as_bytes(padded, 2))
+        else:
+            padded, source = values.new_full(shape, pad), indexable(values)
+            (padded if source is values else padded.view(source.dtype))[self.mask(width)] = source
         return padded.movedim(1, self.dim + 1).contiguous() if self.dim else padded
+
+    def _spans_all(self, values: Tensor) -> bool:
+        offsets = self.offsets.numpy()
+        return bool(offsets[0] == 0 and offsets[-1] == len(values))
 
     def to_nested(self) -> Tensor:
         """A `torch.nested` tensor in the jagged layout, sharing these values."""
@@ -140,7 +149,7 @@ class Ragged:
         """Applies `function` to the values and to each level's offsets."""
         values = self.values
         mapped = values.map_tensors(function) if isinstance(values, Ragged) else function(values)
-        return _unchecked((mapped, function(self.offsets)), self.dim)
+        return unchecked_ragged(mapped, function(self.offsets), self.dim)
 
     def to(self, *arguments: Any, **keywords: Any) -> "Ragged":
         """Takes `Tensor.to`'s `arguments` and `keywords`. A dtype applies to the values alone."""
@@ -181,12 +190,17 @@ class Ragged:
     long = partialmethod(to, torch.int64)
 
 
-def _unchecked(parts: Iterable[Any], dim: int) -> Ragged:
-    """From (values, offsets), which may have been mapped to something else than tensors."""
+def unchecked_ragged(values: Any, offsets: Any, dim: int = 0) -> Ragged:
+    """The parts may be something else than tensors, which stands for them."""
     ragged = object.__new__(Ragged)
-    (ragged.values, ragged.offsets), ragged.dim = parts, dim
+    ragged.values, ragged.offsets, ragged.dim = values, offsets, dim
     return ragged
 
 
-register_container(Ragged, ("values", "offsets"), "dim", _unchecked)
+def _from_parts(parts: Iterable[Any], dim: int) -> Ragged:
+    values, offsets = parts
+    return unchecked_ragged(values, offsets, dim)
+
+
+register_container(Ragged, ("values", "offsets"), "dim", _from_parts)
 torch.serialization.add_safe_globals([Ragged])

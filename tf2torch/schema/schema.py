@@ -7,11 +7,20 @@ from dataclasses import replace
 from typing import Any
 
 from tf2torch.errors import Place, SchemaError
-from tf2torch.native import Column, Kind, _core, name_to_bytes, name_to_text
+from tf2torch.hosts.torch_core import from_dlpack
+from tf2torch.native import Column, Form, Kind, _core, name_to_bytes, name_to_text
 from tf2torch.schema.batch.collate import only_row
 from tf2torch.schema.context import Context, Stored
 from tf2torch.schema.derive import Derivation
 from tf2torch.schema.dtypes import STORED_AS
+from tf2torch.schema.inference.survey import (
+    near_names,
+    not_an_example,
+    quoted,
+    stored_name,
+    suggest,
+)
+from tf2torch.schema.ragged import unchecked_ragged
 from tf2torch.schema.specs import (
     FeatureList,
     Fixed,
@@ -21,7 +30,6 @@ from tf2torch.schema.specs import (
     in_decoding_order,
     innermost,
 )
-from tf2torch.schema.survey import near_names, not_an_example, quoted, stored_name, suggest
 
 WHOLE_RECORD = ""
 
@@ -39,26 +47,30 @@ class Schema:
         derivations: Sequence[Derivation] = (),
     ) -> None:
         self.given, self.inferred, self.derivations = given, inferred, derivations
-        self.columns = [Column(Kind.BYTES, shape=())] if given is None else []
+        self.columns = [Column(Kind.BYTES, form=Form())] if given is None else []
         self._owners: list[str] = []
         self._places: dict[tuple[bytes, bool], int] = {}
         needs = {key: spec.columns(key) for key, spec in (given or {}).items()}
         wanted = [(key, name, column) for key in needs for name, column in needs[key].items()]
         # A column that several features need belongs to the one of its name.
         for key, name, column in sorted(wanted, key=lambda each: each[0] != each[1]):
-            self._add(key, name, column)
-        self._unfinished = {column.key for column in self.columns if column.shape is None}
-        # Those that the parser does not finish.
-        self._built = {k for k in needs if not needs[k] or self._unfinished & needs[k].keys()}
+            is_only = needs[key].keys() == {key}
+            self._add(key, name, column, given[key].form() if given and is_only else None)
+        formed = {column.key: column for column in self.columns if column.form}
+        self._built = needs.keys() - formed.keys()
+        self._varying = {key for key, one in formed.items() if one.variable or one.is_list}
+        # Whether the parser can leave out the batch dimension of a single record.
+        self.can_squeeze = not self._varying
         derived = {key: form for each in derivations for key, form in each.outputs.items()}
-        self.is_final = not (self._built or derived)
+        self.is_final = not (self._built or derived)  # no spec has to see a sound batch
         self.is_costly = any(spec.is_costly for spec in (given or {}).values())
         self._describe(None if given is None else {**given, **derived})
 
     def _describe(self, specs: dict[str, Spec] | None) -> None:
         self.specs = specs
+        unfinished = self._built | self._varying
         self._decoded = in_decoding_order(
-            {key: spec for key, spec in (specs or {}).items() if key in self._built}
+            {key: spec for key, spec in (specs or {}).items() if key in unfinished}
         )
         self.pads = {key: spec.padding for key, spec in self._decoded.items()}
         self._frames = {key for key, spec in self._decoded.items() if spec.is_frame}
@@ -92,29 +104,30 @@ class Schema:
         given = {key: spec for key, spec in (self.given or {}).items() if key in needed}
         return Schema(given, self.inferred, kept[::-1])
 
-    def _add(self, key: str, name: str, column: Column) -> None:
+    def _add(self, key: str, name: str, column: Column, form: Form | None) -> None:
         stored = stored_name(name, column.is_list)
         column = replace(column, name=name_to_bytes(stored), key=name)
         place = self._places.setdefault((column.name, column.is_list), len(self.columns))
         if place == len(self.columns):
-            self.columns.append(column)
+            self.columns.append(replace(column, form=form))
             self._owners.append(key)
             return
         # Each of several readers can finish the column its own way.
-        shared = replace(column, shape=None)
-        if replace(self.columns[place], shape=None) != shared:
+        if replace(self.columns[place], form=None) != column:
             owner = self._owners[place]
             raise ValueError(f"{key!r} and {owner!r} read {stored!r} in different ways")
-        self.columns[place] = shared
+        self.columns[place] = column
 
     def native(self) -> _core.Schema:
-        return _core.Schema(self.columns, self.specs is None)
+        return _core.Schema(self.columns, self.specs is None, from_dlpack, unchecked_ragged)
 
     def assemble(self, parsed: dict[str, Any], rows: int, context: Context) -> dict[str, Any]:
-        stored = {name: Stored(*parsed[name]) for name in self._unfinished}
+        stored = {name: Stored(*value) for name, value in parsed.items() if type(value) is tuple}
         building = context._replace(stored=stored)
         batch = {
-            key: spec.build(stored, rows, building.of(key)) if key in self._built else parsed[key]
+            key: spec.build(stored, rows, building.of(key))
+            if key in self._built or key in stored
+            else parsed[key]
             for key, spec in (self.given or {}).items()
         }
         return self.derive(batch, rows, context)
@@ -141,6 +154,12 @@ class Schema:
             return not_an_example(place)
         column, key, count = self.columns[found.column], self._owners[found.column], found.count
         spec = (self.given or {})[key]
+        where = f" at step {found.timestep}" if found.timestep >= 0 else ""
+        if found.problem == _core.Problem.UNKNOWN_WORD:
+            word = f"{name_to_text(found.word)!r:.200}"
+            cause = f"feature {quoted(key)}{where} has {word}, which is not among Lookup's words."
+            advice = "Add it to them, or pass buckets=1 to give all other words one number."
+            return SchemaError(cause, advice, place=place, feature=key)
         if found.problem == _core.Problem.MISSING:
             problem, advice, better = self._missing(column, spec, found.timestep, payload)
         elif found.problem == _core.Problem.WRONG_KIND:
@@ -165,7 +184,6 @@ class Schema:
                 " The specs were inferred from a sample; change this one with "
                 f"features={{**dataset.features, {quoted(key)}: {better!r}}}."
             )
-        where = f" at step {found.timestep}" if found.timestep >= 0 else ""
         cause = f"feature {quoted(column.key)}{where} {problem}"
         return SchemaError(cause, advice, place=place, feature=column.key)
 
@@ -208,7 +226,7 @@ def _varying(spec: Spec) -> Spec:
     leaf = innermost(spec)
     if not isinstance(leaf, Simple):
         return spec
-    return _rewrap(spec, VarLen(leaf.dtype if isinstance(leaf, Fixed) else leaf))
+    return _rewrap(spec, VarLen(leaf.dtype if type(leaf) is Fixed else leaf))
 
 
 def _rewrap(spec: Spec, item: Spec) -> Spec:

@@ -12,16 +12,17 @@ import torch
 from torch import Tensor
 
 from tf2torch.hosts.tensorflow import as_numpy
-from tf2torch.native import Column, Kind
+from tf2torch.native import Column, Form, Kind
 from tf2torch.schema.batch.rows import in_rows, items_of, pad_lists, reshape_list
 from tf2torch.schema.context import Context, Stored
 from tf2torch.schema.dtypes import (
-    STORED_AS,
     DType,
     as_dtype,
     as_shape,
+    bytes_of,
     dtype_name,
     first_out_of_range,
+    form_of,
     kind_of,
 )
 from tf2torch.schema.encode import encode_feature
@@ -44,6 +45,10 @@ class Spec(ABC):
     @abstractmethod
     def columns(self, key: str) -> dict[str, Column]:
         """The stored features that this one is made from, by name."""
+
+    def form(self) -> Form | None:
+        """What the parser can make of its one column. That only saves `build` its work."""
+        return None
 
     @abstractmethod
     def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
@@ -150,13 +155,11 @@ class Fixed(Simple):
 
     def column(self) -> Column:
         kind = kind_of(self.dtype)
-        final = self.dtype is STORED_AS[kind] and not (kind == Kind.BYTES and self.shape)
-        return Column(
-            kind,
-            math.prod(self.shape),
-            default=None if self.default is None else encode_feature(self.default, kind),
-            shape=self.shape if final else None,
-        )
+        default = None if self.default is None else encode_feature(self.default, kind)
+        return Column(kind, math.prod(self.shape), default=default)
+
+    def form(self) -> Form | None:
+        return form_of(self.dtype, self.shape, kind_of(self.dtype))
 
     def assemble(self, stored: Stored, count: int, context: Context) -> Any:
         values, width = stored.values, max(1, math.prod(self.shape))
@@ -282,19 +285,22 @@ class VarLen(Repeated):
             _check_fill(self.item, "pad", pad, 1)
 
     def column(self) -> Column:
-        return replace(self.item.column(), variable=True, default=None, shape=None)
+        return replace(self.item.column(), variable=True, default=None)
 
-    def columns(self, key: str) -> dict[str, Column]:
-        item = self.item.column()
-        final = item.kind == Kind.BYTES and self.pad is None  # the parser makes lists of lists
-        return {**self.helpers(), key: replace(self.column(), shape=item.shape if final else None)}
+    def form(self) -> Form | None:
+        item, form = self.item, self.item.form()
+        if form is None or self.pad is None:
+            return form
+        if isinstance(item, Fixed) and isinstance(item.dtype, torch.dtype):
+            return replace(form, pad=bytes_of(_flat(self.pad)[0], item.dtype))
+        return None
 
     def _offsets(self, stored: Stored) -> Tensor:
         return stored.offsets
 
     def finish(self, value: Any, context: Context) -> Any:
         value = super().finish(value, context)
-        if (pad := self.pad) is None:
+        if (pad := self.pad) is None or isinstance(value, Tensor):  # the parser has padded it
             return value
         return value.to_padded(pad) if isinstance(value, Ragged) else pad_lists(value, pad)
 
@@ -326,7 +332,11 @@ class FeatureList(Repeated):
             raise TypeError("feature lists do not nest")
 
     def column(self) -> Column:
-        return replace(self.item.column(), is_list=True, optional=self.allow_missing, shape=None)
+        return replace(self.item.column(), is_list=True, optional=self.allow_missing)
+
+    def form(self) -> Form | None:
+        form = None if isinstance(self.item, Repeated) else self.item.form()
+        return form if form and form.size else None
 
     def _offsets(self, stored: Stored) -> Tensor:
         return stored.timesteps

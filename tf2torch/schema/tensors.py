@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -12,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tf2torch.native import Column, Kind
+from tf2torch.native import Column, Form, Kind
 from tf2torch.schema.batch.rows import reshape_list
 from tf2torch.schema.context import Context, Stored
-from tf2torch.schema.dtypes import DType, as_dtype, as_shape, dtype_name, numeric_dtype
+from tf2torch.schema.dtypes import DType, as_dtype, as_shape, dtype_name, form_of, numeric_dtype
 from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.specs import Fixed, Simple, Spec, set_fields
 from tf2torch.schema.tensor_proto import parse_tensor
@@ -100,8 +100,11 @@ class Raw(Simple):
     def column(self) -> Column:
         return Column(Kind.BYTES, joined=True)
 
+    def form(self) -> Form | None:
+        return None if self._varying else form_of(self.dtype, self.shape, Kind.BYTES)
+
     def helpers(self) -> dict[str, Column]:
-        return {name: replace(spec.column(), shape=None) for name, spec in self._sizes.items()}
+        return {name: spec.column() for name, spec in self._sizes.items()}
 
     def assemble(self, stored: Stored, count: int, context: Context) -> Any:
         assert isinstance(stored.values, Tensor)

@@ -112,7 +112,6 @@ def _unread(
     records = Records.of(files[pieces], firsts[pieces] + record_ids - edges[pieces], 0, 0)
 
     def place_of(row: int) -> Place:
-        (record,) = store.read(iter([record_ids[row : row + 1]]), 1, 1)
-        return parser.place(record, 0)
+        return parser.place(store.look_up(record_ids[row : row + 1]), 0)
 
     return records, parser.context(records, 0, bench)._replace(place_of=place_of)

@@ -27,7 +27,7 @@ def with_derivation(
     count = min(records.size, _MOST_TRIED, max(2, int(_TRIED_BYTES / records.unit_bytes)))
     if not count:
         raise ValueError("derive has no record to try its function on")
-    (sample,) = records.store.read(iter([records.record_ids(np.arange(count))]), 1, 1)
+    sample = records.store.look_up(records.record_ids(np.arange(count)))
     parts = [wait() for wait in narrow.start_assembling(sample, bench)]
     context = narrow.context(sample[np.concatenate([part.rows for part in parts])], 0, bench)
     batch = join_rows([part.batch for part in parts])

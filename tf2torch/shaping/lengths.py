@@ -14,10 +14,10 @@ from tf2torch.order.permutation import Ids
 from tf2torch.runtime.lazy import lazy
 from tf2torch.schema.batch.rows import items_of, lengths_of
 from tf2torch.schema.derive import Derived
+from tf2torch.schema.inference.survey import LIST_PREFIX
 from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import FeatureList, Repeated, Spec
-from tf2torch.schema.survey import LIST_PREFIX
 from tf2torch.schema.tensors import Raw
 from tf2torch.shaping.measure import SECTION, measure
 from tf2torch.shaping.units.whole_records import RecordUnits
@@ -141,7 +141,7 @@ class RecordLengths:
         if self.values.max(initial=0) <= limit:
             return
         too_long = np.flatnonzero(self.values > limit)
-        (record,) = self._units.store.read(iter([self._units.record_ids(too_long[:1])]), 1, 1)
+        record = self._units.store.look_up(self._units.record_ids(too_long[:1]))
         key = self._keys[0]
         subject = f"feature {key!r}" if len(self._keys) == 1 else f"the longest of {self._keys}"
         raise SchemaError(

@@ -33,7 +33,7 @@ def scan(
     size = math.ceil(_LOT_BYTES / units.unit_bytes)
     firsts = ids[::size]
     lots = (units.record_ids(np.arange(at, min(at + size, ids.stop))) for at in firsts)
-    with contextlib.closing(units.store.read(lots, bench.threads, 2 * _LOT_BYTES)) as read:
+    with contextlib.closing(units.store.read(lots, bench.pool, 2 * _LOT_BYTES)) as read:
         for first, records in zip(firsts, read, strict=True):
             raise_if_abandoned()
             for wait in keep_ahead(parser.start_assembling(records, bench), bench.threads):

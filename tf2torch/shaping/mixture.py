@@ -3,21 +3,23 @@
 import contextlib
 import copy
 import functools
+import itertools
 import operator
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from tf2torch.engine.assembler import RecordAssembler
 from tf2torch.engine.source import Pass, Setup
 from tf2torch.engine.sources.pipeline import Pipeline
 from tf2torch.engine.sources.task_source import TaskSource
-from tf2torch.engine.tasks import Cutter, Material, Task
+from tf2torch.engine.tasks import Cutter, Material, Task, steps_per_task, threads_for
 from tf2torch.engine.workbench import Workbench
-from tf2torch.order.permutation import Ids, Permutation, derive_salt
+from tf2torch.formats.records import PLACE_BYTES, Records
+from tf2torch.order.permutation import Ids, Permutation, derive_salt, permutation_salts
 from tf2torch.order.plan import Plan, Shuffle
 from tf2torch.order.quotas import Quotas, cycle
 from tf2torch.order.state import History, Position
@@ -26,13 +28,25 @@ from tf2torch.shaping.agreement import Agreement
 
 
 class _Draw(NamedTuple):
-    """One step's units, by the number of their member."""
+    """Some steps' units, by the number of their member."""
 
     parts: dict[int, Material]
-    salt: int  # for the order of the batch's rows
+    bounds: dict[int, list[int]]  # where each step's units begin in those, and the last ones end
+    salts: list[int]  # for the order of each batch's rows
 
     def compact(self) -> "_Draw":
-        return _Draw({number: part.compact() for number, part in self.parts.items()}, self.salt)
+        return self._replace(parts={number: part.compact() for number, part in self.parts.items()})
+
+    def of_step(self, step: int) -> dict[int, Material]:
+        spans = {number: slice(*bounds[step : step + 2]) for number, bounds in self.bounds.items()}
+        return {n: self.parts[n][span] for n, span in spans.items() if span.start < span.stop}
+
+
+class _Parts(NamedTuple):
+    """One step's rows, which are still to be joined."""
+
+    by_member: dict[int, Any]
+    salt: int
 
 
 class Mixture(TaskSource[_Draw]):
@@ -56,6 +70,13 @@ class Mixture(TaskSource[_Draw]):
         self.is_costly = any(member.is_costly for member in members)
         pads = [member.schema.pads for member in members]
         self._pads = {k: pad for k, pad in pads[0].items() if all(p.get(k) == pad for p in pads)}
+        # The native code can then make each batch from all members' records at once.
+        self._blends = self.can_pace = not (self._transforms_each or self.yields_records) and all(
+            isinstance(m.assemble, RecordAssembler)
+            and m.schema.is_final
+            and not m.assemble.parser.skip
+            for m in members
+        )
 
     def compare_members(self) -> None:
         """Reads a unit of each, if that shows what they yield without running a transform."""
@@ -89,8 +110,12 @@ class Mixture(TaskSource[_Draw]):
         }
 
     def shuffles(self) -> list[tuple[Shuffle, bool]]:
-        choices = [(member.units, member.options.shuffle) for member in self._members]
-        return [(units.make_shuffle(c or True), isinstance(c, str)) for units, c in choices]
+        found = []
+        for member, weight in zip(self._members, self._weights, strict=True):
+            units, choice = member.units, member.options.shuffle or True
+            runs = choice is True and weight and units.shuffle_of_runs(weight / sum(self._weights))
+            found.append((runs or units.make_shuffle(choice), isinstance(choice, str)))
+        return found
 
     def terms(self, position: Position) -> dict[str, Any]:
         terms = super().terms(position)
@@ -130,59 +155,74 @@ class Mixture(TaskSource[_Draw]):
             return replace(position, history=shapes, shuffles=shuffles)
 
         def tasks(bench: Workbench, most: int) -> Generator[Task[_Draw], None, None]:
-            squeeze = self.options.batch_size is None
+            squeeze, slot = self.options.batch_size is None, setup.slot
             start = replace(position, history=history(first), shuffles=shuffles)
-            with contextlib.closing(self._draws(start, rank, bench)) as draws:
-                for step, parts in zip(range(first, self._steps), draws, strict=False):
-                    if setup.slot.owns(step - first):
-                        draw = _Draw(parts, derive_salt(self.options.seed, before + step, rank))
+            weighed = zip(self._members, self._weights, strict=True)
+            mean = sum(m.units.unit_bytes * w for m, w in weighed if w) / sum(self._weights)
+            step_bytes = size * (mean + PLACE_BYTES)
+            is_long = all(member.has_long_tasks for member in self._members)
+            most = steps_per_task(step_bytes, is_long) if bench.is_paced and slot.total == 1 else 1
+            is_alone = slot.total == 1 and not setup.start_workers
+            with contextlib.ExitStack() as stack:
+                cutters, dues = self._readers(start, rank, bench, is_alone, stack)
+                for at in range(first, self._steps, most):
+                    steps = range(at, min(at + most, self._steps))
+                    parts, bounds = _take(cutters, list(itertools.islice(dues, len(steps))))
+                    if slot.owns(at - first):
+                        salts = [derive_salt(self.options.seed, before + n, rank) for n in steps]
+                        draw, threads = _Draw(parts, bounds, salts), threads_for(most, step_bytes)
                         # A record can come twice in an epoch, so the step seeds its crop.
-                        yield Task(draw, range(step, step + 1), [0, size], before + step, squeeze)
+                        yield Task(draw, steps, [], before + at, squeeze, threads=threads)
 
         # Joining the members' rows copies them, so pinning those would be wasted.
-        items = self.run(tasks, setup._replace(pinned=None), position.epoch, first, rank)
-        return Pass(items, position_at, self._steps, first, setup.slot)
+        setup = setup if self._blends else setup._replace(pinned=None)
+        items = self.run(tasks, setup, position.epoch, first, rank)
+        is_native = self._blends and not self.given()
+        return Pass(items, position_at, self._steps, first, setup.slot, is_native, is_native)
 
-    def _draws(
-        self, position: Position, rank: int, bench: Workbench
-    ) -> Generator[dict[int, Any], None, None]:
-        """The units of each step from `position` on, by member, for ever.
+    def _readers(
+        self,
+        position: Position,
+        rank: int,
+        bench: Workbench,
+        is_alone: bool,
+        stack: contextlib.ExitStack,
+    ) -> tuple[dict[int, Cutter[Any]], Iterator[list[int]]]:
+        """Each member's units from `position` on, and how many of those each step takes, for ever.
 
         The position has its shuffles, and its history ends with the present shape.
         """
 
-        def counts(slots: int, batch: int, rank: int) -> NDArray[Any]:
+        def counts(slots: int, batch: int, rank: int) -> list[int]:
             """A slot is a row of one of a rank's batches, and the quotas say whose it is.
 
             Each rank is one batch further along them than the last. So a step's batches together
             are one stretch of slots, which follows the weights however small a batch is.
             """
             lead = 0 if position.is_in_lockstep else rank * batch
-            return np.array(self._quotas.counts(slots + lead), object)
+            return self._quotas.counts(slots + lead)
+
+        def taken_in(slots: range, batch: int, rank: int) -> list[int]:
+            first, last = counts(slots.start, batch, rank), counts(slots.stop, batch, rank)
+            return list(map(operator.sub, last, first))
 
         *shapes, (world, size, steps) = position.history
-        slots, earlier = 0, []  # for each earlier shape, the units taken by [rank, member]
+        slots, earlier = range(0), []  # for each earlier shape, the units taken by [rank][member]
         for old_world, batch, old_steps in shapes:
-            before, slots = slots, slots + batch * old_steps
-            by_rank = [counts(slots, batch, r) - counts(before, batch, r) for r in range(old_world)]
-            earlier.append(np.stack(by_rank))
-        at_start, slots = counts(slots, size, rank), slots + size * steps
-        reached = counts(slots, size, rank)
-        with contextlib.ExitStack() as stack:
-            cutters = {}
-            for number in np.flatnonzero(self._weights).tolist():
-                member, shuffle = self._members[number], (position.shuffles or ())[number]
-                plans = functools.partial(self._plan, number, shuffle)
-                own = [units[:, number].tolist() for units in earlier]
-                taken, lot = reached[number] - at_start[number], member.units.lot_size(shuffle)
-                rounds = cycle(plans, own, taken, rank, world, lot)
-                lots = member.read(_with_salts(rounds, self._seed_of(number)), shuffle, bench)
-                cutters[number] = Cutter(stack.enter_context(contextlib.closing(lots)))
-            while True:
-                slots += size
-                before_step, reached = reached, counts(slots, size, rank)
-                dues = enumerate(reached - before_step)
-                yield {number: cutters[number].take(due) for number, due in dues if due}
+            slots = range(slots.stop, slots.stop + batch * old_steps)
+            earlier.append([taken_in(slots, batch, old_rank) for old_rank in range(old_world)])
+        slots = range(slots.stop, slots.stop + size * steps)
+        taken, cutters = taken_in(slots, size, rank), {}
+        for number in np.flatnonzero(self._weights).tolist():
+            member, shuffle = self._members[number], (position.shuffles or ())[number]
+            plans = functools.partial(self._plan, number, shuffle)
+            own = [[units[number] for units in by_rank] for by_rank in earlier]
+            rounds = cycle(plans, own, taken[number], rank, world, member.units.lot_size(shuffle))
+            ids, share = _with_salts(rounds, self._seed_of(number)), self._weights[number]
+            lots = member.read(ids, shuffle, bench, is_alone, share / sum(self._weights))
+            cutters[number] = Cutter(stack.enter_context(contextlib.closing(lots)))
+        reached = (counts(at, size, rank) for at in itertools.count(slots.stop, size))
+        return cutters, (list(map(operator.sub, b, a)) for a, b in itertools.pairwise(reached))
 
     def _plan(self, number: int, shuffle: Shuffle, round_number: int) -> Plan:
         member = self._members[number]
@@ -195,24 +235,58 @@ class Mixture(TaskSource[_Draw]):
         return derive_salt("mix", self.options.seed, number, self._members[number].options.seed)
 
     def start(self, task: Task[_Draw], bench: Workbench) -> Iterator[Any]:
-        started = {
-            number: self._members[number].start(
-                Task(part, range(1), [0, len(part)], task.occasion, task.squeeze), bench
-            )
-            for number, part in task.material.parts.items()
-        }
+        if not self._blends:
+            return self._start_apart(task, 0, bench)
+        draw, sources = task.material, []
+        for number, part in draw.parts.items():
+            member = self._members[number]
+            records = member.store.load(cast(Records, part))
+            sources.append(member.assemble.parser.source(records, draw.bounds[number], bench))
+        size, parser = self.options.batching.size, self._members[0].assemble.parser
+        salts = [
+            []
+            if any(b[n + 1] - b[n] == size for *_, b in sources)
+            else permutation_salts(size, salt)
+            for n, salt in enumerate(draw.salts)
+        ]
+        batches = parser.producer.start(sources, bench, as_items=True, salts=salts)
 
         def result() -> Iterator[Any]:
+            for step in range(len(task.steps)):
+                taken = batches.take_final(step, False, not parser.report_unexpected)
+                if taken is not None:
+                    yield parser.producer.item_of(taken)
+                    del taken
+                    continue
+                # Only a member's own parser can say what is wrong, and where.
+                parser.warn_of_unexpected(batches.report(step)[2])
+                batches.drop(step)
+                yield from self._start_apart(task, step, bench.aside())
+
+        return result()
+
+    def _start_apart(self, task: Task[_Draw], step: int, bench: Workbench) -> Iterator[_Parts]:
+        """Has each member make its own rows of one of the task's steps."""
+        started = {
+            number: self._members[number].start(
+                Task(part, range(1), [0, len(part)], task.occasion + step, task.squeeze), bench
+            )
+            for number, part in task.material.of_step(step).items()
+        }
+
+        def result() -> Iterator[_Parts]:
             items = {number: item for number, (item,) in started.items() if item is not None}
             if not items:
                 number = next(iter(started))
                 items[number] = self._members[number].stand_in(0, task.squeeze, bench)
-            yield items, task.material.salt
+            yield _Parts(items, task.material.salts[step])
 
         return result()
 
-    def transform(self, item: tuple[dict[int, Any], int]) -> Any:
+    def transform(self, item: Any) -> Any:
         """Also joins the members' rows, which lies between their transforms and a shared one."""
+        if type(item) is not _Parts:
+            return super().transform(item)
         by_member, salt = item
         parts = [
             self._members[number].transform(part) if self._transforms_each else part
@@ -230,6 +304,19 @@ class Mixture(TaskSource[_Draw]):
                 batch, torch.from_numpy(Permutation(rows, salt).take(np.arange(rows)))
             )
         return super().transform(batch)
+
+
+def _take(
+    cutters: dict[int, Cutter[Any]], dues: list[list[int]]
+) -> tuple[dict[int, Material], dict[int, list[int]]]:
+    """The parts and bounds of a `_Draw`, given how many units each step takes of each member."""
+    parts: dict[int, Any] = {}
+    bounds = {}
+    for number, counts in enumerate(zip(*dues, strict=True)):
+        if any(counts):
+            bounds[number] = [0, *itertools.accumulate(counts)]
+            parts[number] = cutters[number].take(bounds[number][-1])
+    return parts, bounds
 
 
 def _with_salts(rounds: Iterator[tuple[int, Ids]], seed: int) -> Iterator[tuple[Ids, int]]:

@@ -101,6 +101,13 @@ def store(path: Path, data: bytes) -> bool:
     return True
 
 
+def store_within(limit: int, path: Path, data: bytes) -> None:
+    """`store`, in a section of at most `limit` bytes."""
+    with contextlib.suppress(OSError):
+        if store(path, data):
+            account(path, limit)
+
+
 def _load(path: Path) -> bytes | None:
     try:
         with open(path, "rb") as file:

@@ -1,10 +1,12 @@
 """A file as it was when it was listed."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tf2torch.errors import CorruptRecordError
+from tf2torch.native import _core
 from tf2torch.storage.paths import cache_name, is_url, public_name
 
 
@@ -68,3 +70,10 @@ class NoFile(NamedTuple):
 
 # What a listing holds. A folder is given as its path.
 Entry = DataFile | NoFile | str
+
+
+def native_files(files: Sequence[DataFile]) -> _core.Files:
+    """For native threads to read those that are local."""
+    return _core.Files(
+        [(b"", 0, 0) if f.remote else (os.fsencode(f.path), f.size, int(f.stamp)) for f in files]
+    )

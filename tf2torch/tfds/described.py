@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tf2torch.schema.survey import Survey
+from tf2torch.schema.inference.survey import Survey
 from tf2torch.storage.paths import public_name
 from tf2torch.tfds.folder import Folder
 from tf2torch.tfds.tree import Leaf, flatten

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tf2torch.native import Column, Kind
+from tf2torch.native import Column, Form, Kind
 from tf2torch.schema.batch.rows import items_of
 from tf2torch.schema.context import Context, Stored
+from tf2torch.schema.dtypes import form_of
 from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.specs import Fixed, Repeated, Simple, Spec, VarLen
 from tf2torch.schema.tensor_proto import LARGEST_TENSOR
@@ -20,6 +21,9 @@ from tf2torch.schema.tensors import Raw, join_bytes
 
 class Unsigned64(Fixed):
     """uint64, stored as the int64 with the same bits."""
+
+    def form(self) -> Form | None:
+        return form_of(self.dtype, self.shape, Kind.BYTES)  # which takes any bits
 
     def assemble(self, stored: Stored, count: int, context: Context) -> Any:
         assert isinstance(stored.values, Tensor)
@@ -63,7 +67,11 @@ class Deflated(Simple):
     def finish(self, value: list[bytes], context: Context) -> Any:
         shape = self.raw.shape
         size = None if -1 in shape else math.prod(shape) * self.raw.dtype.itemsize
-        parts = [inflate_tensor(data, size, item, context) for item, data in enumerate(value)]
+
+        def inflate(items: list[int]) -> list[bytes]:
+            return [inflate_tensor(value[item], size, item, context) for item in items]
+
+        parts = [part for some in context.share(inflate, [*range(len(value))]) for part in some]
         return self.raw.arrange(*join_bytes(parts), context)
 
 
@@ -91,7 +99,7 @@ class Stacked(Repeated):
     length: int
 
     def column(self) -> Column:
-        return replace(self.item.column(), variable=True, default=None, shape=None)
+        return replace(self.item.column(), variable=True, default=None)
 
     def _offsets(self, stored: Stored) -> Tensor:
         return stored.offsets
@@ -122,7 +130,7 @@ class Dynamic(Spec):
 
     def columns(self, key: str) -> dict[str, Column]:
         parts = (spec.columns(name).items() for name, spec in self._parts().items())
-        return {name: replace(column, shape=None) for part in parts for name, column in part}
+        return {name: column for part in parts for name, column in part}
 
     def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
         shapes, contents = (

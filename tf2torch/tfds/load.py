@@ -10,7 +10,7 @@ from tf2torch.discovery.find import PathLike, present_shards
 from tf2torch.discovery.shard_sets import Missing
 from tf2torch.formats.dispatch import store_type
 from tf2torch.formats.sample import sample_records
-from tf2torch.schema.survey import Survey, suggest
+from tf2torch.schema.inference.survey import Survey, suggest
 from tf2torch.storage.access import Storage
 from tf2torch.storage.data_file import DataFile
 from tf2torch.tfds.described import class_names_of, leaves_of

@@ -7,9 +7,9 @@ from typing import Any
 from tf2torch.schema.computed import Computed
 from tf2torch.schema.image.crop_box import CropBox
 from tf2torch.schema.image.spec import Image
-from tf2torch.schema.infer import Declared, infer
+from tf2torch.schema.inference.infer import Declared, infer
+from tf2torch.schema.inference.survey import Survey, quoted, suggest
 from tf2torch.schema.specs import Simple, Spec, innermost, with_innermost
-from tf2torch.schema.survey import Survey, quoted, suggest
 from tf2torch.tfds.features import fitted, in_sequences, spec_of
 from tf2torch.tfds.tree import Leaf, is_under
 

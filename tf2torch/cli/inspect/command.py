@@ -19,7 +19,7 @@ from tf2torch.cli.output import print_json, say
 from tf2torch.discovery.patterns import in_braces
 from tf2torch.errors import SchemaError
 from tf2torch.formats.sample import sample_records
-from tf2torch.schema.survey import Survey
+from tf2torch.schema.inference.survey import Survey
 from tf2torch.storage.paths import is_url, public_name
 from tf2torch.tfds.described import class_names_of, leaves_of
 from tf2torch.tfds.folder import Folder

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tf2torch.native import _core, name_to_text
-from tf2torch.schema.survey import Sample
+from tf2torch.schema.inference.survey import Sample
 
 _MOST_RECORDS = 100  # of each file
 _MOST_SETS = 100  # as each file is compared with each set

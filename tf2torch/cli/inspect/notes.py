@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tf2torch.cli.inputs import Data
-from tf2torch.schema.survey import quoted
+from tf2torch.schema.inference.survey import quoted
 from tf2torch.storage.paths import public_name, sibling
 from tf2torch.tfds.folder import Folder
 

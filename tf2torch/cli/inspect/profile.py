@@ -12,7 +12,7 @@ from tf2torch.cli.inspect.base64_text import Base64Check
 from tf2torch.cli.values import IMAGE_FORMATS, content_of, json_number, numbers_of
 from tf2torch.native import Kind, _core, name_to_text
 from tf2torch.schema.image.codecs import BadImageError, EncodedImage, require_codecs
-from tf2torch.schema.survey import Seen, Survey
+from tf2torch.schema.inference.survey import Seen, Survey
 
 MOST_RECORDS = 4000
 _MOST_STRINGS = 100  # of one Feature, whose content is looked at

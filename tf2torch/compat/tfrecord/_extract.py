@@ -9,7 +9,7 @@ import numpy as np
 from tf2torch.compat.tfrecord._table import parse_table
 from tf2torch.errors import Place
 from tf2torch.native import Kind, _core, name_to_bytes, name_to_text
-from tf2torch.schema.survey import not_an_example, suggest
+from tf2torch.schema.inference.survey import not_an_example, suggest
 
 Description = Iterable[str] | Mapping[str, str | None] | None
 Record = dict[str, Any]

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tf2torch.formats.records import Records
-from tf2torch.native import FRAME_OVERHEAD, Column, Kind, _core, name_to_bytes
+from tf2torch.native import FRAME_OVERHEAD, Column, Form, Kind, _core, name_to_bytes
+from tf2torch.schema.dtypes import STORED_AS, form_of
 
 _FEWEST_ROWS = 8
 _KINDS = {"f": Kind.FLOAT, "i": Kind.INT64}
@@ -44,18 +45,19 @@ def parse_table(
     sizes = np.fromiter(map(len, payloads), np.int64, count) + FRAME_OVERHEAD
     frames = b"".join(map(_core.frame, payloads))
     records = Records.of(0, np.arange(count), 0, sizes, frames, sizes.cumsum() - sizes)
-    schema = _core.Schema([column for column in columns if column], False)
-    pool, files = _core.Pool(0), _core.Files([])
-    job = _core.Job(pool, schema, files, *records.for_parsing(), [0, count], False, [])
-    if job.failure or not (allow_others or job.unknown_name is None):
-        return None
-    return job.take(0, _as_array, False)
+    schema = _core.Schema([column for column in columns if column], False, _as_array, None)
+    source = _core.Files([]), *records.for_parsing(), [0, count]
+    batches = _core.Batches(_core.Pool(0), schema, [source], [], False, True, False, None)
+    table: dict[str, Any] | None = batches.take_final(0, False, allow_others)
+    return table
 
 
 def _column(key: str, value: Any) -> Column | None:
     name = name_to_bytes(key)
     if isinstance(value, bytes):
-        return Column(Kind.BYTES, shape=(), name=name, key=key)
+        return Column(Kind.BYTES, form=Form(), name=name, key=key)
     if value.dtype.kind in _KINDS and len(value):
-        return Column(_KINDS[value.dtype.kind], len(value), shape=value.shape, name=name, key=key)
+        kind = _KINDS[value.dtype.kind]
+        form = form_of(STORED_AS[kind], value.shape, kind)
+        return Column(kind, len(value), form=form, name=name, key=key)
     return None

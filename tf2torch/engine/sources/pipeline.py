@@ -9,11 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from tf2torch.engine.assembler import RecordAssembler
 from tf2torch.engine.neighbours import read_spans
 from tf2torch.engine.options import Options
 from tf2torch.engine.source import Pass, Setup
 from tf2torch.engine.sources.task_source import TaskSource
-from tf2torch.engine.tasks import Task, U, cut_tasks, cut_turns, split_heavy, steps_per_task
+from tf2torch.engine.tasks import (
+    Task,
+    U,
+    cut_tasks,
+    cut_turns,
+    split_heavy,
+    steps_per_task,
+    threads_for,
+)
 from tf2torch.engine.unit_protocols import Assemble, Spans, Units
 from tf2torch.engine.workbench import Workbench
 from tf2torch.errors import CorruptRecordError, Tf2TorchError
@@ -24,6 +33,7 @@ from tf2torch.order.plan import Plan, Shuffle
 from tf2torch.order.schedule import Schedule
 from tf2torch.order.state import Position
 from tf2torch.ranks.resolve import Ranks
+from tf2torch.runtime.ahead import keep_ahead
 from tf2torch.runtime.lazy import is_computed, lazy
 from tf2torch.schema.batch.collate import collate
 from tf2torch.schema.batch.rows import count_rows, join_rows
@@ -31,6 +41,7 @@ from tf2torch.schema.specs import innermost
 
 _MOST_PROBES = 1000
 _WHOLE_BATCH = 4096
+_AMPLE_BUFFER = 32 << 20
 _QUICK_TO_COUNT = 64 << 20  # local bytes that a repr may scan
 
 
@@ -39,6 +50,7 @@ class Pipeline(TaskSource[U]):
         super().__init__(assemble.schema, options)
         self.store, self.units, self.assemble = store, units, assemble
         self.can_join = self.yields_records and self.has_plain_rows(assemble.parser)
+        self.can_pace = isinstance(assemble, RecordAssembler) and not self.is_costly
         self.yields_buckets = units.is_batch
         self.yields_batches |= units.is_batch
 
@@ -55,11 +67,16 @@ class Pipeline(TaskSource[U]):
     def identity(self) -> dict[str, Any]:
         return {**self.units.identity(), "seed": self.options.seed}
 
+    @property
+    def has_long_tasks(self) -> bool:
+        """Whether native threads do the reading, in lots of which a long task is a small part."""
+        access, is_ample = self.store.access, self.units.read_budget(True) >= _AMPLE_BUFFER
+        return (access.has_runs or access.has_entries) and is_ample
+
     @lazy
     def _shuffle(self) -> Shuffle:
         units, choice = self.units, self.options.shuffle
-        # Not in `make_shuffle`, which a mixture asks too: each member would fill a buffer.
-        runs = choice is True and units.shuffle_of_runs()
+        runs = choice is True and units.shuffle_of_runs(1.0)
         return runs or units.make_shuffle(choice)
 
     def shuffles(self) -> list[tuple[Shuffle, bool]]:
@@ -80,7 +97,8 @@ class Pipeline(TaskSource[U]):
 
         def tasks(bench: Workbench, most: int) -> Generator[Task[U], None, None]:
             size = slot.turn if setup.joined else options.batching.size
-            most = min(most, steps_per_task(size * (units.unit_bytes + PLACE_BYTES)))
+            step_bytes = size * (units.unit_bytes + PLACE_BYTES)
+            most = min(most, steps_per_task(step_bytes, bench.is_paced and self.has_long_tasks))
             ids = schedule.lots(units.lot_size(shuffle))
             lots = self.read(((lot, salt) for lot in ids), shuffle, bench, is_alone)
             if setup.joined:
@@ -90,7 +108,11 @@ class Pipeline(TaskSource[U]):
                 cut = cut_tasks(lots, sizes, steps.start, most, slot)
             with contextlib.closing(lots):
                 for parts in cut:
-                    yield from split_heavy(Task(*parts, epoch, squeeze, keep_steps))
+                    steps_cut = len(parts[1])
+                    threads = threads_for(steps_cut, step_bytes) if bench.is_paced else 1
+                    threads = max(threads, steps_cut * self.assemble.threads_a_step(size))
+                    task = Task(*parts, epoch, squeeze, keep_steps, threads)
+                    yield from [task] if bench.is_paced else split_heavy(task)
 
         def position_at(step: int) -> Position:
             taken = step if step < steps.stop else schedule.steps.count  # as on the other ranks
@@ -103,7 +125,8 @@ class Pipeline(TaskSource[U]):
             first=schedule.first,
             slot=slot,
             ends_in_repeat=schedule.steps.repeats and not setup.omits_repeat,
-            is_light=self.assemble.is_native and not (self.given() or self.schema.is_costly),
+            is_light=self.assemble.is_light and not (self.given() or self.schema.is_costly),
+            is_native=self.assemble.is_native and not self.given(),
         )
 
     def read(
@@ -112,34 +135,38 @@ class Pipeline(TaskSource[U]):
         shuffle: Shuffle,
         bench: Workbench,
         is_alone: bool = False,
+        share: float = 1.0,
     ) -> Generator[U, None, None]:
         """The material of each lot of units, given as its ids and the salt for their `spans`.
 
         Unless this process `is_alone` in parsing them, each worker reads its own plain records.
+        Lots of runs take only a `share` of the buffer.
         """
         spans: Iterator[Spans] = itertools.starmap(self.units.spans, lots)
         if shuffle.mode == "global":  # the next lot is unlikely to need this one's neighbours
             spans = (each._replace(neighbours=None) for each in spans)
         budget, early = self.units.read_budget(self.is_shuffled), self.options.shuffle == "block"
-        read = functools.partial(self.store.read, threads=bench.threads, budget=budget, early=early)
+        read = functools.partial(self.store.read, pool=bench.pool, budget=budget, early=early)
         if shuffle.mode == "runs" and is_alone:
-            read = functools.partial(self.store.read_runs, threads=bench.threads, budget=budget)
-        with contextlib.closing(read_spans(spans, read)) as arriving:
-            yield from itertools.starmap(
-                functools.partial(self.assemble.prepare, bench=bench), arriving
+            read = functools.partial(
+                self.store.read_runs, pool=bench.pool, budget=int(share * budget)
             )
+        with contextlib.closing(read_spans(spans, read)) as arriving:
+            prepare = functools.partial(self.assemble.prepare, bench=bench)
+            ahead = min(self.assemble.lots_ahead, bench.threads)
+            yield from keep_ahead(itertools.starmap(prepare, arriving), ahead)
 
     def material_of(self, ids: Ids, bench: Workbench) -> U:
         spans, budget = self.units.spans(ids, None), self.units.read_budget(self.is_shuffled)
         early = self.options.shuffle == "block"
-        (records,) = self.store.read(iter([spans.records]), bench.threads, budget, early)
+        (records,) = self.store.read(iter([spans.records]), bench.pool, budget, early)
         return self.assemble.prepare(spans, records, bench)
 
     def start(self, task: Task[U], bench: Workbench) -> Iterator[Any]:
         items = self.assemble.start(task, bench)
         if not (task.keep_steps and self.assemble.parser.skip):
             return items
-        stand_in = functools.partial(self.stand_in, task.occasion, task.squeeze, bench)
+        stand_in = functools.partial(self.stand_in, task.occasion, task.squeeze, bench.aside())
         return (stand_in() if item is None else item for item in items)
 
     def stand_in(self, occasion: int, squeeze: bool, bench: Workbench) -> Any:

@@ -1,14 +1,17 @@
 """Runs a source's tasks ahead of the consumer: on native threads, Python threads or workers."""
 
 import contextlib
+import functools
 import itertools
+import math
 import sys
 import warnings
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 from tf2torch.engine.options import Options
 from tf2torch.engine.parser import Parser
@@ -17,18 +20,31 @@ from tf2torch.engine.tasks import M, Task
 from tf2torch.engine.workbench import Workbench
 from tf2torch.order.plan import Shuffle
 from tf2torch.order.state import Position, load_state, save_state, settle_shuffles
-from tf2torch.runtime.ahead import keep_ahead, map_ahead
+from tf2torch.runtime.ahead import keep_ahead
 from tf2torch.runtime.lazy import lazy
 from tf2torch.runtime.slots import thread_budget, worker_slot
+from tf2torch.runtime.threads import thread_pool
 from tf2torch.schema.schema import Schema
 from tf2torch.tf.confine import confine_if_worker
+
+_RECORDS_A_TASK = 16  # costly ones that are not batched
+# Few enough that large batches are shared, and enough that waiting for the GIL costs little.
+_ROWS_A_THREAD = 32
 
 # Makes a pass's tasks, given its workbench and the most steps to put in one.
 MakeTasks = Callable[[Workbench, int], Generator[Task[M], None, None]]
 
 
+class _Started(NamedTuple):
+    steps: Sequence[int]
+    items: Iterator[Any]
+    threads: int
+
+
 class TaskSource(Source, Generic[M]):
     """A source of parsed records. A subclass says what its tasks are, and how to start one."""
+
+    can_pace = False  # its tasks are runs of native batches; see `Workbench.is_paced`
 
     def __init__(self, schema: Schema, options: Options) -> None:
         self.schema, self.options = schema, options
@@ -89,13 +105,12 @@ class TaskSource(Source, Generic[M]):
         self.confine()
         # Costly batches are decoded one to a thread; a few single records make a batch's worth.
         batched = self.options.batch_size or setup.joined
-        most = (1 if batched else 16) if self.is_costly else sys.maxsize
-        # A transform's input never reaches the device, so pinning it would be wasted.
-        pinned = None if self.given() else setup.pinned
-        with (
-            contextlib.closing(Workbench(self.options.threads or thread_budget(), pinned)) as bench,
-            contextlib.closing(make_tasks(bench, most)) as tasks,
-        ):
+        most = (1 if batched else _RECORDS_A_TASK) if self.is_costly else sys.maxsize
+        # A transform's input never reaches the device, and a single record is not worth pinning.
+        pinned = None if self.given() or not batched else setup.pinned
+        threads = self.options.threads or thread_budget(self.is_costly)
+        bench = Workbench(threads, pinned, self.can_pace)
+        with contextlib.closing(bench), contextlib.closing(make_tasks(bench, most)) as tasks:
             yield from self.execute(tasks, bench)
 
     def _in_workers(self, make_tasks: MakeTasks[M], workers: Workers) -> Items:
@@ -116,13 +131,13 @@ class TaskSource(Source, Generic[M]):
 
     def execute(self, tasks: Iterable[Task[M]], bench: Workbench) -> Items:
         """The tasks' items, in order and transformed."""
-        started = ((task.steps, self.start(task, bench)) for task in tasks)
+        started = (_Started(task.steps, self.start(task, bench), task.threads) for task in tasks)
         if self.is_costly and bench.threads:
-            ready = map_ahead(_decode_now, started, bench.threads, bench.threads + 1)
+            ready = _decoded(started, bench, self.options.batch_size or _RECORDS_A_TASK)
         else:
-            ready = keep_ahead(started, bench.threads + 2 if bench.threads else 0)
+            ready = keep_ahead(started, functools.partial(_are_enough, bench))
         with contextlib.closing(ready):
-            for steps, items in ready:
+            for steps, items, _ in ready:
                 for step, item in zip(steps, items, strict=True):
                     if item is not None:
                         yield step, self.transform(item)
@@ -176,17 +191,34 @@ class TaskSource(Source, Generic[M]):
         return position
 
 
-def _decode_now(
-    started: tuple[Sequence[int], Iterator[Any]],
-) -> tuple[Sequence[int], Iterator[Any]]:
+def _are_enough(bench: Workbench, started: deque[_Started]) -> bool:
+    """To keep all threads busy once the first is taken, as far as pinned memory lasts."""
+    if not bench.threads or (len(started) - 1) * started[-1].threads >= bench.threads + 2:
+        return True
+    return bench.pinned is not None and len(started) > 1 and bench.pinned.is_spent
+
+
+def _decoded(
+    started: Iterable[_Started], bench: Workbench, rows: int
+) -> Generator[_Started, None, None]:
+    """On Python threads, of which several share a batch of many `rows`, so that few are held."""
+    threads = bench.threads
+    at_once = min(threads, max(3, math.ceil(threads * _ROWS_A_THREAD / rows)))
+    with thread_pool(threads) as pool:
+        # More stretches than threads keep all of those busy while a batch is being prepared.
+        bench.decoders = (pool, math.ceil(1.5 * threads / at_once)) if at_once < threads else None
+        futures = (pool.submit(_decode_now, each) for each in started)
+        yield from map(Future.result, keep_ahead(futures, at_once + 1))
+
+
+def _decode_now(started: _Started) -> _Started:
     """Does a task's work in this thread. An error is raised later, after the items before it."""
-    steps, items = started
     done: deque[Any] = deque()
     try:
-        done.extend(items)
+        done.extend(started.items)
     except Exception as error:
-        return steps, itertools.chain(done, _raising(error))
-    return steps, (done.popleft() for _ in range(len(done)))
+        return started._replace(items=itertools.chain(done, _raising(error)))
+    return started._replace(items=(done.popleft() for _ in range(len(done))))
 
 
 def _raising(error: Exception) -> Iterator[Any]:

@@ -92,7 +92,8 @@ class Unindexed(TaskSource[Records]):
             return replace(position, history=history)
 
         is_light = not (self.given() or self.schema.is_costly)
-        return Pass(self.run(tasks, setup, position.epoch, 0, rank), position_at, is_light=is_light)
+        items, is_native = self.run(tasks, setup, position.epoch, 0, rank), self.schema.is_final
+        return Pass(items, position_at, is_light=is_light, is_native=is_light and is_native)
 
     def _chunks(self, numbers: Sequence[int]) -> Generator[Records, None, None]:
         for number in numbers:

@@ -21,7 +21,7 @@ from tf2torch.formats.array_record.reader import (
 )
 from tf2torch.formats.records import BUFFER, FILE, NUMBER, ON_DISK, SIZE, START, Integers, Records
 from tf2torch.formats.store import Access, Store
-from tf2torch.native import FRAME_OVERHEAD
+from tf2torch.native import FRAME_OVERHEAD, _core
 from tf2torch.order.sequences import owner_of
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.lazy import lazy
@@ -114,7 +114,7 @@ class ArrayRecordStore(Store):
         return Access(record, int(record * self.counts.sum()), False, has_large_groups)
 
     def read(
-        self, lots: Iterator[Integers], threads: int, budget: int, early: bool = False
+        self, lots: Iterator[Integers], pool: _core.Pool, budget: int, early: bool = False
     ) -> Generator[Records, None, None]:
         named = map(self._name, map(self._serials, lots))
         if self.access.is_direct and not early:

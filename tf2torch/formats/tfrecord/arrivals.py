@@ -28,7 +28,7 @@ class Arrivals:
     def __init__(self, count: int, places: Integers | None, budget: Budget) -> None:
         self._table, self._places = np.empty((6, count), np.int64), places
         self._buffers: list[bytes | Spilled] = []
-        self._spill: _SpillFile | None = None
+        self._spill: SpillFile | None = None
         self._budget, self._taken = budget, 0
         self._token: weakref.ref[_Token] | None = None
 
@@ -54,7 +54,7 @@ class Arrivals:
                 self._buffers.append(data)
                 return number, 0
             if self._spill is None:
-                self._spill = _SpillFile()
+                self._spill = SpillFile()
                 self._buffers.append(self._spill)
             number = self._buffers.index(self._spill)
         return number, self._spill.append(data)
@@ -82,11 +82,13 @@ class _Token:
     pass
 
 
-class _SpillFile:
+class SpillFile:
     """It has no name, and is gone once no records refer to it."""
 
-    def __init__(self) -> None:
-        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+    def __init__(self, descriptor: int | None = None) -> None:
+        """Takes over the `descriptor` of one that is written already."""
+        self._file = tempfile.TemporaryFile() if descriptor is None else open(descriptor, "r+b")  # noqa: SIM115
+        self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
 
     def append(self, data: bytes) -> int:

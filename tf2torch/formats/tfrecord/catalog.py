@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from tf2torch.errors import CorruptRecordError
 from tf2torch.formats.records import Integers, Records
-from tf2torch.formats.tfrecord.compression import detect
+from tf2torch.formats.tfrecord.compression import DEFLATED, detect
 from tf2torch.formats.tfrecord.index.index_format import FileIndex
 from tf2torch.formats.tfrecord.index.indexer import Indexer
-from tf2torch.native import HEADER_SIZE
+from tf2torch.native import HEADER_SIZE, _core
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.meter import Advance, meter
 from tf2torch.runtime.threads import REMOTE_THREADS
@@ -44,8 +44,8 @@ class Catalog:
         self._indexer = Indexer(storage, skip)
         self._indexes: list[FileIndex | None]
         self.is_remote = any(file.remote for file in files)
-        # `bytes` and `has_streams` decide the shuffle. With declared counts they must not depend on
-        # any index, because one machine may have it and another not.
+        # `bytes` and the `has_` flags decide the shuffle. With declared counts they must not depend
+        # on any index, because one machine may have it and another not.
         if declared is None:
             self._indexes = list(indexes := self._indexer.all(files, threads))
             self.counts = np.array([index.count for index in indexes], np.int64)
@@ -53,13 +53,15 @@ class Catalog:
             marks = [index.tail for index in indexes]
             streams = [index.compression != "none" for index in indexes]
             self.has_streams, compressed = any(streams), streams
+            is_deflated = all(i.compression in DEFLATED and not i.gaps for i in indexes if i.size)
         else:
             self._indexes = self._indexer.existing(files)
             self.counts = np.array(declared, np.int64)
             self.bytes = np.array([file.size for file in files], np.int64)
             marks = [0] * len(files)
             first = max(files, key=lambda file: file.size > 0)
-            packed = not first.remote and detect(storage.read(first, 0, HEADER_SIZE)) != "none"
+            kind = "none" if first.remote else detect(storage.read(first, 0, HEADER_SIZE))
+            packed, is_deflated = kind != "none", kind in DEFLATED
             # Scanning a remote file for its offsets would download it twice.
             streams = [
                 packed or (file.remote and not (index and index.compression == "none"))
@@ -67,6 +69,7 @@ class Catalog:
             ]
             self.has_streams = packed or self.is_remote
             compressed = [packed or bool(i and i.compression != "none") for i in self._indexes]
+        self.has_entries = is_deflated and self.has_streams and not self.is_remote
         self.is_compressed = np.array(compressed)  # as far as is known
         self.is_stream = np.array(streams)  # whether a file can only be read from its start
         self.edges = np.concatenate([[0], np.cumsum(self.counts)])
@@ -85,7 +88,7 @@ class Catalog:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._places = _untouched_array(int(self.edges[-1]))
-        self._loaded = self.is_stream.copy()
+        self._loaded, self._is_all_loaded = self.is_stream.copy(), False
 
     @property
     def record_size(self) -> float:
@@ -133,10 +136,27 @@ class Catalog:
 
     def locate(self, ids: Integers) -> Records:
         """Where the records are. The places of those in streams are 0 until `note_sizes`."""
-        numbers = self.files_of(ids)
-        self.load_places(numbers)
-        places = self._places.take(ids)
-        return Records.of(numbers, ids - self.edges[numbers], places["start"], places["size"])
+        lot, table = self.locating(ids, _core.Pool(0))
+        lot.wait(False)
+        return Records(table)
+
+    def locating(
+        self,
+        ids: Integers,
+        pool: _core.Pool,
+        files: _core.Files | None = None,
+        singles: bool = False,
+    ) -> tuple[_core.Lot, Integers]:
+        """Work that is not yet started, and the table of `Records` that it will fill.
+
+        `files` and `singles` say what it reads, as in `_core.Lot`.
+        """
+        if len(ids) and not self._is_all_loaded:
+            self.load_places(self.files_of(ids))
+            self._is_all_loaded = bool(self._loaded[self.counts > 0].all())
+        table = np.empty((6, len(ids)), np.int64)
+        places = self._places.view(np.uint8)
+        return _core.Lot(pool, self.edges, ids, table, places, files, singles), table
 
     def note_sizes(self, number: int, sizes: NDArray[np.uint32]) -> None:
         """Takes the sizes of all of an undamaged stream's frames."""

@@ -20,6 +20,7 @@ from tf2torch.hosts.isal import GzipReader
 from tf2torch.native import HEADER_SIZE, _core
 
 Compression = Literal["none", "gzip", "zlib", "bzip2", "xz"]
+DEFLATED = ("gzip", "zlib")
 Portions = Generator[bytes, None, None]
 
 # Each inflates one member of a file, and has the interface of `bz2.BZ2Decompressor`.
@@ -116,7 +117,7 @@ def _inflate_any(
             delivered += len(data)
             yield data
     except _DamageError:
-        if kind in ("gzip", "zlib"):
+        if kind in DEFLATED:
             # An error discards the output of its whole call, so go over that ground again in steps.
             with contextlib.closing(reopen()) as again:
                 yield from _without_first(delivered, _inflate_carefully(again, kind))

@@ -5,13 +5,15 @@
 
 #include <vector>
 
-#include "buffer.h"
+#include "base/buffer.h"
 
 namespace tf2torch {
 
 namespace nb = nanobind;
 
-using Integers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+template <typename T, size_t kDimensions>
+using Array = nb::ndarray<T, nb::ndim<kDimensions>, nb::c_contig, nb::device::cpu>;
+using Integers = Array<const int64_t, 1>;
 
 inline Span span_of(nb::handle bytes) {
   char* data;
@@ -21,12 +23,25 @@ inline Span span_of(nb::handle bytes) {
   return {begin, begin + size};
 }
 
-// Of bytes, or of an array of uint8. It is valid for as long as that lives.
-inline Span memory_of(nb::handle buffer) {
-  if (PyBytes_Check(buffer.ptr())) return span_of(buffer);
-  using Array = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-  const auto array = nb::cast<Array>(buffer, false);
-  return {array.data(), array.data() + array.size()};
+// An object's memory, which stays valid for as long as this lives.
+class View {
+ public:
+  explicit View(nb::handle object, int flags = PyBUF_SIMPLE) {
+    if (PyObject_GetBuffer(object.ptr(), &buffer_, flags)) throw nb::python_error();
+  }
+  View(const View&) = delete;
+  ~View() { PyBuffer_Release(&buffer_); }
+
+  const Py_buffer* operator->() const { return &buffer_; }
+  uint8_t* data() const { return static_cast<uint8_t*>(buffer_.buf); }
+  Span span() const { return {data(), data() + buffer_.len}; }
+
+ private:
+  Py_buffer buffer_;
+};
+
+inline void require(bool holds) {
+  if (!holds) throw nb::value_error("the arrays do not fit one another");
 }
 
 inline Span slice(Span whole, int64_t start, int64_t size) {
@@ -39,6 +54,10 @@ inline nb::bytes to_bytes(std::string_view text) { return nb::bytes(text.data(),
 
 void bind_frames(nb::module_& module);
 void bind_messages(nb::module_& module);
+void bind_orders(nb::module_& module);
+void bind_pools(nb::module_& module);
+void bind_lots(nb::module_& module);
+void bind_schemas(nb::module_& module);
 void bind_jobs(nb::module_& module);
 void bind_packs(nb::module_& module);
 

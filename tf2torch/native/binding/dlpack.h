@@ -6,9 +6,25 @@
 #include <memory>
 #include <vector>
 
-#include "example.h"
+#include "parse/schema.h"
 
 namespace tf2torch {
+
+// A batch can have hundreds of tensors, so the usual shape takes no allocation.
+class Shape {
+ public:
+  void add(int64_t side) {
+    if (size_ == std::size(few_)) many_.assign(std::begin(few_), std::end(few_));
+    size_++ < std::size(few_) ? void(few_[size_ - 1] = side) : many_.push_back(side);
+  }
+  int64_t* data() { return many_.empty() ? few_ : many_.data(); }
+  size_t size() const { return size_; }
+
+ private:
+  int64_t few_[4] = {};
+  size_t size_ = 0;
+  std::vector<int64_t> many_;
+};
 
 // DLManagedTensor's layout, followed by what it points to.
 struct ExportedTensor {
@@ -22,18 +38,20 @@ struct ExportedTensor {
   void (*deleter)(ExportedTensor*);
 
   Buffer buffer;
-  std::vector<int64_t> sizes;
+  Shape sizes;
 };
 
-// The values are int64, float32 or, for kBytes, uint8.
-inline nanobind::object to_capsule(Buffer buffer, Kind kind, std::vector<int64_t> shape) {
-  constexpr uint8_t kCodes[] = {0, 1, 2, 0}, kBits[] = {0, 8, 32, 64};
+// What the parser holds for a kind: uint8, float32 or int64.
+inline Type type_of(Kind kind) { return kind == kInt64 ? Type::int64() : kind == kFloat ? Type{2, 4} : Type{1, 1}; }
+
+inline nanobind::object to_capsule(Buffer buffer, Type type, Shape shape) {
   constexpr int32_t kCpu = 1;
   buffer.reserve(0);
   std::unique_ptr<ExportedTensor> tensor(new ExportedTensor{
-      buffer.data(), kCpu, 0, static_cast<int32_t>(shape.size()), kCodes[kind], kBits[kind], 1,
-      shape.data(), nullptr, 0, nullptr, [](ExportedTensor* self) { delete self; },
+      buffer.data(), kCpu, 0, static_cast<int32_t>(shape.size()), type.code,
+      static_cast<uint8_t>(8 * type.size), 1, nullptr, nullptr, 0, nullptr, [](ExportedTensor* self) { delete self; },
       std::move(buffer), std::move(shape)});
+  tensor->shape = tensor->sizes.data();
   // A consumer renames the capsule when it takes over the tensor.
   PyObject* capsule = PyCapsule_New(tensor.get(), "dltensor", [](PyObject* self) {
     if (PyCapsule_IsValid(self, "dltensor"))

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "binding.h"
-#include "framing.h"
+#include "read/framing.h"
 
 namespace tf2torch {
 namespace {
@@ -38,7 +38,8 @@ nb::bytes check(nb::bytes data, Integers starts, Integers sizes) {
 }
 
 nb::bytes gather(nb::handle data, Integers starts, Integers sizes) {
-  const std::vector<Span> parts = slices(memory_of(data), starts, sizes);
+  const View view(data);
+  const std::vector<Span> parts = slices(view.span(), starts, sizes);
   size_t total = 0;
   for (const Span part : parts) total += part.size();
   uint8_t* out;

@@ -1,216 +1,182 @@
-// Schemas, pools and jobs as Python objects. `_core.pyi` documents them.
+// Runs of batches as Python objects. `_core.pyi` documents them.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <list>
 
-#include "binding.h"
-#include "dlpack.h"
-#include "pool.h"
-#include "string_lists.h"
+#include "batch_dicts.h"
+#include "started.h"
 
 namespace tf2torch {
 namespace {
 
-// The rows of a table of places that the native code reads.
-enum PlaceRow { kBuffer, kStart, kSize, kFile, kOffset, kPlaceRows };
-using Places = nb::ndarray<const int64_t, nb::ndim<2>, nb::device::cpu>;
-using Memory = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+// Of records. Enough to be worth waking a thread, and few enough to stay in its cache.
+constexpr int64_t kJobBytes = 1 << 20;
 
-struct Output {
-  nb::object key;
-  std::optional<std::vector<int64_t>> shape;  // of one row, if the column needs no decoding
-  bool joined;                                // byte strings stay in one block
-};
+// Some of a run's batches. If it is paced, it waits for its turn in the pool.
+class PyJob : public Paced {
+ public:
+  PyJob(PyPool& pool, nb::handle new_slab, size_t first, size_t first_record)
+      : Paced(pool), first(first), first_record(first_record), new_slab_(new_slab), started(pool) {}
 
-struct PySchema {
-  PySchema(nb::list specs, bool whole_records) {
-    std::vector<Column> columns;
-    for (const nb::handle spec : specs) {
-      Column& column = columns.emplace_back();
-      column.name = span_of(spec.attr("name")).view();
-      column.kind = static_cast<Kind>(nb::cast<int>(spec.attr("kind")));
-      column.width = nb::cast<int64_t>(spec.attr("width"));
-      column.variable = nb::cast<bool>(spec.attr("variable"));
-      column.is_list = nb::cast<bool>(spec.attr("is_list"));
-      column.optional = nb::cast<bool>(spec.attr("optional"));
-      if (const nb::object fallback = spec.attr("default"); !fallback.is_none())
-        column.fallback = std::string(span_of(fallback).view()) + std::string(kSlack, '\0');
-      outputs.push_back({spec.attr("key"), nb::cast<decltype(Output::shape)>(spec.attr("shape")),
-                         nb::cast<bool>(spec.attr("joined"))});
+  bool start(bool is_due) override {
+    Job& job = started.unstarted();
+    for (size_t i = slabs.size(); !new_slab_.is_none() && i < job.batches.size(); ++i) {
+      const nb::object pair = new_slab_(is_due || i > 0);
+      if (pair.is_none()) return false;
+      const View& memory = views_.emplace_back(pair[1], PyBUF_WRITABLE);
+      job.batches[i].slab = Slab(memory.data(), memory->len);
+      slabs.push_back(pair[0]);
     }
-    schema = std::make_shared<Schema>(std::move(columns), whole_records);
-  }
-
-  std::shared_ptr<const Schema> schema;
-  std::vector<Output> outputs;
-};
-
-struct PyFiles {
-  explicit PyFiles(nb::list listed) {
-    auto table = std::make_shared<FileTable::Files>();
-    for (const nb::handle file : listed)
-      table->push_back({std::string(span_of(file[0]).view()), nb::cast<int64_t>(file[1]),
-                        nb::cast<int64_t>(file[2])});
-    files = std::make_shared<FileTable>(std::move(table));
-  }
-  PyFiles(const PyFiles& other) : files(std::make_shared<FileTable>(other.files->files())) {}
-
-  bool read(Integers numbers, Integers offsets, Integers sizes, Memory out) const {
-    if (offsets.size() != numbers.size() || sizes.size() != numbers.size())
-      throw nb::value_error("the runs' arrays differ in length");
-    std::vector<Run> runs;
-    size_t room = out.size();
-    for (size_t i = 0; i < numbers.size(); ++i) {
-      if (size_t(numbers(i)) >= files->files()->size() || offsets(i) < 0 || size_t(sizes(i)) > room)
-        throw nb::index_error("a run lies outside the files or the memory");
-      runs.push_back({numbers(i), offsets(i), sizes(i)});
-      room -= sizes(i);
-    }
-    nb::gil_scoped_release release;
-    try {
-      files->read(runs, out.data());
-    } catch (const FileError&) {
-      return false;
-    }
+    started.submit(job.is_last_stage ? Pool::kDue : Pool::kAhead);
     return true;
   }
 
-  std::shared_ptr<FileTable> files;
-};
+  const size_t first, first_record;  // in the run
+  std::vector<nb::object> slabs;
 
-// A forked child has the parent's memory but none of its threads, so it must neither wait for
-// them nor free what they were changing.
-struct PyPool {
-  explicit PyPool(size_t threads) : pool(new Pool(threads)) {}
-  ~PyPool() {
-    if (inherited()) pool.release();
-  }
-  bool inherited() const { return getpid() != owner; }
-  Pool& get() const {
-    if (inherited())
-      throw std::runtime_error("this iterator was started before a fork; call iter() again here");
-    return *pool;
-  }
+ private:
+  const nb::handle new_slab_;
+  std::list<View> views_;
 
-  std::unique_ptr<Pool> pool;
-  const pid_t owner = getpid();
-};
-
-class PyJob {
  public:
-  PyJob(PyPool& pool, const PySchema& schema, const PyFiles& files, nb::tuple buffers,
-        Places places, std::vector<size_t> bounds, bool skip_damaged, nb::list destinations)
-      : pool_(pool), schema_(schema), held_(nb::make_tuple(nb::find(pool), nb::find(schema), buffers)) {
-    if (bounds.empty() || bounds.front() != 0 || bounds.back() != places.shape(1) ||
-        !std::is_sorted(bounds.begin(), bounds.end()) || places.shape(0) < kPlaceRows)
-      throw nb::value_error("the bounds do not fit the places");
-    Job& job = ticket_->job;
-    job.schema = schema.schema;
-    job.files = files.files;
-    job.bounds = std::move(bounds);
-    job.skip_damaged = skip_damaged;
-    job.batches.resize(job.bounds.size() - 1);
-    locate(buffers, places);
-    for (const nb::handle destination : destinations) borrow(destination);
-    pool.get().submit(*ticket_);
-  }
+  Started<Job> started;
+};
 
-  ~PyJob() {
-    if (pool_.inherited()) {
-      ticket_.release();
-    } else if (ticket_->state != Pool::Ticket::kDone) {
-      pool_.pool->cancel(*ticket_);
-    }
-  }
-
-  Job& finished() {
-    if (ticket_->state != Pool::Ticket::kDone) {
-      Pool& pool = pool_.get();
-      nb::gil_scoped_release release;
-      pool.wait(*ticket_);
-    }
-    return ticket_->job;
-  }
-
-  nb::dict take(size_t index, nb::callable convert, bool squeeze) {
-    Job& job = finished();
-    if (index >= job.finished) throw nb::index_error("no such batch");
-    Batch batch = std::move(job.batches[index]);
-    const auto vector = [&](Buffer& buffer, Kind kind, size_t value_size) -> nb::object {
-      if (!buffer.data()) return nb::none();
-      const auto count = static_cast<int64_t>(buffer.size() / value_size);
-      return convert(to_capsule(std::move(buffer), kind, {count}));
-    };
-    nb::dict result;
-    for (size_t i = 0; i < batch.columns.size(); ++i) {
-      const Column& column = job.schema->columns[i];
-      const Output& output = schema_.outputs[i];
-      ColumnData& data = batch.columns[i];
-      nb::object value;
-      if (data.values.borrowed()) {
-        value = nb::none();
-      } else if (output.shape && column.kind == kBytes) {
-        value = column.variable ? to_rows(data.values, data.ends, data.offsets)
-                                : to_list(data.values, data.ends);
-        if (squeeze && batch.rows) value = nb::object(value[0]);
-      } else if (output.shape) {
-        std::vector<int64_t> shape(!squeeze || !batch.rows, batch.rows);
-        shape.insert(shape.end(), output.shape->begin(), output.shape->end());
-        value = convert(to_capsule(std::move(data.values), column.kind, std::move(shape)));
-      } else {
-        const bool as_list = column.kind == kBytes && !output.joined;
-        value = nb::make_tuple(
-            as_list ? to_list(data.values, data.ends)
-                    : vector(data.values, column.kind, column.value_size()),
-            as_list ? nb::none() : vector(data.ends, kInt64, 8), vector(data.offsets, kInt64, 8),
-            vector(data.timesteps, kInt64, 8));
+class PyBatches {
+ public:
+  PyBatches(const PyBatches&) = delete;
+  PyBatches(PyPool& pool, const PySchema& schema, nb::list listed, std::vector<Salts> salts,
+            bool skip_damaged, bool is_last_stage, bool is_paced, nb::object new_slab)
+      : schema_(schema), held_(nb::find(schema)), new_slab_(new_slab) {
+    std::vector<Source> sources;
+    for (const nb::handle source : listed) sources.push_back(source_of(source));
+    require(!sources.empty());
+    const size_t count = sources[0].bounds.size() - 1;
+    require(salts.empty() || salts.size() == count);
+    for (const Source& source : sources) require(source.bounds.size() == count + 1);
+    size_t records = 0;
+    for (size_t batch = 0; batch < count;) {
+      const size_t first = batch;
+      auto own = std::make_unique<PyJob>(pool, new_slab_, first, records);
+      Job& job = own->started.unstarted();
+      for (double bytes = 0; batch < count && (bytes < kJobBytes || !is_paced); ++batch) {
+        size_t rows = 0;
+        for (const Source& source : sources) {
+          rows += source.bounds[batch + 1] - source.bounds[batch];
+          if (is_paced) bytes += rough_bytes(source, batch);
+        }
+        records += rows;
+        if (salts.empty()) continue;
+        require(salts[batch].empty() || salts[batch].size() == Permutation::salts_for(rows));
+        job.salts.push_back(std::move(salts[batch]));
       }
-      result[output.key] = value;
+      job.schema = schema.schema;
+      job.skip_damaged = skip_damaged, job.is_last_stage = is_last_stage;
+      job.batches.resize(batch - first);
+      for (const Source& source : sources) {
+        const auto bounds = source.bounds.begin();
+        job.sources.push_back({source.files, source.buffers, source.table, source.row_stride,
+                               {bounds + first, bounds + batch + 1}});
+      }
+      is_paced ? own->queue() : void(own->start(true));
+      jobs_.push_back(std::move(own));
     }
+    pool.start_more();
+  }
+
+  nb::object take_final(size_t index, bool squeeze, bool allows_unknown) {
+    PyJob& own = finished(index);
+    const Job& job = own.started.wait();
+    const auto is_finished = [](const ColumnData& data) { return data.is_finished; };
+    const std::vector<ColumnData>& columns = job.batches[index - own.first].columns;
+    if (job.failure || !job.skipped.empty() || (job.unknown_name && !allows_unknown) ||
+        !std::all_of(columns.begin(), columns.end(), is_finished))
+      return nb::none();
+    return take(index, squeeze);
+  }
+
+  nb::object take(size_t index, bool squeeze) {
+    PyJob& own = finished(index);
+    Job& job = own.started.wait();
+    if (index - own.first >= job.finished) throw nb::index_error("that batch has failed");
+    Batch& batch = job.batches[index - own.first];
+    nb::object result;
+    if (own.slabs.empty()) {
+      result = to_dict(schema_, std::move(batch), squeeze, {});
+    } else {
+      const size_t needed = batch.slab.needed();
+      const nb::list places;
+      const nb::dict columns = to_dict(schema_, std::move(batch), false, places);
+      result = nb::make_tuple(own.slabs[index - own.first], columns, places, needed);
+    }
+    drop(index);
     return result;
   }
 
+  void drop(size_t index) {
+    PyJob& own = finished(index);
+    if (index + 1 < own.first + own.started.wait().batches.size()) return;
+    PyPool& pool = own.pool();
+    jobs_.pop_front();
+    pool.start_more();
+  }
+
+  nb::tuple report(size_t index) {
+    PyJob& own = finished(index);
+    const Job& job = own.started.wait();
+    std::vector<std::pair<size_t, Damage>> skipped;
+    for (const auto& [record, damage] : job.skipped)
+      if (index == own.first) skipped.emplace_back(own.first_record + record, damage);
+    std::optional<Failure> failure = index - own.first >= job.finished ? job.failure : std::nullopt;
+    if (failure) failure->record += own.first_record;
+    const auto& name = job.unknown_name;
+    return nb::make_tuple(skipped, failure, name ? nb::object(to_bytes(*name)) : nb::none());
+  }
+
  private:
-  void locate(const nb::tuple& buffers, const Places& table) {
-    Job& job = ticket_->job;
-    const auto places = table.view();
-    const size_t files = job.files->files()->size();
-    std::vector<Span> wholes;
-    for (const nb::handle buffer : buffers) wholes.push_back(memory_of(buffer));
-    job.places.reserve(places.shape(1));
-    for (size_t i = 0; i < places.shape(1); ++i) {
-      Place place{nullptr, false, places(kFile, i), places(kOffset, i), places(kSize, i)};
-      if (const int64_t buffer = places(kBuffer, i); buffer >= 0) {
-        if (static_cast<size_t>(buffer) >= buffers.size()) throw nb::index_error("no such buffer");
-        const Span whole = wholes[buffer];
-        const Span frame = slice(whole, places(kStart, i), place.size);
-        place.memory = frame.begin;
-        place.has_slack = static_cast<size_t>(whole.end - frame.end) >= kSlack;
-      } else if (place.size && (static_cast<uint64_t>(place.file) >= files ||
-                                static_cast<uint64_t>(place.size) > kMaxPayload + kFrameOverhead)) {
-        throw nb::index_error("no such place in the files");
-      }
-      job.places.push_back(place);
-    }
+  // From a few of its records, whose sizes are in no cache of this core.
+  static double rough_bytes(const Source& source, size_t batch) {
+    const size_t first = source.bounds[batch], count = source.bounds[batch + 1] - first;
+    const size_t looks = std::min<size_t>(count, 16);
+    double bytes = 0;
+    for (size_t i = 0; i < looks; ++i) bytes += source.table[kSize * source.row_stride + first + i];
+    return looks ? bytes * count / looks : 0;
   }
 
-  // A destination is (batch, column, writable bytes).
-  void borrow(nb::handle destination) {
-    Job& job = ticket_->job;
-    auto& columns = job.batches.at(nb::cast<size_t>(destination[0])).columns;
-    columns.resize(job.schema->columns.size());
-    const auto& memory = borrowed_.emplace_back(nb::cast<Memory>(destination[2], false));
-    columns.at(nb::cast<size_t>(destination[1])).values = Buffer::borrow(memory.data(), memory.size());
+  PyJob& finished(size_t index) {
+    if (jobs_.empty() || index - jobs_.front()->first >= jobs_.front()->started.unstarted().batches.size())
+      throw nb::index_error("batches must be taken in order");
+    PyJob& own = *jobs_.front();
+    own.start_now();
+    const std::optional<Failure>& failure = own.started.wait().failure;
+    if (failure && failure->cause == Failure::kBadTable)
+      throw nb::index_error("a record lies outside the buffers and the files");
+    return own;
   }
 
-  PyPool& pool_;
+  // From (files, buffers, table, bounds).
+  Source source_of(nb::handle given) {
+    const View& table = views_.emplace_back(given[2], PyBUF_STRIDES | PyBUF_FORMAT);
+    require(table->ndim == 2 && table->itemsize == 8 && std::strchr("lq", *table->format));
+    require(table->shape[0] == kTableRows && table->strides[0] % 8 == 0);
+    require(table->strides[1] == 8 || table->shape[1] <= 1);
+    std::vector<Span>& buffers = buffers_.emplace_back();
+    Source source{nb::cast<PyFiles&>(given[0]).table, &buffers, static_cast<const int64_t*>(table->buf),
+                  table->strides[0] / 8, nb::cast<std::vector<size_t>>(given[3])};
+    for (const nb::handle buffer : given[1]) buffers.push_back(views_.emplace_back(buffer).span());
+    require(!source.bounds.empty() && std::is_sorted(source.bounds.begin(), source.bounds.end()));
+    require(source.bounds.back() <= static_cast<size_t>(table->shape[1]));
+    return source;
+  }
+
   const PySchema& schema_;
-  nb::object held_;  // what the job's pointers refer to
-  std::vector<Memory> borrowed_;
-  std::unique_ptr<Pool::Ticket> ticket_ = std::make_unique<Pool::Ticket>();
+  nb::object held_, new_slab_;
+  std::list<View> views_;  // of all that the jobs point into
+  std::list<std::vector<Span>> buffers_;
+  std::deque<std::unique_ptr<PyJob>> jobs_;  // that have batches left
 };
 
 void bind_failures(nb::module_& module) {
@@ -220,13 +186,14 @@ void bind_failures(nb::module_& module) {
       .value("MEMORY", Failure::kMemory);
   nb::enum_<Mismatch::Problem>(module, "Problem")
       .value("MISSING", Mismatch::kMissing).value("WRONG_KIND", Mismatch::kWrongKind)
-      .value("WRONG_COUNT", Mismatch::kWrongCount);
+      .value("WRONG_COUNT", Mismatch::kWrongCount).value("UNKNOWN_WORD", Mismatch::kUnknownWord);
   nb::class_<Mismatch>(module, "Mismatch")
       .def_ro("problem", &Mismatch::problem)
       .def_ro("column", &Mismatch::column)
       .def_prop_ro("kind", [](Mismatch& self) { return static_cast<int>(self.kind); })
       .def_ro("count", &Mismatch::count)
-      .def_ro("timestep", &Mismatch::timestep);
+      .def_ro("timestep", &Mismatch::timestep)
+      .def_prop_ro("word", [](Mismatch& self) { return to_bytes(self.word); });
   nb::class_<Failure>(module, "Failure")
       .def_ro("cause", &Failure::cause)
       .def_ro("row", &Failure::record)
@@ -241,29 +208,16 @@ void bind_failures(nb::module_& module) {
 
 void bind_jobs(nb::module_& module) {
   bind_failures(module);
-  module.attr("ANY_SIZE") = FileTable::kAnySize;
-  nb::class_<PySchema>(module, "Schema").def(nb::init<nb::list, bool>());
-  nb::class_<PyFiles>(module, "Files")
-      .def(nb::init<nb::list>())
-      .def("read", &PyFiles::read, nb::arg(), nb::arg(), nb::arg(), nb::arg().noconvert())
-      .def("copy", [](const PyFiles& self) { return self; }, nb::rv_policy::copy);
-  nb::class_<PyPool>(module, "Pool").def(nb::init<size_t>()).def("close", [](PyPool& self) {
-    if (self.inherited()) return;
-    self.pool->close();
-    nb::gil_scoped_release release;  // in a large heap, trimming takes milliseconds
-    Buffer::trim();
-  });
-  nb::class_<PyJob>(module, "Job")
-      .def(nb::init<PyPool&, const PySchema&, const PyFiles&, nb::tuple, Places,
-                    std::vector<size_t>, bool, nb::list>())
-      .def_prop_ro("finished", [](PyJob& self) { return self.finished().finished; })
-      .def_prop_ro("skipped", [](PyJob& self) { return self.finished().skipped; })
-      .def_prop_ro("failure", [](PyJob& self) { return self.finished().failure; })
-      .def_prop_ro("unknown_name", [](PyJob& self) {
-        const auto& name = self.finished().unknown_name;
-        return name ? nb::object(to_bytes(*name)) : nb::none();
-      })
-      .def("take", &PyJob::take);
+  module.attr("LARGE") = Slab::kLarge;
+  module.attr("JOB_BYTES") = kJobBytes;
+  const nb::arg any;
+  nb::class_<PyBatches>(module, "Batches")
+      .def(nb::init<PyPool&, const PySchema&, nb::list, std::vector<Salts>, bool, bool, bool, nb::object>(),
+           any, any, any, any, any, any, any, nb::arg().none())
+      .def("take_final", &PyBatches::take_final)
+      .def("take", &PyBatches::take)
+      .def("drop", &PyBatches::drop)
+      .def("report", &PyBatches::report);
 }
 
 }  // namespace tf2torch

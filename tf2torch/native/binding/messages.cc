@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "binding.h"
-#include "other_message.h"
+#include "parse/other_message.h"
+#include "parse/survey.h"
 #include "string_lists.h"
-#include "survey.h"
 
 namespace tf2torch {
 namespace {

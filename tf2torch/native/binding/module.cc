@@ -1,20 +1,17 @@
 // The module, and its functions on plain memory. `_core.pyi` documents them.
-#include <nanobind/stl/vector.h>
-
+#include "base/cpu.h"
 #include "binding.h"
-#include "cpu.h"
 #include "dlpack.h"
 
 namespace tf2torch {
 namespace {
 
-nb::object empty(std::vector<int64_t> shape) {
-  size_t size = 1;
-  for (const int64_t side : shape)
-    if (side < 0 || __builtin_mul_overflow(size, side, &size)) throw nb::value_error("bad shape");
+nb::object empty(size_t size) {
   Buffer memory;
   memory.reserve(size);
-  return to_capsule(std::move(memory), kBytes, std::move(shape));
+  Shape shape;
+  shape.add(size);
+  return to_capsule(std::move(memory), type_of(kBytes), std::move(shape));
 }
 
 }  // namespace
@@ -28,6 +25,10 @@ NB_MODULE(_core, module) {
   module.def("empty", empty);
   bind_frames(module);
   bind_messages(module);
+  bind_orders(module);
+  bind_pools(module);
+  bind_lots(module);
+  bind_schemas(module);
   bind_jobs(module);
   bind_packs(module);
 }

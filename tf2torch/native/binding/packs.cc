@@ -1,21 +1,16 @@
 // Plans and fills rows of packed records. `_core.pyi` documents the functions.
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
+#include <list>
 
-#include "binding.h"
-#include "packing.h"
+#include "batch/pack_rows.h"
+#include "batch/packing.h"
+#include "started.h"
 
 namespace tf2torch {
 namespace {
 
-template <typename T, size_t kDimensions>
-using Array = nb::ndarray<T, nb::ndim<kDimensions>, nb::c_contig, nb::device::cpu>;
 using Lengths = Array<const uint32_t, 1>;
-
-void require(bool holds) {
-  if (!holds) throw nb::value_error("the arrays do not fit one another");
-}
 
 void require_fit(const Lengths& lengths, uint32_t capacity) {
   const uint32_t* first = lengths.data();
@@ -46,65 +41,72 @@ std::vector<size_t> count_fits(Lengths lengths, Integers edges, uint32_t capacit
   return counts;
 }
 
-struct Segment {
-  int64_t source, start, count;  // a negative source stands for padding
-};
-
-// Calls write(place in the output, segment) for all that makes up the rows, padding included.
-template <typename Write>
-void for_each_segment(const Array<const int64_t, 2>& segments, const Integers& edges,
-                    const Integers& rows, int64_t length, Write write) {
-  require(segments.shape(0) == 3);
-  nb::gil_scoped_release release;
-  for (size_t i = 0; i < rows.size(); ++i) {
-    require(rows(i) >= 0 && size_t(rows(i)) + 1 < edges.size());
-    int64_t used = 0;
-    for (int64_t at = edges(rows(i)); at < edges(rows(i) + 1); ++at) {
-      require(size_t(at) < segments.shape(1));
-      const Segment segment = {segments(0, at), segments(1, at), segments(2, at)};
-      require(segment.start >= 0 && segment.count >= 0 && segment.count <= length - used);
-      write(i * length + used, segment);
-      used += segment.count;
+class PyPackRows {
+ public:
+  PyPackRows(PyPool& pool, size_t length, nb::list runs, nb::list outs, nb::list numbering)
+      : work_(pool) {
+    PackRows& work = work_.unstarted();
+    work.length = length;
+    work.targets.resize(outs.size());
+    for (const nb::handle run : runs) add_rows(run);
+    size_t values;
+    require(!__builtin_mul_overflow(work.edges.size() - 1, length, &values) && values);
+    for (size_t i = 0; i < outs.size(); ++i) {
+      const View& out = views_.emplace_back(outs[i], PyBUF_WRITABLE);
+      require(out->len % values == 0);
+      work.targets[i].out = out.data(), work.targets[i].value_size = out->len / values;
     }
-    write(i * length + used, Segment{-1, 0, length - used});
+    const auto integers = [&](nb::handle array) {
+      const View& out = views_.emplace_back(array, PyBUF_WRITABLE);
+      require(out->itemsize == 8 && size_t(out->len) / 8 == values);
+      return out.data();
+    };
+    if (numbering.size()) work.positions = integers(numbering[0]), work.numbers = integers(numbering[1]);
+    require(work.is_sound());
+    work_.submit(Pool::kDue);
   }
-}
 
-void fill_rows(Array<const int64_t, 2> segments, Integers edges, Integers rows,
-               std::vector<Array<const uint8_t, 2>> sources, Array<uint8_t, 3> out) {
-  const size_t item = out.shape(2);
-  require(out.shape(0) == rows.size());
-  for_each_segment(segments, edges, rows, out.shape(1), [&](size_t place, Segment segment) {
-    uint8_t* target = out.data() + place * item;
-    if (segment.source < 0) return void(std::memset(target, 0, segment.count * item));
-    const auto& source = sources.at(segment.source);
-    require(source.shape(1) == item && size_t(segment.start) + segment.count <= source.shape(0));
-    std::memcpy(target, source.data() + segment.start * item, segment.count * item);
-  });
-}
+  void wait() { work_.wait(); }
 
-void number_rows(Array<const int64_t, 2> segments, Integers edges, Integers rows,
-                 Array<int64_t, 2> positions, Array<int64_t, 2> segment_ids) {
-  const size_t length = positions.shape(1);
-  require(length && positions.shape(0) == rows.size() && segment_ids.size() == positions.size());
-  int64_t number = 0;
-  for_each_segment(segments, edges, rows, length, [&](size_t place, Segment segment) {
-    const bool is_real = segment.source >= 0 && segment.count > 0;
-    number = (place % length ? number : 0) + is_real;
-    int64_t* first = positions.data() + place;
-    if (is_real) std::iota(first, first + segment.count, int64_t{0});
-    else std::fill_n(first, segment.count, 0);
-    std::fill_n(segment_ids.data() + place, segment.count, is_real ? number : 0);
-  });
-}
+ private:
+  // From (segments, edges, rows, each target's sources).
+  void add_rows(nb::handle run) {
+    PackRows& work = work_.unstarted();
+    const auto segments = nb::cast<Array<const int64_t, 2>>(run[0]);
+    const auto edges = nb::cast<Integers>(run[1]), rows = nb::cast<Integers>(run[2]);
+    const auto sources = nb::cast<std::vector<nb::list>>(run[3]);
+    require(segments.shape(0) == 3 && sources.size() == work.targets.size() && !sources.empty());
+    const auto earlier = static_cast<int64_t>(work.targets[0].sources.size());
+    const auto count = static_cast<int64_t>(sources[0].size());
+    for (size_t i = 0; i < work.targets.size(); ++i) {
+      require(sources[i].size() == size_t(count));
+      for (const nb::handle source : sources[i])
+        work.targets[i].sources.push_back(views_.emplace_back(source).span());
+    }
+    for (size_t i = 0; i < rows.size(); ++i) {
+      require(rows(i) >= 0 && size_t(rows(i)) + 1 < edges.size());
+      for (int64_t at = edges(rows(i)); at < edges(rows(i) + 1); ++at) {
+        require(size_t(at) < segments.shape(1) && segments(0, at) < count);
+        const int64_t source = segments(0, at) < 0 ? -1 : earlier + segments(0, at);
+        work.segments.push_back({source, segments(1, at), segments(2, at)});
+      }
+      work.edges.push_back(work.segments.size());
+    }
+  }
+
+  std::list<View> views_;  // of all that the work points into
+  Started<PackRows> work_;
+};
 
 }  // namespace
 
 void bind_packs(nb::module_& module) {
   const auto exact = nb::arg().noconvert();  // a converted copy would swallow the result
   module.def("first_fit", fit, nb::arg(), nb::arg(), exact).def("count_fits", count_fits);
-  module.def("fill_rows", fill_rows, nb::arg(), nb::arg(), nb::arg(), nb::arg(), exact);
-  module.def("number_rows", number_rows, nb::arg(), nb::arg(), nb::arg(), exact, exact);
+  module.attr("PACK_PART_VALUES") = PackRows::kPartValues;
+  nb::class_<PyPackRows>(module, "PackRows")
+      .def(nb::init<PyPool&, size_t, nb::list, nb::list, nb::list>())
+      .def("wait", &PyPackRows::wait);
 }
 
 }  // namespace tf2torch

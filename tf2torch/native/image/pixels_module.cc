@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "arguments.h"
-#include "cpu.h"
+#include "base/cpu.h"
 
 namespace tf2torch {
 namespace {

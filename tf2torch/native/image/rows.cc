@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "cpu.h"
+#include "base/cpu.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>

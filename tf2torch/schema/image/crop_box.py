@@ -15,8 +15,8 @@ from tf2torch.schema.context import Context
 from tf2torch.schema.image.codecs import BadImageError, EncodedImage
 from tf2torch.schema.image.crops import Size
 from tf2torch.schema.image.picture import Picture
+from tf2torch.schema.inference.survey import suggest
 from tf2torch.schema.specs import Spec, in_decoding_order, innermost, set_fields
-from tf2torch.schema.survey import suggest
 
 
 @dataclass(frozen=True)

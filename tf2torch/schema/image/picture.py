@@ -106,20 +106,35 @@ class Picture(Simple):
         """An item that is no bytes is one that was noted in `context.made` earlier."""
         headers = _read_headers(value, context)
         batch, targets = self._allocate(headers, len(value), context)
-        canvas = Canvas(self._resample)
         # Overlapping windows hold the same image several times. The first use decodes it.
         uses: dict[int, list[int]] = {}
-        is_reusable = self.is_reusable
+        is_reusable, copies = self.is_reusable, Canvas(self._resample)
         for item, image in headers.items():
             if isinstance(image, EncodedImage):
                 uses.setdefault(id(image) if is_reusable else item, []).append(item)
             else:
-                canvas.copy(image, targets[item])
+                copies.copy(image, targets[item])
+        copies.finish()
         boxes = {
             first: self.box(headers[first].shape, first, context) for first, *_ in uses.values()
         }
-        drawn = self._draw_jpegs(headers, boxes, targets)
-        for first, *others in uses.values():
+        context.share(
+            functools.partial(self._draw_all, headers, boxes, targets, context), [*uses.values()]
+        )
+        return batch
+
+    def _draw_all(
+        self,
+        headers: dict[int, Any],
+        boxes: dict[int, Box],
+        targets: Any,
+        context: Context,
+        uses: list[list[int]],
+    ) -> None:
+        """Each of `uses` has the items that show one image."""
+        canvas = Canvas(self._resample)
+        drawn = self._draw_jpegs(headers, {first: boxes[first] for first, *_ in uses}, targets)
+        for first, *others in uses:
             try:
                 if first not in drawn:
                     self._draw(headers[first], boxes[first], targets[first], canvas, first, context)
@@ -133,7 +148,6 @@ class Picture(Simple):
                 context.made[first] = np.empty_like(targets[first])
                 canvas.copy(targets[first], context.made[first])
         canvas.finish()
-        return batch
 
     def _layout(self, image: EncodedImage | Pixels | None) -> Layout:
         if isinstance(image, np.ndarray):

@@ -10,7 +10,7 @@ import numpy as np
 from tf2torch.engine.options import ShuffleChoice
 from tf2torch.engine.parser import Parsed, Parser
 from tf2torch.engine.tasks import Task
-from tf2torch.engine.unit_protocols import Spans
+from tf2torch.engine.unit_protocols import Assemble, Spans
 from tf2torch.engine.workbench import Workbench
 from tf2torch.formats.records import Records
 from tf2torch.order.bucketing import Buckets
@@ -102,9 +102,9 @@ class BucketLot:
         return BucketLot(own.records.compact(), own.lengths, own.edges)
 
 
-class BucketAssembler:
+class BucketAssembler(Assemble[Picks[BucketLot]]):
     shape: object = None
-    is_native = True
+    is_light, is_native = True, False
 
     def __init__(self, parser: Parser, units: BucketUnits) -> None:
         self.parser, self.schema, self._lengths = parser, parser.schema, units.lengths

@@ -1,8 +1,8 @@
 """Packs: rows of one length, filled with the values of several records."""
 
 import itertools
-import math
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tf2torch.engine.parser import Parsed, Parser
 from tf2torch.engine.tasks import Task
-from tf2torch.engine.unit_protocols import Spans
+from tf2torch.engine.unit_protocols import Assemble, Spans
 from tf2torch.engine.workbench import Workbench
 from tf2torch.errors import SchemaError
 from tf2torch.formats.records import Records
@@ -23,6 +23,7 @@ from tf2torch.order.permutation import Ids, digest_of
 from tf2torch.order.sequences import edges_of, owner_of, ranges
 from tf2torch.runtime.lazy import lazy
 from tf2torch.runtime.slots import thread_budget
+from tf2torch.schema.batch.indexing import as_bytes
 from tf2torch.schema.derive import Derived
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import innermost
@@ -140,7 +141,8 @@ class PackLot:
         filled = {}
         for key, own in values.items():
             rows = np.empty((len(units), self._length, own.parts[0].shape[1]), np.uint8)
-            _core.fill_rows(segments, edges, units, own.parts, rows)
+            run = segments, edges, units, [own.parts]
+            _core.PackRows(_core.Pool(0), self._length, [run], [rows], []).wait()
             filled[key] = own._replace(parts=[rows.reshape(-1, rows.shape[2])])
         sizes = edges[units + 1] - edges[units]
         parts, _, counts = segments[:, ranges(edges[units], sizes)]
@@ -152,13 +154,17 @@ class PackLot:
         return PackLot(self._length, _Contents(table, new_edges, filled))
 
 
-class PackAssembler:
-    is_native = True
+class PackAssembler(Assemble[Picks[PackLot]]):
+    is_light = is_native = True
+    lots_ahead = 1
 
     def __init__(self, parser: Parser, units: PackUnits) -> None:
         self.parser, self._units = parser.with_schema(parser.schema.narrowed(units.keys)), units
         self.schema = Schema({})  # a batch has only dense numbers, which need no spec
         self.shape: object = units.length, {k: (parser.schema.specs or {})[k] for k in units.keys}
+
+    def threads_a_step(self, rows: int) -> int:
+        return rows * self._units.length // _core.PACK_PART_VALUES
 
     def prepare(self, spans: Spans, records: Records, bench: Workbench) -> Picks[PackLot]:
         assert spans.edges is not None
@@ -194,31 +200,34 @@ class PackAssembler:
                     place=self.parser.place(parsed.records, 0) if len(parsed.rows) else None,
                     feature=key,
                 )
-        return _Values([_bytes_of(x, 1) for x in tensors], tensors[0].dtype, tensors[0].shape[1:])
+        return _Values([as_bytes(x, 1) for x in tensors], tensors[0].dtype, tensors[0].shape[1:])
 
     def start(self, task: Task[Picks[PackLot]], bench: Workbench) -> Iterator[Any]:
-        for start, stop in itertools.pairwise(task.bounds):
-            runs = [(lot.contents(), rows) for lot, rows in task.material[start:stop].runs]
-            size = stop - start, self._units.length
-            forms = {key: (own.shape, own.dtype) for key, own in runs[0][0].values.items()}
-            forms |= dict.fromkeys([POSITIONS, SEGMENTS], ((), torch.int64))
-            batch = {
-                k: bench.allocate((*size, *shape), dtype) for k, (shape, dtype) in forms.items()
-            }
-            outs = {key: _bytes_of(batch[key], 2) for key in self._units.keys}
-            positions, segment_ids, at = batch[POSITIONS].numpy(), batch[SEGMENTS].numpy(), 0
-            for (segments, edges, values), rows in runs:
-                here, at = slice(at, at + len(rows)), at + len(rows)
-                for key, out in outs.items():
-                    _core.fill_rows(segments, edges, rows, values[key].parts, out[here])
-                _core.number_rows(segments, edges, rows, positions[here], segment_ids[here])
-            yield {key: value[0] for key, value in batch.items()} if task.squeeze else batch
+        spans = itertools.pairwise(task.bounds)
+        started = deque(
+            self._start_batch(task.material[start:stop], bench) for start, stop in spans
+        )
 
+        def finished() -> Iterator[Any]:
+            while started:
+                started[0][1].wait()
+                batch = started.popleft()[0]
+                yield {key: value[0] for key, value in batch.items()} if task.squeeze else batch
 
-def _bytes_of(tensor: Tensor, dims: int) -> Bytes:
-    """The same memory, with all that follows the first `dims` dimensions as bytes."""
-    size = math.prod(tensor.shape[dims:]) * tensor.element_size()
-    if not tensor.numel():
-        return np.zeros((*tensor.shape[:dims], size), np.uint8)
-    data: Bytes = tensor.contiguous().view(-1).view(torch.uint8).numpy()
-    return data.reshape(*tensor.shape[:dims], size)
+        return finished()
+
+    def _start_batch(
+        self, picks: Picks[PackLot], bench: Workbench
+    ) -> tuple[dict[str, Tensor], _core.PackRows]:
+        lots, keys = [(lot.contents(), rows) for lot, rows in picks.runs], self._units.keys
+        size = len(picks), self._units.length
+        forms = {key: (own.shape, own.dtype) for key, own in lots[0][0].values.items()}
+        forms |= dict.fromkeys([POSITIONS, SEGMENTS], ((), torch.int64))
+        batch = {k: bench.allocate((*size, *shape), dtype) for k, (shape, dtype) in forms.items()}
+        runs = [
+            (segments, edges, rows, [values[key].parts for key in keys])
+            for (segments, edges, values), rows in lots
+        ]
+        outs = [as_bytes(batch[key], 0) for key in keys]
+        numbering = [batch[POSITIONS].numpy(), batch[SEGMENTS].numpy()]
+        return batch, _core.PackRows(bench.pool, self._units.length, runs, outs, numbering)

@@ -9,7 +9,7 @@ from tf2torch.engine.options import ShuffleChoice, default_buffer
 from tf2torch.engine.unit_protocols import Spans, Units
 from tf2torch.formats.records import PLACE_BYTES
 from tf2torch.formats.store import Store
-from tf2torch.formats.tfrecord.runs import LOTS_HELD
+from tf2torch.formats.tfrecord.lots import LOTS_HELD
 from tf2torch.order.permutation import Ids, digest_of
 from tf2torch.order.plan import LANES, Shuffle
 from tf2torch.order.sequences import edges_of
@@ -19,10 +19,12 @@ from tf2torch.runtime.lazy import lazy
 _BLOCK_BYTES = 1 << 20
 _FEWEST_BLOCKS = 64
 _SEQUENTIAL_BYTES = 4 << 20
+_INFLATED_BYTES = 16 << 20  # which several threads share
 _DIRECT_LOT = 1 << 14
 # With so many runs in a lot, a batch of 256 has 92% of the classes that a permutation gives it, if
 # there are 1,000 and the files are sorted by them.
 _FEWEST_RUNS = 1500
+_FEWEST_RUNS_OF_A_MEMBER = 64  # of a mixture, however small its share
 _SHORTEST_RUN = 3
 _RUN_BYTES = 32 << 10  # longer ones are read no faster
 _LARGEST_LOT_OF_RUNS = 1 << 17
@@ -82,17 +84,18 @@ class RecordUnits(Units):
         block = min(math.ceil(_BLOCK_BYTES / self.unit_bytes), largest_block)
         return Shuffle("block", max(1, block), lot)
 
-    def shuffle_of_runs(self) -> Shuffle | None:
+    def shuffle_of_runs(self, share: float) -> Shuffle | None:
         """What `shuffle=True` means for much data in small records, where one read each is slow."""
         access = self.store.access
         if self.chosen is not None or not access.has_runs:
             return None
-        fitting = int(self.buffer_bytes / LOTS_HELD / (self.unit_bytes + PLACE_BYTES))
-        largest = max(1, min(fitting, _LARGEST_LOT_OF_RUNS))
-        if self.size * self.unit_bytes < max(_SMALL_DATA, self.buffer_bytes):
+        fitting = int(share * self.buffer_bytes / LOTS_HELD / (self.unit_bytes + PLACE_BYTES))
+        largest = max(1, min(fitting, int(share * _LARGEST_LOT_OF_RUNS)))
+        if self.size * self.unit_bytes < share * max(_SMALL_DATA, self.buffer_bytes):
             return None
         lot = divide_up(self.size, divide_up(self.size, largest))
-        run = min(lot // _FEWEST_RUNS, int(_RUN_BYTES / self.unit_bytes))
+        runs = max(_FEWEST_RUNS_OF_A_MEMBER, math.ceil(share * _FEWEST_RUNS))
+        run = min(lot // runs, int(_RUN_BYTES / self.unit_bytes))
         return Shuffle("runs", run, lot) if run >= _SHORTEST_RUN else None
 
     def _largest_lot(self) -> int:
@@ -107,7 +110,8 @@ class RecordUnits(Units):
             return shuffle.lot
         if self.store.access.is_direct:
             return _DIRECT_LOT
-        in_order = math.ceil(_SEQUENTIAL_BYTES / (self.unit_bytes + PLACE_BYTES))
+        size = _INFLATED_BYTES if self.store.access.has_entries else _SEQUENTIAL_BYTES
+        in_order = math.ceil(size / (self.unit_bytes + PLACE_BYTES))
         return min(self._largest_lot(), self.size if shuffle.mode == "global" else in_order) or 1
 
     def read_budget(self, shuffled: bool) -> int:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from tf2torch.formats.tfrecord.compression import DEFLATED, detect
+from tf2torch.formats.tfrecord.index.entry_points import scan_stream
 from tf2torch.formats.tfrecord.index.index_format import FileIndex
 from tf2torch.formats.tfrecord.stream import Gap, RecordStream
 from tf2torch.native import HEADER_SIZE, _core
@@ -34,6 +36,9 @@ def scan_file(
     """Without `skip`, the first damage raises. `reached` is told how far into the file it is."""
     if not file.remote and (sizes := _seek_headers(file, reached)) is not None:
         return index_of_sizes(file, storage, sizes)
+    kind = "none" if file.remote else detect(storage.read(file, 0, HEADER_SIZE))
+    if kind in DEFLATED and (found := scan_stream(file, reached)):
+        return FileIndex(file.size, file.stamp, tail_of(file, storage), kind, *found)
     stream = RecordStream(file, storage)
     parts, gaps, jumps = [np.zeros(0, np.uint32)], [], []
     count = record_bytes = expected = 0

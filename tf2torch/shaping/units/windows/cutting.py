@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tf2torch.engine.parser import Parser
 from tf2torch.engine.tasks import Task
-from tf2torch.engine.unit_protocols import Spans
+from tf2torch.engine.unit_protocols import Assemble, Spans
 from tf2torch.engine.workbench import Workbench
 from tf2torch.errors import SchemaError
 from tf2torch.formats.records import Records
@@ -27,10 +27,10 @@ from tf2torch.shaping.units.windows.episodes import Episodes, WindowLot, arrange
 from tf2torch.shaping.units.windows.frame_cache import FrameCache
 
 
-class WindowAssembler:
+class WindowAssembler(Assemble[Picks[WindowLot]]):
     """Parses a lot's records once, and decodes only the timesteps that a batch uses."""
 
-    is_native = False
+    is_light = is_native = False
 
     def __init__(self, parser: Parser, units: WindowUnits) -> None:
         self.parser, self._units, self._shape = parser, units, units.shape

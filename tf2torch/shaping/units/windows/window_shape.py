@@ -10,9 +10,9 @@ import torch
 from tf2torch.order.permutation import Ids
 from tf2torch.order.steps import divide_up
 from tf2torch.runtime.arguments import integer
+from tf2torch.schema.inference.survey import suggest
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import FeatureList, Spec, innermost
-from tf2torch.schema.survey import suggest
 from tf2torch.shaping.lengths import require_timesteps
 
 MASK = "mask"

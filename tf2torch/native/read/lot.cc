@@ -1,0 +1,93 @@
+#include "read/lot.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tf2torch {
+namespace {
+
+// What one thread reads at a time: soon done, so that it is soon free for a batch that is due.
+constexpr size_t kPartBytes = 1 << 20, kPartRuns = 256, kPartSingles = 32;
+
+}  // namespace
+
+// A few bits are sorted at a time.
+std::vector<uint32_t> rising_order(const int64_t* ids, size_t count) {
+  constexpr int kBits = 10;
+  const auto [least, most] = std::minmax_element(ids, ids + count);
+  std::vector<uint32_t> order(count), sorted(count);
+  std::iota(order.begin(), order.end(), 0);
+  for (int shift = 0; shift < 63 && (*most - *least) >> shift; shift += kBits) {
+    const auto digit = [shift, base = *least](int64_t id) {
+      return (id - base) >> shift & ((1 << kBits) - 1);
+    };
+    uint32_t starts[(1 << kBits) + 1] = {};
+    for (size_t i = 0; i < count; ++i) ++starts[digit(ids[i]) + 1];
+    std::partial_sum(std::begin(starts), std::end(starts), starts);
+    for (const uint32_t place : order) sorted[starts[digit(ids[place])]++] = place;
+    order.swap(sorted);
+  }
+  return order;
+}
+
+size_t Lot::begin() noexcept {
+  if ((has_bad_id = !catalog.has_all(ids, count))) return 0;
+  std::fill_n(table + kBuffer * count, count, kOnDisk);
+  std::fill_n(table + kStart * count, count, 0);
+  try {
+    if (files && memory && count) plan_reads();
+  } catch (const std::bad_alloc&) {
+    has_failed = true;
+    parts_to_read_.clear();
+  }
+  return 1 + parts_to_read_.size();
+}
+
+void Lot::run_part(size_t part) noexcept {
+  if (!part) return locate();
+  try {
+    files->read(parts_to_read_[part - 1].runs, memory + parts_to_read_[part - 1].start);
+  } catch (const FileError&) {
+    has_failed = true;
+  }
+}
+
+void Lot::locate() {
+  const Catalog own = catalog;  // which the compiler need not reload after each store
+  for (size_t i = 0, n = count; i < n; ++i) {
+    if (i + 16 < n) __builtin_prefetch(own.places + Catalog::kPlaceBytes * ids[i + 16]);
+    const int64_t id = ids[i], file = own.file_of(id);
+    table[kSize * n + i] = own.size_of(id);
+    table[kFile * n + i] = file;
+    table[kOffset * n + i] = own.offset_of(id);
+    table[kNumber * n + i] = id - own.edges[file];
+  }
+}
+
+void Lot::plan_reads() {
+  size_t used = 0, records = 0, runs = 0;
+  Run* run = nullptr;
+  for (const uint32_t place : rising_order(ids, count)) {
+    const int64_t id = ids[place], offset = catalog.offset_of(id), size = catalog.size_of(id);
+    if (used + size > room) break;  // where large records lie together, only some of a lot fit
+    const bool is_same_file = run && id < catalog.edges[run->file + 1];
+    const bool is_full = !run || used - parts_to_read_.back().start >= kPartBytes;
+    if (is_full || !is_same_file || offset != run->offset + run->size) {
+      const int64_t file = is_same_file ? run->file : catalog.file_of(id);
+      if (is_full || parts_to_read_.back().runs.size() >= (reads_singles ? kPartSingles : kPartRuns))
+        parts_to_read_.push_back({{}, used});
+      run = &parts_to_read_.back().runs.emplace_back(Run{file, offset, 0});
+      ++runs;
+    }
+    table[kBuffer * count + place] = 0;
+    table[kStart * count + place] = used;
+    run->size += size, used += size, ++records;
+  }
+  // A rank with a small share of a lot has single records, which would only be copied twice.
+  if (2 * runs >= records && !reads_singles) {
+    std::fill_n(table + kBuffer * count, count, kOnDisk);
+    parts_to_read_.clear();
+  }
+}
+
+}  // namespace tf2torch
