@@ -47,7 +47,7 @@ def resnet(device):
 
     def loss_of(batch):
         images = batch["image"].contiguous(memory_format=torch.channels_last) / 255
-        with torch.autocast(device.type, torch.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
             return functional.cross_entropy(model(images), batch["label"])
 
     return training(model.parameters(), loss_of)

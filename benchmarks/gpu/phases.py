@@ -21,9 +21,11 @@ CASES = ("tabular", "clicks", "tokens", "padded", "jpeg_crop")
 GOAL = 0.97  # of the steps a second on resident batches
 
 
-def run(phase, device):
+def run(phase, device, has_models):
     if device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("This benchmark needs a CUDA device, and torch finds none.")
+    if not has_models:
+        models.resnet = models.click_model = lambda device: len
     globals()[phase](torch.device(device))
 
 

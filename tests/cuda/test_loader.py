@@ -7,7 +7,17 @@ import pytest
 import torch
 
 from tests.cuda.support import device_calls, keep_busy, needs_cuda, needs_kernels, needs_stand_in
-from tests.support.helpers import EVERY_DTYPE, flip, noise, plain, raw_bytes, run, script, write
+from tests.support.helpers import (
+    EVERY_DTYPE,
+    at_epoch,
+    flip,
+    noise,
+    plain,
+    raw_bytes,
+    run,
+    script,
+    write,
+)
 from tf2torch import Fixed, Loader, RecordId, TFRecordDataset, VarLen, mix
 from tf2torch.device.transfer import side_stream
 from tf2torch.schema.batch.nest import leaves
@@ -291,6 +301,11 @@ def test_a_cuda_graph_can_be_captured_inside_the_loop(tmp_path, mode):
         assert done.stdout == f"{[1000 * i for i in range(8)]}\n"
 
 
+def are_equal(batches, others):
+    """Without pytest's comparison, which for so many numbers would take gigabytes."""
+    return plain(list(batches)) == plain(list(others))
+
+
 def table(folder, count=200):
     records = [
         {"large": [i] * 9000, "some": [i] * (i % 4), "padded": [i] * (i // 9), "name": "a"}
@@ -314,7 +329,7 @@ def test_a_native_dataset_arrives_whole_with_no_python_thread(tmp_path, kind):
     source, before = shaped.get(kind, dataset), set(threading.enumerate())
     batches = [(batch, set(threading.enumerate()) - before) for batch in Loader(source)]
     assert not any(threads for _, threads in batches)
-    assert plain([batch for batch, _ in batches]) == plain(list(source))
+    assert are_equal([batch for batch, _ in batches], at_epoch(source))
     tensors = [x for batch, _ in batches for x in leaves(batch) if isinstance(x, torch.Tensor)]
     assert all(x.is_cuda and x.untyped_storage().nbytes() == x.nbytes for x in tensors)
 
@@ -360,9 +375,9 @@ def test_rows_that_vary_are_pinned_at_once_when_their_size_is_known(tmp_path, mo
     path = write(tmp_path / "data", [{"x": [i] * (9000 + i % 5), "id": i} for i in range(40)])
     features = {"x": VarLen(torch.int64, pad=0), "id": Fixed(int)}
     dataset = TFRecordDataset(path, features, batch_size=4)
-    expected = plain(list(Loader(dataset)))
+    assert are_equal(Loader(dataset), dataset)
     monkeypatch.delattr("tf2torch.device.transfer._stage")
-    assert plain(list(Loader(dataset))) == expected == plain(list(dataset))
+    assert are_equal(Loader(dataset), dataset)
 
 
 @pytest.mark.parametrize("options", [{}, {"on_error": "skip"}], ids=["sound", "damaged"])
@@ -372,7 +387,7 @@ def test_a_batch_that_specs_finish_still_arrives(tmp_path, options):
     if options:
         flip(path, 5000)
     dataset = TFRecordDataset(path, features, batch_size=8, **options)
-    assert plain(list(Loader(dataset))) == plain(list(dataset))
+    assert are_equal(Loader(dataset), dataset)
 
 
 @needs_stand_in

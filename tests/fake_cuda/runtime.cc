@@ -163,6 +163,7 @@ CALL(cudaEventDestroy, (cudaEvent_t e), delete (Event*)e)
 CALL(cudaEventRecord, (cudaEvent_t e, cudaStream_t s), *(Event*)e = {&stream_of(s), stream_of(s).queued})
 CALL(cudaEventRecordWithFlags, (cudaEvent_t e, cudaStream_t s, unsigned), cudaEventRecord(e, s))
 CALL(cudaEventSynchronize, (cudaEvent_t e), note("cudaEventSynchronize"); ((Event*)e)->wait())
+CALL(cudaEventElapsedTime, (float* ms, cudaEvent_t, cudaEvent_t), *ms = 0)
 CALL(cudaEventQuery, (cudaEvent_t e), const Event& at = *(Event*)e;
      if (at.stream && at.stream->done < at.count) return cudaErrorNotReady)
 

@@ -51,6 +51,7 @@ class SimulatedCuda:
             "set_stream": lambda _: None,
             "current_stream": lambda _: self.compute,
             "stream": contextlib.nullcontext,
+            "device": contextlib.nullcontext,
             "Event": Event,
         }
         for name, value in replacements.items():

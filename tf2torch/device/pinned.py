@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from tf2torch.hosts.torch_core import from_dlpack
-from tf2torch.native import _core
+from tf2torch.native import Kind, _core
+from tf2torch.schema.dtypes import form_of
 
 PINNED_BUDGET = 64 << 20
 _FEWEST_BATCHES = 8  # that the budget has room for, however large they are
@@ -21,7 +22,9 @@ def pageable(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """The core reuses its blocks. malloc would map fresh pages, and fragment its arenas."""
     if not (size := math.prod(shape) * dtype.itemsize):
         return torch.empty(shape, dtype=dtype, device="cpu")
-    return from_dlpack(_core.empty(size)).view(dtype).view(shape).detach()
+    if form := form_of(dtype, shape, Kind.BYTES):
+        return from_dlpack(_core.empty(form.code, form.size, shape))
+    return from_dlpack(_core.empty(1, 1, (size,))).view(dtype).view(shape).detach()
 
 
 def block_of(size: int) -> int:

@@ -68,8 +68,12 @@ class Transfer:
         self.overlaps = device.type != "cpu" and hasattr(self._module, "Stream")
         self._stream = side_stream(device) if self.overlaps else None
         self._callers_stream = self._module.current_stream(device) if self.overlaps else None
-        self.budget = PinnedBudget(lambda: self._module.device(device))
+        self.budget = PinnedBudget(self._on_device)
         self._hand_overs: deque[Any] = deque()  # events on the consumer's stream
+
+    def _on_device(self) -> Any:
+        """Pinning, and leaving a stream, make a context on whichever GPU is current."""
+        return self._module.device(self.device)
 
     def enter_thread(self) -> None:
         if self.overlaps:
@@ -94,7 +98,7 @@ class Transfer:
             if is_plain(part) and part.dtype not in _PLACEHOLDERS
         }
         self.budget.note_batch(sum(block_of(tensor.nbytes) for tensor in tensors.values()))
-        with self._module.stream(self._stream):
+        with self._on_device(), self._module.stream(self._stream):
             copies = self._copy_small(tensors)
             source_pinned = False
             for key, part in parts.items():
@@ -117,12 +121,12 @@ class Transfer:
     def _start_laid(self, laid: LaidBatch) -> InFlight:
         """One copy for each large tensor, and one for all the small ones."""
         if not self.budget.owns(laid.slab):
-            with self._module.device(self.device):
+            with self._on_device():
                 laid = laid._replace(slab=_stage(laid.slab))
         small = {n: p for n, p in enumerate(laid.places) if 0 < p[1] - p[0] < _core.LARGE}
         small = small if len(small) >= _FEWEST_TO_PACK else {}
         tensors: list[Any] = [None] * len(laid.places)
-        with self._module.stream(self._stream):
+        with self._on_device(), self._module.stream(self._stream):
             for number, place in enumerate(laid.places):
                 if number not in small:
                     tensors[number] = laid.view(place).to(self.device, non_blocking=True)

@@ -71,7 +71,7 @@ class Producer:
             if (form := column.form) and not (column.variable or column.is_list)
         ]
         is_final = self._schema.is_final
-        known = sum(size + _ALIGNMENT for size in sizes if is_final or size >= _core.LARGE)
+        known = sum(size + -size % _ALIGNMENT for size in sizes if is_final or size >= _core.LARGE)
         # One byte of a record makes at most eight, so a spec's shape alone takes no memory.
         stored = sum(int(table[SIZE, b[0] : b[1]].sum()) for _, _, table, b in sources)
         return max(_ALIGNMENT, min(known, 8 * stored))

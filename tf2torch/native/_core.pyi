@@ -46,8 +46,8 @@ def check(data: bytes, starts: NDArray[np.int64], sizes: NDArray[np.int64], /) -
 def gather(
     data: bytes | NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64], /
 ) -> bytes: ...
-def empty(size: int, /) -> Any:
-    """A DLPack capsule of uninitialised uint8, in memory that is reused once it is freed."""
+def empty(code: int, size: int, shape: tuple[int, ...], /) -> Any:
+    """A DLPack capsule of uninitialised values as in a `Form`, in memory that is reused."""
 
 def fields(message: bytes, /) -> list[tuple[int, Any]]:
     """(number, int or bytes) for each field of any message. Raises ValueError."""

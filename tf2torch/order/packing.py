@@ -66,13 +66,18 @@ class Packing:
         row_starts = rows * self._length
         row_stops = np.minimum(row_starts + self._length, token_edges[-1])
         lowest, highest = owner_of(token_edges, row_starts), owner_of(token_edges, row_stops - 1)
-        orders, ends = [], []
-        for group in np.unique(ranges(lowest, highest - lowest + 1)).tolist():
-            orders.append(self._not_empty(group, salt))
-            ends.append(token_edges[group] + edges_of(self.groups.lengths[orders[-1]])[1:])
+        groups = np.unique(ranges(lowest, highest - lowest + 1))
         # The records in the order that they are joined, and where each lies among all tokens.
-        records, stops = np.concatenate(orders), np.concatenate(ends)
-        starts = stops - self.groups.lengths[records]
+        records = np.concatenate([self.groups.members(group, salt) for group in groups.tolist()])
+        lengths = self.groups.lengths[records]
+        left_out = (
+            token_edges[groups] - edges_of(token_edges[groups + 1] - token_edges[groups])[:-1]
+        )
+        counts = self.groups.record_edges[groups + 1] - self.groups.record_edges[groups]
+        stops = lengths.cumsum(dtype=np.int64) + left_out.repeat(counts)
+        if not lengths.all():
+            records, stops, lengths = (each[lengths > 0] for each in (records, stops, lengths))
+        starts = stops - lengths
         firsts = np.searchsorted(stops, row_starts, side="right")
         sizes = np.searchsorted(starts, row_stops) - firsts
         used = ranges(firsts, sizes)

@@ -20,7 +20,9 @@ class Sequence(Protocol):
 
 def edges_of(lengths: NDArray[np.integer[Any]]) -> Ids:
     """[2, 3] -> [0, 2, 5]"""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    edges = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, dtype=np.int64, out=edges[1:])
+    return edges
 
 
 def owner_of(edges: Ids, positions: Ids) -> Ids:

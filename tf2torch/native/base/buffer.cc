@@ -1,6 +1,7 @@
 #include "base/buffer.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -15,7 +16,7 @@
 namespace tf2torch {
 namespace {
 
-constexpr size_t kAlignment = 64;
+constexpr size_t kAlignment = 64, kHugePage = 2 << 20;
 constexpr size_t kSmallestKept = 1024;
 #if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
 constexpr size_t kMostKept = 0;  // reuse would hide use-after-free from the sanitizer
@@ -48,7 +49,14 @@ void* allocate(size_t capacity) {
       return block;
     }
   }
-  void* block = std::malloc(capacity + kAlignment);
+  void* block = nullptr;
+  if (capacity < kHugePage) {
+    block = std::malloc(capacity + kAlignment);
+  } else if (!posix_memalign(&block, kHugePage, capacity)) {
+#ifdef MADV_HUGEPAGE
+    madvise(block, capacity, MADV_HUGEPAGE);  // which takes one fault in place of 512
+#endif
+  }
   if (!block) throw std::bad_alloc();
   return block;
 }
@@ -100,7 +108,7 @@ void Buffer::grow(size_t bytes) {
   larger.capacity_ = round_up(std::max({size_ + bytes, 2 * capacity_, size_t{8}}));
   larger.block_ = allocate(larger.capacity_);
   const auto address = reinterpret_cast<uintptr_t>(larger.block_);
-  larger.data_ = static_cast<uint8_t*>(larger.block_) + (kAlignment - address % kAlignment);
+  larger.data_ = static_cast<uint8_t*>(larger.block_) + -address % kAlignment;
   larger.size_ = size_;
   if (size_) std::memcpy(larger.data_, data_, size_);
   swap(larger);

@@ -25,8 +25,8 @@ class PackRows : public Work {
   std::vector<Segment> segments;
   std::vector<size_t> edges = {0};  // row i is made of the segments from edges[i] to edges[i + 1]
   std::vector<Target> targets;
-  // Each value's place in its segment, and its segment's number in the row, from 1, as int64s.
-  uint8_t *positions = nullptr, *numbers = nullptr;
+  // Each value's place in its segment, and its segment's number in the row, from 1. May be null.
+  int64_t *positions = nullptr, *numbers = nullptr;
 
   // Whether the segments stay within their sources and their rows.
   bool is_sound() const;
@@ -36,11 +36,9 @@ class PackRows : public Work {
   void run_part(size_t part) noexcept override;
 
  private:
-  template <typename Write>
-  void for_each_segment(size_t part, Write write) const;
+  void write(size_t place, Segment segment, int64_t number) const;  // which is 0 for padding
 
   size_t rows_a_part_ = 1;
-  bool is_large_ = false;
 };
 
 }  // namespace tf2torch

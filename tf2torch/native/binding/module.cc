@@ -6,12 +6,17 @@
 namespace tf2torch {
 namespace {
 
-nb::object empty(size_t size) {
+nb::object empty(uint8_t code, uint8_t value_size, nb::tuple sides) {
+  size_t size = value_size;
+  Shape shape;
+  for (const nb::handle given : sides) {
+    const auto side = nb::cast<int64_t>(given);
+    require(side >= 0 && !__builtin_mul_overflow(size, side, &size));
+    shape.add(side);
+  }
   Buffer memory;
   memory.reserve(size);
-  Shape shape;
-  shape.add(size);
-  return to_capsule(std::move(memory), type_of(kBytes), std::move(shape));
+  return to_capsule(std::move(memory), {code, value_size}, std::move(shape));
 }
 
 }  // namespace

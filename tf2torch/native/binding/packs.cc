@@ -59,7 +59,7 @@ class PyPackRows {
     const auto integers = [&](nb::handle array) {
       const View& out = views_.emplace_back(array, PyBUF_WRITABLE);
       require(out->itemsize == 8 && size_t(out->len) / 8 == values);
-      return out.data();
+      return reinterpret_cast<int64_t*>(out.data());
     };
     if (numbering.size()) work.positions = integers(numbering[0]), work.numbers = integers(numbering[1]);
     require(work.is_sound());

@@ -228,6 +228,6 @@ class PackAssembler(Assemble[Picks[PackLot]]):
             (segments, edges, rows, [values[key].parts for key in keys])
             for (segments, edges, values), rows in lots
         ]
-        outs = [as_bytes(batch[key], 0) for key in keys]
+        outs = [batch[key].view(torch.uint8).numpy() for key in keys]
         numbering = [batch[POSITIONS].numpy(), batch[SEGMENTS].numpy()]
         return batch, _core.PackRows(bench.pool, self._units.length, runs, outs, numbering)
