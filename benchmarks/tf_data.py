@@ -167,7 +167,7 @@ def run(case, tuning=None, options=None):
         for settings in TUNINGS:
             KEPT.append(spell_of(pipeline(case, **settings, **options or {})))
             KEPT[-1]()
-            rates.append(rate_of(KEPT[-1]))
+            rates.append(max(rate_of(KEPT[-1]) for _ in range(3)))
         return rates.index(max(rates))
     KEPT.append(spell_of(pipeline(case, **TUNINGS[tuning], **options or {})))
     return {"rate": median_rate(KEPT[-1]), "memory_mb": peak_memory_mb()}

@@ -98,7 +98,7 @@ def test_each_recipe_gives_the_batches_that_it_describes(folder):
     assert first("packed")["tokens"].shape == (3, 2048)
     assert first("bucketed")["tokens"].to_padded().numel() in (1500, 3000)
     assert first("graphs")["edge_index"].tolist() == [[0, 1, 3, 4], [1, 2, 4, 6]]
-    assert first("table")["city"].tolist() == [0xCBF43926 % 4096, 0]  # CRC-32's check value
+    assert first("table")["city"].tolist() == [3178, 0x9AE16A3B2F90404F % 4096]  # as in TensorFlow
     assert len(recipes["stream"]) == 100_000 and len(first("stream")["age"]) == 1024
     ages = [[next(iter(part))["age"].item() for part in pair] for pair in recipes["folds"]]
     assert sorted(ages) == [[0, 30], [30, 0]]

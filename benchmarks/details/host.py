@@ -80,9 +80,9 @@ def host_bound_step():
         return lambda: sum(work(calls) or 1 for _ in batches)
 
     found = {}
-    for case in ("tabular", "tokens", "padded", "mix", "gzip"):
+    for case in ("tabular", "tokens", "padded", "mix"):
         loader = loader_of(case, threads=1)
-        found[case] = f"{ratio_of(steps(loader), steps(range(len(loader))))[2]:.0%}"
+        found[case] = f"{ratio_of(steps(loader), steps(range(len(loader))), 9)[2]:.0%}"
     return found
 
 

@@ -92,6 +92,11 @@ class Cutter(Generic[U]):
 
     def take(self, count: int) -> U | None:
         """`count` units; fewer at the end, and None after it."""
+        parts = self.take_parts(count)
+        return parts[0].join(parts) if parts else None
+
+    def take_parts(self, count: int) -> list[U]:
+        """The same, with a part for each lot, which spares copying them."""
         parts = []
         while count:
             if self._lot is None:
@@ -105,7 +110,7 @@ class Cutter(Generic[U]):
             count -= taken
             if taken == left:
                 self._lot = None
-        return parts[0].join(parts) if parts else None
+        return parts
 
 
 def cut_tasks(

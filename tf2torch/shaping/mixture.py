@@ -28,18 +28,23 @@ from tf2torch.shaping.agreement import Agreement
 
 
 class _Draw(NamedTuple):
-    """Some steps' units, by the number of their member."""
+    """Some steps' units."""
 
-    parts: dict[int, Material]
-    bounds: dict[int, list[int]]  # where each step's units begin in those, and the last ones end
+    # A member's number, some of its units, and where each step's begin among those and then end.
+    parts: list[tuple[int, Material, list[int]]]
     salts: list[int]  # for the order of each batch's rows
+    is_mixed: list[bool]  # a batch of one member's rows keeps their order
 
     def compact(self) -> "_Draw":
-        return self._replace(parts={number: part.compact() for number, part in self.parts.items()})
+        return self._replace(parts=[(n, part.compact(), bounds) for n, part, bounds in self.parts])
 
     def of_step(self, step: int) -> dict[int, Material]:
-        spans = {number: slice(*bounds[step : step + 2]) for number, bounds in self.bounds.items()}
-        return {n: self.parts[n][span] for n, span in spans.items() if span.start < span.stop}
+        """By member."""
+        found: dict[int, list[Material]] = {}
+        for number, part, bounds in self.parts:
+            if bounds[step] < bounds[step + 1]:
+                found.setdefault(number, []).append(part[bounds[step] : bounds[step + 1]])
+        return {number: parts[0].join(parts) for number, parts in found.items()}
 
 
 class _Parts(NamedTuple):
@@ -162,15 +167,17 @@ class Mixture(TaskSource[_Draw]):
             step_bytes = size * (mean + PLACE_BYTES)
             is_long = all(member.has_long_tasks for member in self._members)
             most = steps_per_task(step_bytes, is_long) if bench.is_paced and slot.total == 1 else 1
+            threads = threads_for(most, step_bytes)
             is_alone = slot.total == 1 and not setup.start_workers
             with contextlib.ExitStack() as stack:
                 cutters, dues = self._readers(start, rank, bench, is_alone, stack)
                 for at in range(first, self._steps, most):
                     steps = range(at, min(at + most, self._steps))
-                    parts, bounds = _take(cutters, list(itertools.islice(dues, len(steps))))
+                    counts = list(itertools.islice(dues, len(steps)))
+                    parts = _take(cutters, counts)
                     if slot.owns(at - first):
                         salts = [derive_salt(self.options.seed, before + n, rank) for n in steps]
-                        draw, threads = _Draw(parts, bounds, salts), threads_for(most, step_bytes)
+                        draw = _Draw(parts, salts, [size not in each for each in counts])
                         # A record can come twice in an epoch, so the step seeds its crop.
                         yield Task(draw, steps, [], before + at, squeeze, threads=threads)
 
@@ -238,17 +245,13 @@ class Mixture(TaskSource[_Draw]):
         if not self._blends:
             return self._start_apart(task, 0, bench)
         draw, sources = task.material, []
-        for number, part in draw.parts.items():
+        for number, part, bounds in draw.parts:
             member = self._members[number]
             records = member.store.load(cast(Records, part))
-            sources.append(member.assemble.parser.source(records, draw.bounds[number], bench))
+            sources.append(member.assemble.parser.source(records, bounds, bench))
         size, parser = self.options.batching.size, self._members[0].assemble.parser
-        salts = [
-            []
-            if any(b[n + 1] - b[n] == size for *_, b in sources)
-            else permutation_salts(size, salt)
-            for n, salt in enumerate(draw.salts)
-        ]
+        pairs = zip(draw.salts, draw.is_mixed, strict=True)
+        salts = [permutation_salts(size, salt) if is_mixed else [] for salt, is_mixed in pairs]
         batches = parser.producer.start(sources, bench, as_items=True, salts=salts)
 
         def result() -> Iterator[Any]:
@@ -308,15 +311,20 @@ class Mixture(TaskSource[_Draw]):
 
 def _take(
     cutters: dict[int, Cutter[Any]], dues: list[list[int]]
-) -> tuple[dict[int, Material], dict[int, list[int]]]:
-    """The parts and bounds of a `_Draw`, given how many units each step takes of each member."""
-    parts: dict[int, Any] = {}
-    bounds = {}
+) -> list[tuple[int, Material, list[int]]]:
+    """The parts of a `_Draw`, given how many units each step takes of each member."""
+    taken = []
     for number, counts in enumerate(zip(*dues, strict=True)):
-        if any(counts):
-            bounds[number] = [0, *itertools.accumulate(counts)]
-            parts[number] = cutters[number].take(bounds[number][-1])
-    return parts, bounds
+        bounds = [0, *itertools.accumulate(counts)]
+        if not bounds[-1]:
+            continue
+        *earlier, last = cutters[number].take_parts(bounds[-1])
+        for part in earlier:
+            size = len(part)
+            taken.append((number, part, [min(bound, size) for bound in bounds]))
+            bounds = [max(0, bound - size) for bound in bounds]
+        taken.append((number, last, bounds))
+    return taken
 
 
 def _with_salts(rounds: Iterator[tuple[int, Ids]], seed: int) -> Iterator[tuple[Ids, int]]:
