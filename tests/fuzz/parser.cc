@@ -8,6 +8,7 @@
 
 #include "base/cpu.h"
 #include "batch/job.h"
+#include "parse/other_message.h"
 #include "parse/survey.h"
 
 using namespace tf2torch;
@@ -137,20 +138,28 @@ void store(const Column& column, int index, Feature feature, int64_t timestep, C
 void add(const std::vector<Column>& columns, Span record, Batch& batch,
          std::optional<std::string>& unknown_name) {
   std::vector<std::optional<Span>> entries(columns.size());
+  std::vector<bool> is_misplaced(columns.size());  // a feature in place of a list, or the reverse
   for_each_map(record, [&](bool is_list, Span map) {
     for_each_message(map, 1, [&](Span entry) {
       const std::string_view name = key_of(entry).view();
       for (size_t i = 0; i < columns.size(); ++i) {
-        if (columns[i].is_list != is_list || columns[i].name != name) continue;
+        if (columns[i].name != name) continue;
+        if (columns[i].is_list != is_list) {
+          is_misplaced[i] = true;
+          break;
+        }
         entries[i] = entry;
         return;
       }
       if (!unknown_name) unknown_name = name;
     });
   });
+  const auto is_found = [](const std::optional<Span>& entry) { return entry.has_value(); };
+  if (std::none_of(entries.begin(), entries.end(), is_found) && is_other_message(record)) throw Malformed();
   for (int i = 0; i < int(columns.size()); ++i) {
     const Column& column = columns[i];
     ColumnData& data = batch.columns[i];
+    if (!entries[i] && is_misplaced[i]) throw Mismatch{Mismatch::kMissing, i};
     const Span entry = entries[i].value_or(Span{});
     if (!column.is_list) {
       store(column, i, Feature::of_entry(entry), -1, data);

@@ -1,5 +1,7 @@
 #include "read/framing.h"
 
+#include <algorithm>
+
 namespace tf2torch {
 
 Damage check_frame(Span frame) {
@@ -18,7 +20,7 @@ void write_frame(Span payload, uint8_t* out) {
   const uint32_t length_crc = mask_crc(crc32c(out, 8));
   const uint32_t payload_crc = mask_crc(crc32c(payload.begin, length));
   std::memcpy(out + 8, &length_crc, 4);
-  std::memcpy(out + kHeaderSize, payload.begin, length);
+  std::copy(payload.begin, payload.end, out + kHeaderSize);
   std::memcpy(out + kHeaderSize + length, &payload_crc, 4);
 }
 
