@@ -2,6 +2,7 @@
 
 Episodes without an instruction are dropped, the gripper is made binary from its history, and
 actions are scaled by each dataset's own quantiles. A sample is two frames and eight actions.
+With a `version` on each function, the scans are made once, and later runs start from the cache.
 """
 
 import io
@@ -37,6 +38,9 @@ def robot(folder, camera, action, instruction):
     def has_instruction(batch):
         return [any(texts) for texts in batch[instruction]]
 
+    def binarise(episode):
+        return {action: with_binary_gripper(episode[action])}
+
     def scale(batch):  # runs last, when `stats` is known
         scaled = 2 * (batch[action] - stats.q01) / (stats.q99 - stats.q01).clamp(min=1e-8) - 1
         real = batch[f"mask/{action}"]
@@ -44,14 +48,14 @@ def robot(folder, camera, action, instruction):
 
     options = {"features": {camera: tf2torch.Image(SIDE)}, "batch_size": 32, "transform": scale}
     episodes = tf2torch.from_tfds(folder, "train", select=[camera, action, instruction], **options)
-    episodes = episodes.filter(has_instruction, keys=[instruction])
-    episodes = episodes.derive(lambda e: {action: with_binary_gripper(e[action])}, keys=[action])
+    episodes = episodes.filter(has_instruction, keys=[instruction], version=1)
+    episodes = episodes.derive(binarise, keys=[action], version=1)
     stats = episodes.statistics([action])[action]
     return episodes.windows({camera: [-1, 0], action: range(8)}, pad="edge")
 
 
 def mixture(folder):
-    robots = [robot(folder / "arm", *ARM), robot(folder / "hand", *HAND)]
+    robots = [robot(f"{folder}/arm", *ARM), robot(f"{folder}/hand", *HAND)]
     return tf2torch.mix(robots, [0.75, 0.25], steps=150)
 
 
@@ -77,10 +81,10 @@ def main(folder):
 # The rest makes the sample data.
 
 
-def make_episodes(seed, reach):
+def make_episodes(seed, reach, count=30):
     """Each is (shades, actions, instruction). The arm moves by how bright its camera's view is."""
     rng = np.random.default_rng(seed)
-    for number, length in enumerate(rng.integers(4, 14, 30)):
+    for number, length in enumerate(rng.integers(4, 14, count)):
         shade = rng.integers(20, 220)
         moves = reach * (shade / 120 - 1) * np.ones((length, 6))
         gripper = rng.choice([float(shade > 120), 0.5], (length, 1), p=[0.8, 0.2])
@@ -88,13 +92,16 @@ def make_episodes(seed, reach):
         yield shade + np.arange(length), actions, "reach" if number % 5 else ""
 
 
-def write_rlds(folder, keys, side, episodes):
+def write_rlds(folder, keys, side, episodes, shards=2):
     camera, action, instruction = keys
-    with tf2torch.TFRecordWriter(folder / "robot-train.tfrecord-00000-of-00001") as writer:
-        for shades, actions, text in episodes:
-            frames = [grey_png(shade, side) for shade in shades]
-            writer.write({camera: frames, action: actions, instruction: [text] * len(actions)})
-    write_tfds_metadata(folder, keys, side, len(episodes))
+    parts = np.array_split(np.arange(len(episodes)), shards)
+    for shard, part in enumerate(parts):
+        name = f"robot-train.tfrecord-{shard:05}-of-{shards:05}"
+        with tf2torch.TFRecordWriter(folder / name) as writer:
+            for shades, actions, text in (episodes[number] for number in part):
+                frames = [grey_png(shade, side) for shade in shades]
+                writer.write({camera: frames, action: actions, instruction: [text] * len(actions)})
+    write_tfds_metadata(folder, keys, side, list(map(len, parts)))
 
 
 def grey_png(shade, side):
@@ -103,7 +110,7 @@ def grey_png(shade, side):
     return encoded.getvalue()
 
 
-def write_tfds_metadata(folder, keys, side, count):
+def write_tfds_metadata(folder, keys, side, counts):
     camera, action, instruction = [key.removeprefix("steps/") for key in keys]
     leaves = {
         camera: feature("Image", "image", shape={"dimensions": [side, side, 3]}, dtype="uint8"),
@@ -113,7 +120,7 @@ def write_tfds_metadata(folder, keys, side, count):
     step = feature("FeaturesDict", "featuresDict", features=leaves)
     steps = feature("Dataset", "sequence", feature=step, length=-1)
     features = feature("FeaturesDict", "featuresDict", features={"steps": steps})
-    info = {"name": "robot", "splits": [{"name": "train", "shardLengths": [count]}]}
+    info = {"name": "robot", "splits": [{"name": "train", "shardLengths": counts}]}
     (folder / "features.json").write_text(json.dumps(features))
     (folder / "dataset_info.json").write_text(json.dumps(info))
 

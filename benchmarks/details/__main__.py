@@ -3,6 +3,7 @@
 import sys
 
 from benchmarks.details import (
+    cluster,
     dataloader,
     entry_points,
     host,
@@ -15,11 +16,8 @@ from benchmarks.details import (
 from benchmarks.measure import in_process
 from benchmarks.workloads import WORKLOADS, files_of
 
-MEASUREMENTS = {
-    f.__name__: f
-    for module in (speed, host, scale, memory, shaping, side_effects, entry_points, dataloader)
-    for f in module.MEASUREMENTS
-}
+MODULES = speed, host, scale, memory, cluster, shaping, side_effects, entry_points, dataloader
+MEASUREMENTS = {f.__name__: f for module in MODULES for f in module.MEASUREMENTS}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(MEASUREMENTS):

@@ -55,12 +55,14 @@ def resume():
 
 def huge_plan():
     """Seconds to a rank's first ids: 10 billion records, 100,000 files, 1,024 ranks."""
-    from tf2torch.order.plan import Plan, Shuffle
+    from tf2torch.order.plan import Plan
     from tf2torch.order.schedule import Batching, Schedule
+    from tf2torch.order.sequences import edges_of
+    from tf2torch.order.shuffle import Shuffle
 
     def first_ids(shuffle, history):
         start = time.perf_counter()
-        plan = Plan.of_epoch(np.full(100_000, 100_000), shuffle, 0, 0)
+        plan = Plan.of_epoch(edges_of(np.full(100_000, 100_000)), shuffle, 0, 0)
         next(Schedule(plan, history, Batching(256, True, False), 777, 1024).lots(1 << 14))
         return f"{time.perf_counter() - start:.3f} s"
 

@@ -37,11 +37,13 @@ def packing():
 
 def fill():
     """The share of tokens in rows of 4,096 and buckets of 16,384, for 100,000 distinct lengths."""
-    from tf2torch.order.bucketing import Buckets
-    from tf2torch.order.packing import Packing
+    from tf2torch.order import bucketing, packing
+    from tf2torch.order.groups import Groups
 
     lengths = log_normal_lengths(np.random.default_rng(0), 100_000)
-    rows, batches = Packing(lengths, LENGTH, True).edges[-1], Buckets(lengths, MAX_TOKENS).count
+    rows = packing.Packing(Groups(lengths, packing.usual_group(LENGTH)), LENGTH, True).edges[-1]
+    groups = Groups(lengths, bucketing.usual_group(lengths, MAX_TOKENS))
+    batches = bucketing.Buckets(groups, MAX_TOKENS).count
     return {
         "whole=True": f"{lengths.sum() / rows / LENGTH:.1%}",
         "buckets": f"{lengths.sum() / batches / MAX_TOKENS:.1%}",
@@ -49,18 +51,21 @@ def fill():
 
 
 def first_pack(whole, count=100_000_000):
-    from tf2torch.order.packing import Packing
+    from tf2torch.order.groups import Groups
+    from tf2torch.order.packing import Packing, usual_group
     from tf2torch.order.permutation import digest_of
-    from tf2torch.order.plan import Plan, Shuffle
+    from tf2torch.order.plan import Plan
     from tf2torch.order.schedule import Batching, Schedule
+    from tf2torch.order.shuffle import Shuffle
     from tf2torch.runtime.slots import thread_budget
 
     before, rng, lengths = peak_memory_mb(), np.random.default_rng(0), np.empty(count, np.uint32)
     for part in np.split(lengths, 100):
         part[:] = log_normal_lengths(rng, len(part))
     start = time.perf_counter()
-    packs, _ = Packing(lengths, LENGTH, whole, thread_budget()), digest_of(lengths)
-    plan = Plan.of_epoch(np.diff(packs.edges), Shuffle("block", 0, 1000), 0, 0)
+    groups = Groups(lengths, usual_group(LENGTH))
+    packs, _ = Packing(groups, LENGTH, whole, thread_budget()), digest_of(lengths)
+    plan = Plan.of_epoch(packs.edges, Shuffle("block", 0, 1000), 0, 0)
     packs.segments(next(Schedule(plan, (), Batching(8, True, False), 777, 1024).lots(1000)), 0)
     added = (peak_memory_mb() - before) * 2**20
     return f"{time.perf_counter() - start:.1f} s, {added / count:.1f} bytes a record"

@@ -19,6 +19,8 @@ from tf2torch.formats.records import NUMBER, Records
 from tf2torch.formats.tfrecord.arrivals import SpillFile
 from tf2torch.formats.tfrecord.catalog import Catalog
 from tf2torch.formats.tfrecord.fetch import fetch
+from tf2torch.formats.tfrecord.places import Places
+from tf2torch.runtime.pools import Pools
 from tf2torch.runtime.threads import thread_pool
 from tf2torch.storage.access import Storage
 
@@ -73,13 +75,14 @@ def test_spilled_lots_give_the_same_batches(
 
 
 def catalog_of(path):
-    return Catalog(find_files(path, Storage()), Storage(), False, 1)
+    catalog = Catalog(find_files(path, Storage()), Storage(), False, 1)
+    return catalog, Places(catalog)
 
 
 def test_large_records_that_lie_together_are_held_only_up_to_the_budget(tmp_path, spills):
     sizes = [0] * 2000 + [1 << 20] * 30
     path = write(tmp_path / "a", ({"x": bytes(size)} for size in sizes), "gzip")
-    (lot,) = fetch(catalog_of(path), [np.arange(2030)], 1, 1 << 20)
+    (lot,) = fetch(*catalog_of(path), [np.arange(2030)], Pools(1), 1 << 20)
     assert sum(len(buffer) for buffer in lot.buffers if isinstance(buffer, bytes)) < 12 << 20
     assert sum(map(len, lot.compact().buffers)) == lot.nbytes > 30 << 20
     del lot
@@ -106,11 +109,11 @@ def test_a_lot_waits_for_the_memory_of_one_that_is_still_held_until_it_is_due(
 ):
     monkeypatch.setattr("tf2torch.formats.tfrecord.fetch._SLACK", 0)
     fsspec.filesystem("memory").put(str(numbered(tmp_path, [40]) / "part-00000"), f"{tmp_path}/a")
-    catalog, reads = catalog_of(f"memory:/{tmp_path}/a"), []
-    catalog.locate(np.arange(1))
+    (catalog, places), reads = catalog_of(f"memory:/{tmp_path}/a"), []
+    places.locate(np.arange(1))
     read = catalog.storage.read
     monkeypatch.setattr(catalog.storage, "read", lambda *x: reads.append(x) or read(*x))
-    lots = fetch(catalog, np.split(np.arange(40), 4), 1, 1000)
+    lots = fetch(catalog, places, np.split(np.arange(40), 4), Pools(1), 1000)
     held = [next(lots)[-1:], next(lots)[-1:]]
     time.sleep(0.05)
     assert len(reads) == 2

@@ -1,5 +1,6 @@
 """`cache_mb` keeps inflated copies of compressed files, which change nothing but the speed."""
 
+import bz2
 import errno
 import gzip
 import os
@@ -18,6 +19,7 @@ from tf2torch.discovery.find import find_files
 from tf2torch.formats.tfrecord import stream
 from tf2torch.formats.tfrecord.catalog import Catalog
 from tf2torch.formats.tfrecord.copies import Copies
+from tf2torch.formats.tfrecord.places import Places
 from tf2torch.storage.access import Storage
 from tf2torch.storage.cache import BLOCKS
 
@@ -33,6 +35,12 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def paths(tmp_path, cache):
     return sorted(numbered(tmp_path / "data", COUNTS, "gzip", padding=300).iterdir())
+
+
+def as_bzip2(paths):
+    """Local gzip is read from copies only if all of its files have one."""
+    for path in list(paths):
+        path.write_bytes(bz2.compress(gzip.decompress(path.read_bytes()), 1))
 
 
 @pytest.fixture
@@ -78,6 +86,7 @@ def test_look_ups_and_resuming_inflate_nothing_once_there_are_copies(paths, infl
 
 @pytest.mark.parametrize(("megabytes", "kept"), [(0.01, 0), (0.15, 1), (0.25, 2)])
 def test_a_small_cache_keeps_the_copies_that_fit(paths, cache, megabytes, kept):
+    as_bzip2(paths)
     assert ids_of(dataset(paths, cache_mb=megabytes)) == ids_of(dataset(paths))
     sizes = [path.stat().st_size for path in copies_in(cache)]
     assert sum(size > 4 for size in sizes) == kept
@@ -149,7 +158,7 @@ def test_a_file_without_a_version_gets_no_copy(paths, cache):
     catalog = Catalog(find_files(paths[:1], storage), storage, False, 1)
     catalog.files = [replace(catalog.files[0], stamp="")]
     with mock.patch("tf2torch.formats.tfrecord.copies.writing") as writing:
-        assert not Copies(catalog).prepare(np.array([0]), 1).any()
+        assert not Copies(catalog, Places(catalog)).prepare(np.array([0]), 1).any()
     writing.assert_not_called()
 
 
@@ -164,5 +173,12 @@ def test_a_copy_that_keeps_being_lost_is_warned_of(paths, cache):
 
 def test_a_file_that_is_too_large_leaves_the_room_to_later_ones(tmp_path, cache):
     folder = numbered(tmp_path / "data", [4000, 300, 300], "gzip", padding=300)
+    as_bzip2(folder.iterdir())
     assert ids_of(dataset(folder, shuffle=False, cache_mb=0.5)) == list(range(4600))
     assert len(copies_in(cache)) == 2
+
+
+def test_a_copy_that_cannot_be_written_is_mentioned(paths, monkeypatch):
+    monkeypatch.setenv("TF2TORCH_CACHE", str(paths[0] / "no folder"))
+    with pytest.warns(UserWarning, match="No inflated copy could be made.*Set TF2TORCH_CACHE"):
+        assert sorted(ids_of(dataset(paths, cache_mb=5))) == list(range(900))

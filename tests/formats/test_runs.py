@@ -17,9 +17,11 @@ from tf2torch.formats.records import BUFFER, ON_DISK
 from tf2torch.formats.store import Access
 from tf2torch.formats.tfrecord.catalog import Catalog
 from tf2torch.formats.tfrecord.lots import LotMemory, read_plain
+from tf2torch.formats.tfrecord.places import Places
 from tf2torch.native import _core
 from tf2torch.order.permutation import digest_of
-from tf2torch.order.plan import Plan, Shuffle, Stretch
+from tf2torch.order.plan import Plan, Stretch
+from tf2torch.order.shuffle import Shuffle
 from tf2torch.shaping.units.whole_records import RecordUnits
 from tf2torch.storage.access import Storage
 from tf2torch.storage.data_file import native_files
@@ -55,8 +57,8 @@ def dataset(paths, **options):
 @pytest.mark.parametrize("world", [1, 64])
 @pytest.mark.parametrize(("count", "size"), [(400_000, 780), (128_000, 4100), (3_000_000, 50)])
 def test_a_batch_of_sorted_data_has_nine_tenths_of_a_permutations_classes(count, size, world):
-    shuffle = RecordUnits(Described(count, size), None).shuffle_of_runs(1)
-    plan = Plan.of_epoch(np.array([count]), shuffle, 0, 0)
+    shuffle = RecordUnits(Described(count, size), None).make_shuffle(True, 1)
+    plan = Plan.of_epoch(np.array([0, count]), shuffle, 0, 0)
     ids = np.concatenate(list(Stretch(plan, world - 1, world).lots(0, shuffle.lot)))
     batches = np.sort((ids[len(ids) % 256 :] * 1000 // count).reshape(-1, 256))
     classes = 1 + (np.diff(batches) > 0).sum(1)
@@ -65,11 +67,11 @@ def test_a_batch_of_sorted_data_has_nine_tenths_of_a_permutations_classes(count,
 
 @pytest.mark.parametrize(("count", "size"), [(0, 16), (150_000, 780), (100_000, 50_000)])
 def test_small_data_and_large_records_keep_the_global_shuffle(count, size):
-    assert RecordUnits(Described(count, size), None).shuffle_of_runs(1) is None
+    assert RecordUnits(Described(count, size), None).make_shuffle(True, 1).mode == "global"
 
 
 def test_the_order_that_saved_states_stand_for_stays_the_same():
-    plan = Plan.of_epoch(np.array([50_003]), Shuffle("runs", 7, 9000), 3, 1)
+    plan = Plan.of_epoch(np.array([0, 50_003]), Shuffle("runs", 7, 9000), 3, 1)
     ids = plan.sequence.take(np.arange(plan.size))
     assert np.array_equal(np.sort(ids), np.arange(plan.size))
     assert np.array_equal(np.concatenate(list(Stretch(plan, 0, 1).lots(0, 9000))), ids)
@@ -131,7 +133,7 @@ def test_lots_stay_within_the_budget_and_held_memory_is_never_overwritten(tmp_pa
     path = write(tmp_path / "a", ({"x": bytes([i]) * (900 if i < 20 else 9)} for i in range(200)))
     catalog = Catalog(find_files([path], Storage()), Storage(), False, 1)
     lots = np.arange(200).reshape(10, 20)[:, ::-1]
-    held = list(read_plain(catalog, lots, _core.Pool(2), LotMemory(), 5000))
+    held = list(read_plain(catalog, Places(catalog), lots, _core.Pool(2), LotMemory(), 5000))
     assert {len(records.buffers[0]) for records in held} == {5000}
     assert (held[0].table[BUFFER] == ON_DISK).sum() == 15
     for ids, records in zip(lots[1:], held[1:], strict=True):
@@ -143,7 +145,7 @@ def test_two_blocks_serve_lots_that_are_let_go_in_turn(tmp_path):
     catalog = Catalog(find_files([numbered(tmp_path, [200])], Storage()), Storage(), False, 1)
     blocks, tail = set(), None
     for records in read_plain(
-        catalog, np.arange(200).reshape(10, 20), _core.Pool(2), LotMemory(), 999
+        catalog, Places(catalog), np.arange(200).reshape(10, 20), _core.Pool(2), LotMemory(), 999
     ):
         blocks.add(records.buffers[0].ctypes.data)
         tail = records[-1:]  # and only now is the lot before it let go
@@ -194,9 +196,11 @@ def test_true_chooses_blocks_for_windows_packs_and_remote_files(tmp_path):
     ],
 )
 def test_runs_need_much_data_small_records_and_a_fitting_buffer(data_mb, size, buffer_mb, has_runs):
-    runs = RecordUnits(Described(data_mb * MIB // size, size), buffer_mb * MIB).shuffle_of_runs(1)
-    assert (runs is not None) == has_runs
-    assert not runs or runs.lot // runs.block >= 1500
+    runs = RecordUnits(Described(data_mb * MIB // size, size), buffer_mb * MIB).make_shuffle(
+        True, 1
+    )
+    assert (runs.mode == "runs") == has_runs
+    assert not has_runs or runs.lot // runs.block >= 1500
 
 
 @pytest.mark.parametrize(("size", "buffer_mb"), [(100, 80), (MIB, 128), (100 * MIB, 2048)])

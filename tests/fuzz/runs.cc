@@ -1,4 +1,5 @@
-// libFuzzer target: one input is a list of runs, which are read from files with known bytes.
+// libFuzzer target: one input is a list of runs, which are read from files with known bytes; and a
+// page of an index, with its marks.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -6,7 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "read/file_table.h"
+#include "read/pages.h"
 
 using namespace tf2torch;
 
@@ -24,6 +25,21 @@ int write_file() {
   return descriptor;
 }
 
+void read_page(const uint8_t* data, size_t size) {
+  static const int descriptor = fileno(std::tmpfile());
+  static const auto listed = std::make_shared<FileTable::Files>(
+      FileTable::Files{{"/dev/fd/" + std::to_string(descriptor), FileTable::kAnySize, 0}});
+  if (size < 24 || pwrite(descriptor, data, size, 0) != ssize_t(size)) return;
+  const Pages::Body body{data[0] / 250, data[1], data[2] / 250};
+  const int64_t marks[] = {load<int64_t>(data + 8), load<int64_t>(data + 16)}, records = 1 + data[3] * 2;
+  const Pages pages{std::make_shared<FileTable>(listed), &body, marks, 2};
+  try {
+    const Run run = PageReader(pages).place_of(0, data[4] * 2 % records, records);
+    if (run.offset < marks[0] || run.size <= 0 || run.offset + run.size > marks[1]) std::abort();
+  } catch (const FileError&) {
+  }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -32,6 +48,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   // A sound file, one that has changed since it was listed, and one that is gone.
   static const auto listed = std::make_shared<FileTable::Files>(
       FileTable::Files{{path, FileTable::kAnySize, 0}, {path, 1, 0}, {path + "/gone", 1, 0}});
+  read_page(data, size);
   if (size % 5 == 1) posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
 
   std::vector<Run> runs;

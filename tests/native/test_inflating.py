@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import shutil
 import zlib
 
 import numpy as np
@@ -10,9 +11,7 @@ from hypothesis import given, settings, strategies as st
 
 from tests.support.helpers import flip
 from tf2torch import TFRecordDataset
-from tf2torch.formats.tfrecord.index.entry_points import path_of_entry_points
 from tf2torch.native import _core
-from tf2torch.storage.access import Storage
 
 STRATEGIES = [zlib.Z_DEFAULT_STRATEGY, zlib.Z_FIXED, zlib.Z_HUFFMAN_ONLY, zlib.Z_RLE]
 
@@ -71,13 +70,13 @@ def test_a_header_may_have_every_optional_field(tmp_path):
 
 @pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
 @pytest.mark.parametrize("fate", ["kept", "removed", "table damaged", "points damaged"])
-def test_entry_points_change_nothing_that_is_read(tmp_path, compress, fate):
+def test_entry_points_change_nothing_that_is_read(tmp_path, cache, compress, fate):
     rng = np.random.default_rng(0)
     payloads = [b"%d" % n + payload(rng, rng.choice([10, 9000])) for n in range(1000)]
     (path := tmp_path / "a").write_bytes(compress(framed(payloads), 1))
     options = {"shuffle": True, "shuffle_buffer_mb": 1, "threads": 3}
     shuffled = read(path, **options)
-    entries = path_of_entry_points(Storage().stat(str(path)))
+    (entries,) = cache.glob("entries-*/[!.]*")
     assert entries.stat().st_size > 5 << 15
     if fate == "removed":
         entries.unlink()
@@ -87,3 +86,13 @@ def test_entry_points_change_nothing_that_is_read(tmp_path, compress, fate):
     shares = [read(path, rank=rank, world_size=4, threads=3) for rank in range(4)]
     assert [each for share in shares for each in share] == payloads
     assert sorted(read(path, **options | {"shuffle": "global"})) == sorted(payloads)
+
+
+def test_entry_points_are_made_where_the_index_came_from_elsewhere(tmp_path, cache, command):
+    payloads = [b"%d" % n + bytes(20_000) for n in range(1000)]
+    (path := tmp_path / "a").write_bytes(gzip.compress(framed(payloads), 1))
+    command("index", path)
+    shutil.rmtree(cache)
+    assert read(path) == payloads and not list(cache.glob("entries-*/[!.]*"))
+    assert read(path, rank=3, world_size=4) == payloads[750:]
+    assert len(list(cache.glob("entries-*/[!.]*"))) == 1

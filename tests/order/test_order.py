@@ -7,14 +7,22 @@ from hypothesis import given, settings, strategies as st
 
 from tests.support.helpers import flat
 from tf2torch.order.permutation import Permutation
-from tf2torch.order.plan import Plan, Shuffle
-from tf2torch.order.quotas import Quotas, cycle
+from tf2torch.order.plan import Plan
+from tf2torch.order.quotas import Quotas
+from tf2torch.order.rounds import cycle
 from tf2torch.order.schedule import Batching, Schedule
+from tf2torch.order.sequences import edges_of
+from tf2torch.order.shuffle import Shuffle
 
 COUNTS = st.lists(st.integers(0, 40), min_size=1, max_size=7).map(np.array)
 SHUFFLES = st.one_of(
     st.sampled_from([Shuffle(), Shuffle("global")]),
     st.builds(Shuffle, st.just("block"), st.integers(0, 9), st.integers(1, 50), st.integers(1, 4)),
+    st.builds(
+        Shuffle,
+        *(st.just("block"), st.integers(0, 9), st.integers(1, 50), st.sampled_from([1, 3, 40])),
+        *(st.just(True), st.booleans(), st.booleans()),
+    ),
 )
 SHAPES = st.tuples(st.integers(1, 6), st.integers(1, 9))
 
@@ -30,7 +38,10 @@ def batches(schedule, chunk=7):
 @given(COUNTS, SHUFFLES, SHAPES, st.booleans(), st.booleans())
 def test_an_epoch_has_each_record_once_in_equal_steps(counts, shuffle, shape, even, drop_last):
     (world, batch), total = shape, int(counts.sum())
-    plan, batching = Plan.of_epoch(counts, shuffle, 1, 2), Batching(batch, even, drop_last)
+    plan, batching = (
+        Plan.of_epoch(edges_of(counts), shuffle, 1, 2),
+        Batching(batch, even, drop_last),
+    )
     ranks = [batches(Schedule(plan, (), batching, rank, world)) for rank in range(world)]
     ids = flat(flat(ranks))
     assert all(0 < len(step) <= batch for step in flat(ranks))
@@ -50,7 +61,10 @@ def test_an_epoch_has_each_record_once_in_equal_steps(counts, shuffle, shape, ev
 @settings(max_examples=200)
 @given(COUNTS, SHUFFLES, SHAPES, st.booleans(), st.booleans())
 def test_resuming_from_every_step_continues_identically(counts, shuffle, shape, even, drop_last):
-    plan, batching = Plan.of_epoch(counts, shuffle, 1, 2), Batching(shape[1], even, drop_last)
+    plan, batching = (
+        Plan.of_epoch(edges_of(counts), shuffle, 1, 2),
+        Batching(shape[1], even, drop_last),
+    )
     for rank in range(shape[0]):
         schedule = Schedule(plan, (), batching, rank, shape[0])
         whole = batches(schedule)
@@ -69,7 +83,7 @@ def test_resuming_from_every_step_continues_identically(counts, shuffle, shape, 
     st.booleans(),
 )
 def test_after_any_resizes_the_unseen_records_follow(counts, shuffle, legs, even):
-    plan, history, seen = Plan.of_epoch(counts, shuffle, 1, 2), (), set()
+    plan, history, seen = Plan.of_epoch(edges_of(counts), shuffle, 1, 2), (), set()
     for number, ((world, batch), part) in enumerate(legs):
         schedules = [
             Schedule(plan, history, Batching(batch, even, False), r, world) for r in range(world)
@@ -91,7 +105,7 @@ def test_a_permutation_has_each_index_once(size):
 def test_a_shuffle_is_statistically_even_and_unrelated_to_its_neighbours():
     size = 200_000
     order, swapped = (
-        Plan.of_epoch(np.array([size]), Shuffle("global"), *key).sequence.take(np.arange(size))
+        Plan.of_epoch(np.array([0, size]), Shuffle("global"), *key).sequence.take(np.arange(size))
         for key in [(0, 1), (1, 0)]
     )
     for one, other in [
@@ -111,7 +125,7 @@ def test_ten_billion_records_need_no_table():
         Shuffle("block", 1000, 60_000),
         Shuffle("block", 0, 60_000, 8),
     ]:
-        plan = Plan.of_epoch(counts, shuffle, 0, 0)
+        plan = Plan.of_epoch(edges_of(counts), shuffle, 0, 0)
         ids = next(
             Schedule(plan, ((512, 64, 1000),), Batching(256, True, False), 1000, 1024).lots(256)
         )
@@ -128,7 +142,7 @@ def test_the_order_that_version_1_states_stand_for_never_changes():
             Shuffle("block", 3, 40),
             Shuffle("block", 0, 5000, 8),
         ]:
-            plan = Plan.of_epoch(counts, shuffle, 3, 4)
+            plan = Plan.of_epoch(edges_of(counts), shuffle, 3, 4)
             for history in [(), ((3, 8, 2),)]:
                 digest.update(
                     repr(
@@ -159,7 +173,9 @@ def test_quotas_never_fall_and_track_the_weights(weights):
 )
 def test_each_round_of_a_cycling_source_has_each_unit_once_through_resizes(counts, shuffle, draws):
     def units(earlier, rank, world):
-        lots = cycle(lambda n: Plan.of_epoch(counts, shuffle, 0, n), earlier, 0, rank, world, 5)
+        lots = cycle(
+            lambda n: Plan.of_epoch(edges_of(counts), shuffle, 0, n), earlier, 0, rank, world, 5
+        )
         return ((number, i) for number, lot in lots for i in lot.tolist())
 
     seen = []

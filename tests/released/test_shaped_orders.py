@@ -19,6 +19,22 @@ PINNED = {
     "packs": (lambda d: d.pack("tokens", 1024), "0d0c83fae361ae17"),
     "whole packs": (lambda d: d.pack("tokens", 1024, whole=True), "82fc725d736f7a8f"),
     "buckets": (lambda d: d.bucket("tokens", 4096), "937385072d95ac34"),
+    "dealt in runs": (lambda d: d.pack("tokens", 1024), "daa70fe16f741d05"),
+    "dealt from bands": (lambda d: d.pack("tokens", 1024, whole=True), "34a0cb155119832e"),
+    "lanes": (lambda d: d, "5c730d108781f339"),
+}
+# As they were saved, where a new run may choose another.
+SHUFFLES = {
+    "packs": {"mode": "block", "block": 0, "window": 3690, "lanes": 1},
+    "whole packs": {"mode": "block", "block": 0, "window": 3711, "lanes": 1},
+    "buckets": {"mode": "global", "block": 0, "window": 0, "lanes": 1},
+    "dealt in runs": {"mode": "block", "block": 0, "window": 50, "lanes": 1}
+    | {"grouping": {"tokens": 20_000, "run": 5, "band": 0, "lanes": 0}},
+    "dealt from bands": {"mode": "block", "block": 0, "window": 9, "lanes": 1}
+    | {"is_staggered": True, "splits_clusters": True}
+    | {"grouping": {"tokens": 20_000, "run": 0, "band": 2, "lanes": 7}},
+    "lanes": {"mode": "block", "block": 0, "window": 90, "lanes": 64}
+    | {"is_staggered": True, "splits_clusters": True, "ramps": True},
 }
 
 
@@ -43,6 +59,15 @@ def test_a_state_and_the_batches_after_it_stay_the_same(folder, kind):
     before, after = loader(0, 2), loader(1, 3)
     before.set_epoch(1)
     next(iter(before))
-    after.load_state_dict(state := before.state_dict())
+    state = before.state_dict()
+    state["shuffles"] = [SHUFFLES.get(kind) or state["shuffles"][0]]
+    after.load_state_dict(state)
     found = json.dumps([state, plain(list(after))], sort_keys=True)
     assert hashlib.sha256(found.encode()).hexdigest()[:16] == pinned
+
+
+def test_the_length_follows_a_loaded_states_groups(folder):
+    loader = Loader(TFRecordDataset(folder, FEATURES, shuffle=True).bucket("tokens", 4096))
+    fresh, state = len(loader), loader.state_dict()
+    loader.load_state_dict({**state, "shuffles": [SHUFFLES["dealt in runs"]]})
+    assert len(loader) == sum(1 for _ in loader) == len(loader) != fresh

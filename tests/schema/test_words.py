@@ -95,6 +95,8 @@ def test_a_file_gives_the_same_words_however_it_was_saved(
     ("content", "cause"),
     [
         (b"a\n\nb", "Line 2 .* is empty"),
+        (b"a\nb\rc\n", "Line 2 .* has a carriage return"),
+        (b"a\t7\nb\t3\n", "more than a word on each line"),
         (b"a\nb\na", "b'a' 2 times"),
         ("a\nb".encode("utf-16"), "is not UTF-8"),
         (b"\n", "words is empty"),

@@ -10,8 +10,8 @@ from tests.support.documents import FEATURES, small_groups, tokens_of, write_doc
 from tests.support.helpers import flat, flip, plain, write
 from tests.support.server import Server
 from tf2torch import Fixed, Loader, ResidentLoader, SchemaError, TFRecordDataset, VarLen, mix
-from tf2torch.order.bucketing import Buckets
-from tf2torch.order.packing import Packing
+from tf2torch.order import bucketing, packing
+from tf2torch.order.groups import Groups
 
 
 def test_records_are_joined_end_to_end_with_positions_and_segments(tmp_path):
@@ -66,8 +66,10 @@ def test_rows_change_with_the_epoch_but_not_with_the_ranks(tmp_path, monkeypatch
 def test_packs_and_buckets_of_a_long_tailed_corpus_are_full():
     lengths = np.random.default_rng(0).lognormal(np.log(500), 1, 100_000)
     lengths = np.clip(lengths, 1, 4096).astype(np.uint32)
-    assert lengths.sum() / (Packing(lengths, 4096, True).edges[-1] * 4096) > 0.97
-    assert lengths.sum() / (Buckets(lengths, 16384).count * 16384) > 0.9
+    packs = packing.Packing(Groups(lengths, packing.usual_group(4096)), 4096, True)
+    buckets = bucketing.Buckets(Groups(lengths, bucketing.usual_group(lengths, 16384)), 16384)
+    assert lengths.sum() / (packs.edges[-1] * 4096) > 0.97
+    assert lengths.sum() / (buckets.count * 16384) > 0.9
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])

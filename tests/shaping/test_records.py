@@ -98,7 +98,7 @@ def test_scalars_are_scanned_once_and_a_function_is_never_cached(dataset, monkey
     def below(limit):
         return dataset.filter(lambda batch: batch["n"] < limit, keys=["n"])
 
-    first = below(3)
+    first, _ = below(3), dataset.statistics("n")
     with monkeypatch.context() as patch:
         patch.delattr("tf2torch.engine.parser.Parser.start_assembling")
         second, mean = below(5), dataset.statistics("n")["n"].mean

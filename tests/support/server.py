@@ -23,13 +23,20 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         self.close_connection = cut
+        body = body[: len(body) // 2] if cut else body
         with contextlib.suppress(OSError):
-            self.wfile.write(body[: len(body) // 2] if cut else body)
+            if not (rate := self.server.bytes_a_second):
+                self.wfile.write(body)
+            for at in range(0, len(body) if rate else 0, 8192):
+                with self.server.link:  # which all responses share
+                    time.sleep(len(part := body[at : at + 8192]) / rate)
+                self.wfile.write(part)
 
     def do_GET(self):
         server = self.server
         with server.lock:
             server.requests += 1
+            server.sent_before[self.path] = server.sent
             wanted = self.path, self.headers.get("Range", "").partition("-")[2]
             server.attempts[wanted] += 1
             fault = server.fault(server.attempts[wanted])
@@ -63,12 +70,14 @@ class Server(http.server.ThreadingHTTPServer):
 
     request_queue_size = 256
     handler = Handler
+    bytes_a_second, link = None, threading.Lock()
 
     def __init__(self, folder, delay=0.0):
         super().__init__(("127.0.0.1", 0), self.handler)
         self.folder, self.delay, self.headers = folder, delay, []
         self.lock, self.requests, self.sent = threading.Lock(), 0, 0
         self.attempts = collections.Counter()
+        self.sent_before = {}  # the latest request for each path
         self.fault = lambda number: None
         self.url = f"http://127.0.0.1:{self.server_port}"
 

@@ -12,6 +12,7 @@ from tf2torch.formats import lengths_file
 from tf2torch.formats.sample import sample_records
 from tf2torch.formats.tfrecord.index.indexer import is_same_file
 from tf2torch.order.permutation import Ids
+from tf2torch.runtime.meter import is_first_rank
 from tf2torch.schema.batch.rows import lengths_of
 from tf2torch.schema.inference.infer import resolve_features
 from tf2torch.schema.schema import Schema
@@ -39,6 +40,8 @@ def write_lengths(data: Data, keys: Sequence[str]) -> list[str]:
 
     # No purpose is given, so the cache is passed over: this command also repairs what is stale.
     measured = measure(units, parser, None, np.dtype(("<u4", (len(names),))), of)
+    if not is_first_rank():
+        return []
     paths = dict.fromkeys(sibling(file.path, lengths_file.NAME) for file in data.files)
     folders = {path: lengths_file.read(path, data.storage) for path in paths}
     for file, own in zip(data.files, np.split(measured, units.piece_edges[1:-1]), strict=True):

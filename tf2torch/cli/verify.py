@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import json
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -17,12 +18,13 @@ from tf2torch.formats.dispatch import stream_of
 from tf2torch.formats.tfrecord.compression import detect
 from tf2torch.formats.tfrecord.stream import Chunk, Gap
 from tf2torch.native import HEADER_SIZE
+from tf2torch.ranks.divide import Part, divide
 from tf2torch.runtime.ahead import map_ahead
-from tf2torch.runtime.meter import Advance, meter
+from tf2torch.runtime.meter import Advance, is_first_rank, meter
 from tf2torch.runtime.slots import thread_budget
 from tf2torch.runtime.threads import thread_pool
 from tf2torch.storage.data_file import DataFile
-from tf2torch.storage.paths import base_name, normalize, public_name
+from tf2torch.storage.paths import base_name, cache_name, normalize, public_name
 from tf2torch.writer.tfrecord_writer import TFRecordWriter
 
 # For each of some payloads, what `ImageCheck` says.
@@ -54,7 +56,12 @@ def verify(
     as_json: JsonOption = False,
     storage_options: StorageOption = None,
 ) -> None:
-    """Check every checksum, and list all damage, missing shards and mixed sets."""
+    """Check every checksum, and list all damage, missing shards and mixed sets.
+
+    Under torchrun the ranks divide the files, unless they salvage, and the first one reports.
+    """
+    if salvage and not is_first_rank():
+        return
     data = open_data(paths, storage_options, warn=False)
     salvage = salvage if salvage is None else normalize(salvage)
     per_file = salvage is not None and (salvage.endswith("/") or os.path.isdir(salvage))
@@ -84,7 +91,12 @@ def verify(
             with _writer(targets[file], file, data) as writer:
                 return _check(file, data, writer, check_images, advance)
 
-        results = list(map_ahead(check, data.files, 1 if shared else data.threads))
+        if salvage:
+            results = list(map_ahead(check, data.files, 1 if shared else data.threads))
+        else:
+            results = _divided(check, data, images, advance)
+    if not is_first_rank():
+        return
 
     checked = zip(data.files, results, strict=True)
     damage = [(file, gap) for file, result in checked for gap in result.gaps]
@@ -107,6 +119,29 @@ def verify(
             say(problem, "red")
         _print_verdict(report, data, sum(not gap.is_damage for _, gap in damage))
     raise typer.Exit(DAMAGED if problems else 0)
+
+
+def _divided(
+    check: Callable[[DataFile], Result], data: Data, images: bool, advance: Advance
+) -> list[Result]:
+    results: dict[DataFile, Result] = {}
+
+    def part_of(file: DataFile) -> Part:
+        def make() -> bytes:
+            results[file] = check(file)
+            return json.dumps(vars(results[file])).encode()
+
+        def accept(result: bytes) -> None:
+            fields = json.loads(result)
+            results[file] = Result(**fields | {"gaps": [Gap(*gap) for gap in fields["gaps"]]})
+            advance(file.size)
+
+        # With its stamp, so that another machine's copy does not answer for this one's.
+        identity = "verify", cache_name(file.path), file.size, file.stamp, images
+        return Part(identity, make, accept, changed=file.modified)
+
+    divide(list(map(part_of, dict.fromkeys(data.files))), data.threads)
+    return [results[file] for file in data.files]
 
 
 def _listed(file: DataFile, gap: Gap) -> dict[str, Any]:

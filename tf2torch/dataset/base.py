@@ -17,7 +17,7 @@ class BaseDataset(IterableDataset[Any]):
 
     def __len__(self) -> int:
         """The number of items that this rank yields in an epoch."""
-        return len(self.__tf2torch__.source)
+        return self.__tf2torch__.count_steps()
 
     def set_epoch(self, epoch: int) -> None:
         """Makes `epoch` the next one, which decides the order. Later passes go on from there."""

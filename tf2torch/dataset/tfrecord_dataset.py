@@ -16,6 +16,7 @@ from tf2torch.engine.sources.pipeline import Pipeline
 from tf2torch.engine.sources.unindexed import Unindexed
 from tf2torch.engine.stock.iteration import DatasetProgress
 from tf2torch.engine.unit_protocols import Assemble
+from tf2torch.ranks.labels import labelled
 from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.arguments import flag, integer, megabytes, optional_integer
 from tf2torch.runtime.callables import Portable
@@ -25,6 +26,8 @@ from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import Spec
 from tf2torch.shaping import choosing
 from tf2torch.shaping.deriving import refuse_derivations_by_unit, with_derivation
+from tf2torch.shaping.keeping import save_measurements
+from tf2torch.shaping.mixture import Mixture
 from tf2torch.shaping.moments import moments_of
 from tf2torch.shaping.units.buckets import BucketAssembler, BucketUnits
 from tf2torch.shaping.units.grouped import GroupedUnits
@@ -38,6 +41,7 @@ from tf2torch.tf.transform import TracedTransform
 
 D = TypeVar("D", bound="TFRecordDataset")
 Keys = str | Iterable[str]
+Version = str | int | None
 
 _MOST_SHOWN = 12
 _LONGEST = 2**31 - 1
@@ -175,15 +179,19 @@ class TFRecordDataset(BaseDataset):
         """
         return self._of_records("subset(...)", choosing.by_ids(self._counted("subset"), ids))
 
-    def filter(self: D, fn: Callable[[dict[str, Any]], Any], *, keys: Keys) -> D:
+    def filter(
+        self: D, fn: Callable[[dict[str, Any]], Any], *, keys: Keys, version: Version = None
+    ) -> D:
         """The records for which `fn`, given a batch of `keys`, returns True.
 
-        It runs now, over all records, in batches of any size. Every rank must get the same result.
+        It runs now, over all records, in batches of any size, which the ranks divide. `version` is
+        your word that `fn` is unchanged, so that later runs can take the result from the cache.
 
-        >>> dataset.filter(lambda batch: batch["tokens"].lengths <= 512, keys=["tokens"])
+        >>> dataset.filter(lambda batch: batch["tokens"].lengths <= 512, keys=["tokens"], version=1)
         """
         records, names = self._counted("filter"), self._schema.named("keys", keys)
-        selected = choosing.by_function(records, self._made.parser, Portable("fn", fn), names)
+        function = labelled(fn, version, self._made.source.options.ranks)
+        selected = choosing.by_function(records, self._made.parser, function, names)
         return self._of_records(f"filter(keys={names})", selected)
 
     def random_split(self: D, fractions: Iterable[float], *, seed: int = 0) -> list[D]:
@@ -196,16 +204,23 @@ class TFRecordDataset(BaseDataset):
         parts = choosing.at_random(self._counted("random_split"), fractions, integer("seed", seed))
         return [self._of_records(f"random_split(...)[{n}]", part) for n, part in enumerate(parts)]
 
-    def derive(self: D, fn: Callable[[dict[str, Any]], Mapping[str, Any]], *, keys: Keys) -> D:
+    def derive(
+        self: D,
+        fn: Callable[[dict[str, Any]], Mapping[str, Any]],
+        *,
+        keys: Keys,
+        version: Version = None,
+    ) -> D:
         """Adds or replaces features: `fn` gets one whole record's `keys`, and returns tensors.
 
         It is tried on a few records now, and runs again whenever a record is read, perhaps in
-        several threads. It must give a record the same result each time.
+        several threads. It must give a record the same result each time. With a `version`, which
+        is your word that `fn` is unchanged, what is measured through it is cached.
 
         >>> dataset.derive(lambda r: {"earned": r["reward"].cumsum(0)}, keys=["reward"])
         """
         records, names = self._counted("derive"), self._schema.named("keys", keys)
-        function = Portable("fn", fn)
+        function = labelled(fn, version, self._made.source.options.ranks)
         parser = with_derivation(records, self._made.parser, function, names, self._made.timed)
         return self._of_records(f"derive(keys={list(dict.fromkeys(names))})", records, parser)
 
@@ -294,6 +309,17 @@ class TFRecordDataset(BaseDataset):
         options = replace(options, batch_size=1, tf_transform=traced)  # one unit to a step
         assemble = BucketAssembler(self._made.parser, units)
         return self._of_units(f"bucket({names}, {most})", units, assemble, options)
+
+    def save_measurements(self) -> list[str]:
+        """Writes what has been measured beside the data, so that other machines need no scan.
+
+        That is each filter's choice, statistics, lengths and anchors, of this dataset and of any
+        other that was made from the same one. Returns the paths written.
+        """
+        source = self._made.source
+        pipelines = source.members if isinstance(source, Mixture) else [source]
+        counted = [one for one in pipelines if isinstance(one, Pipeline) and one.units.size]
+        return save_measurements([pipeline.store for pipeline in counted])
 
     def _counted(self, method: str) -> RecordUnits:
         if isinstance(self._made.source, Unindexed):

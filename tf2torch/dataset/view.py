@@ -21,7 +21,6 @@ from tf2torch.formats.records import Records
 from tf2torch.hosts.torch_data import dataset_being_asked, direct_fetcher, fetch_in_progress
 from tf2torch.order.epochs import Tally
 from tf2torch.order.permutation import Ids
-from tf2torch.runtime.slots import thread_budget
 from tf2torch.schema.batch.collate import only_row
 from tf2torch.schema.batch.nest import walk
 from tf2torch.schema.batch.rows import count_rows
@@ -163,7 +162,7 @@ class RecordView(Dataset[Any]):
         if not store.access.has_streams:
 
             def quick() -> Any:
-                return store.quick_look_ups(pipeline.options.threads or thread_budget())
+                return store.quick_look_ups(store.threads)
 
             if len(ids) == 1 or not (look_up := bench.keep(store, quick)):
                 return pipeline.material_of(ids, bench)
@@ -172,7 +171,7 @@ class RecordView(Dataset[Any]):
         budget = pipeline.units.read_budget(shuffled=True)
         if self._inflated is None and store.access.total_size <= budget:
             everything = np.arange(store.pieces[:, 2].sum())
-            (self._inflated,) = store.read(iter([everything]), bench.pool, budget)
+            (self._inflated,) = store.read(iter([everything]), bench.pools, budget)
         if self._inflated is not None:
             spans = pipeline.units.spans(ids, None)
             return pipeline.assemble.prepare(spans, self._inflated[spans.records], bench)

@@ -27,6 +27,8 @@ def read_spans(lots: Iterator[Spans], read: Read) -> Generator[tuple[Spans, Reco
         for spans in lots:
             if spans.neighbours is None:
                 asked.append((spans, spans.records))
+            elif spans.neighbours is earlier:
+                asked.append((spans, nothing))
             else:
                 asked.append((spans, np.setdiff1d(spans.neighbours, earlier, assume_unique=True)))
                 earlier = spans.neighbours
@@ -36,13 +38,13 @@ def read_spans(lots: Iterator[Spans], read: Read) -> Generator[tuple[Spans, Reco
     with contextlib.closing(read(wanted())) as arriving:
         for records in arriving:
             spans, ids = asked.popleft()
-            if spans.neighbours is not None:
-                kept = np.flatnonzero(np.isin(held_ids, spans.neighbours, assume_unique=True))
-                rising = np.argsort(np.concatenate([held_ids[kept], ids]))
-                held, held_ids = (
-                    Records.join([held[kept].compact(), records])[rising],
-                    spans.neighbours,
-                )
+            if (needed := spans.neighbours) is not None:
+                if len(ids) or len(needed) < len(held_ids):
+                    kept = np.flatnonzero(np.isin(held_ids, needed, assume_unique=True))
+                    rising = np.argsort(np.concatenate([held_ids[kept], ids]))
+                    # A few records must not keep all of their lot in memory.
+                    held = held if len(kept) == len(held) else held[kept].compact()
+                    held, held_ids = Records.join([held, records])[rising], needed
                 records = held[np.searchsorted(held_ids, spans.records)]
             yield spans, records
             del records  # or it would be held while the next lot is read

@@ -62,6 +62,10 @@ class Progress:
             self.epochs.aim_at(epoch)
         return self.epochs.next_start()
 
+    def count_steps(self) -> int:
+        self._heed()
+        return self.source.length_at(self.epochs.next_start().position)
+
     @property
     def epoch(self) -> int:
         self._heed()

@@ -107,6 +107,10 @@ class Source(ABC):
     @abstractmethod
     def load(self, state: Mapping[str, Any]) -> Position: ...
 
+    def length_at(self, position: Position) -> int:
+        """`len`, in a run that stands there. A loaded state may form its units another way."""
+        return len(self)
+
     def count_units(self) -> int | None:
         """The rows of an epoch's batches, over all ranks. None if that is not known."""
         return None

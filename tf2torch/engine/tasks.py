@@ -51,7 +51,7 @@ class Task(Generic[M]):
     occasion: int  # decides random crops and Seeds: the epoch, or in a mixture the step
     squeeze: bool  # each step has one unit, which is yielded without a batch dimension
     keep_steps: bool = False  # a step that loses every row must still yield something
-    threads: int = 1  # that it can keep busy
+    threads: int = 1  # that it counts for, when tasks are started ahead to keep all busy
 
 
 def steps_per_task(step_bytes: float, is_long: bool = False) -> int:

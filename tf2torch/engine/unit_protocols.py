@@ -11,7 +11,8 @@ from tf2torch.engine.tasks import Task, U
 from tf2torch.engine.workbench import Workbench
 from tf2torch.formats.records import Records
 from tf2torch.order.permutation import Ids
-from tf2torch.order.plan import Plan, Shuffle
+from tf2torch.order.plan import Plan
+from tf2torch.order.shuffle import Shuffle
 from tf2torch.schema.schema import Schema
 
 
@@ -25,6 +26,7 @@ class Spans(NamedTuple):
     edges: Ids | None = None  # if a unit has several spans or records: where each unit's begin
     # Rising ids, `records` among them, that are read with these because later lots need them.
     neighbours: Ids | None = None
+    share: float = 1.0  # of the buffer, which a mixture's members divide
 
 
 class Units(Protocol):
@@ -47,20 +49,24 @@ class Units(Protocol):
     def identity(self) -> dict[str, Any]:
         """What a saved state must agree with."""
 
-    def make_shuffle(self, choice: ShuffleChoice) -> Shuffle: ...
+    def make_shuffle(self, choice: ShuffleChoice, world: int, share: float = 1.0) -> Shuffle:
+        """For a new run. The units make up that `share` of each batch, and of the buffer."""
 
-    def shuffle_of_runs(self, share: float) -> Shuffle | None:
-        """What `shuffle=True` means instead, if these units are best read in short runs.
+    def arranged(self, shuffle: Shuffle) -> "Units":
+        """The units that a pass yields, if the shuffle decides which records make one."""
+        return self
 
-        They make up that `share` of each batch, and may take as much of the buffer.
-        """
-        return None
+    def cluster_edges(self, shuffle: Shuffle) -> Ids:
+        """The first id in each file, episode or group, whatever is best read whole; then `size`."""
 
-    def clusters(self, shuffle: Shuffle) -> Ids:
-        """The number of units in each file, episode or group: whatever is best read whole."""
-
-    def lot_size(self, shuffle: Shuffle) -> int:
+    def lot_size(self, shuffle: Shuffle, share: float = 1.0) -> int:
         """How many units to read together, where the shuffle does not decide it."""
+
+    def buffer_share(self, shuffle: Shuffle) -> float:
+        """How much of the buffer that shuffle's lots need."""
+
+    def all_records(self, most_bytes: float) -> Ids | None:
+        """The store's ids for all that the units are made of, unless that takes more memory."""
 
     def read_budget(self, shuffled: bool) -> int:
         """The bytes of records to hold while they are read and used."""
@@ -89,6 +95,10 @@ class Assemble(Protocol[U]):
 
     def prepare(self, spans: Spans, records: Records, bench: Workbench) -> U:
         """Does what a whole lot shares. Runs in the training process."""
+
+    def settle(self, lot: U) -> U:
+        """Ends what `prepare` left under way, when the lot's turn comes."""
+        return lot
 
     def start(self, task: Task[U], bench: Workbench) -> Iterator[Any]:
         """Starts the task, and yields an item for each step; None for one whose rows are lost."""

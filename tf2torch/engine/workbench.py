@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from tf2torch.device.pinned import PinnedBudget, pageable
-from tf2torch.native import _core
 from tf2torch.runtime.ahead import run_shared
+from tf2torch.runtime.pools import Pools
 
 T = TypeVar("T")
 
@@ -30,7 +30,8 @@ class Workbench:
         self, threads: int, pinned: PinnedBudget | None = None, is_paced: bool = False
     ) -> None:
         self.threads, self.pinned, self.is_paced = threads, pinned, is_paced
-        self.pool = _core.Pool(threads)
+        self.pools = Pools(threads)
+        self.pool = self.pools.native
         self._kept: dict[Any, Any] = {}
         # The Python threads that decode batches, and how many of them share one.
         self.decoders: tuple[Executor, int] | None = None

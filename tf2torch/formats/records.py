@@ -18,6 +18,10 @@ ON_DISK = -1
 PLACE_BYTES = 64  # about what it takes to know where a record in memory is
 
 
+def new_table(count: int) -> Integers:
+    return np.empty((NUMBER + 1, count), np.int64)
+
+
 class Spilled(Protocol):
     """A buffer that was moved to disk."""
 
@@ -45,7 +49,7 @@ class Records:
         data: bytes | None = None,
         starts: Integers | int = 0,
     ) -> "Records":
-        table = np.empty((6, len(numbers)), np.int64)
+        table = new_table(len(numbers))
         table[BUFFER], table[START], table[SIZE] = ON_DISK if data is None else 0, starts, sizes
         table[FILE], table[OFFSET], table[NUMBER] = file, offsets, numbers
         return cls(table, () if data is None else (data,))
@@ -104,4 +108,4 @@ class Records:
         return cast("tuple[Memory, ...]", own.buffers), own.table
 
 
-NO_RECORDS = Records(np.zeros((6, 0), np.int64))
+NO_RECORDS = Records(new_table(0))

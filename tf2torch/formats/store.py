@@ -9,12 +9,15 @@ import numpy as np
 
 from tf2torch.formats.lengths_file import stored_lengths
 from tf2torch.formats.records import FILE, NUMBER, Integers, Records
-from tf2torch.native import _core
 from tf2torch.order.groups import Lengths
 from tf2torch.order.sequences import Runs, edges_of
 from tf2torch.runtime.lazy import lazy
+from tf2torch.runtime.pools import Pools
+from tf2torch.runtime.slots import thread_budget
 from tf2torch.storage.access import Storage
 from tf2torch.storage.data_file import DataFile
+
+_REMOTE_FILES_AT_ONCE = 8
 
 # (file's number, first record, number of records)
 Piece = tuple[int, int, int]
@@ -28,7 +31,8 @@ class Access(NamedTuple):
     is_remote: bool
     has_streams: bool  # files that can only be read from their start
     has_runs: bool = False  # records that lie together are read sooner than one by one
-    has_entries: bool = False  # its streams are cheap to enter anywhere, and to read side by side
+    has_entries: bool = False  # its streams are cheap to enter anywhere
+    has_light_streams: bool = False  # dozens can be open at once in little memory
 
     @property
     def is_direct(self) -> bool:
@@ -53,8 +57,19 @@ class Store(ABC):
         declared: Sequence[int] | None = None,
         pieces: Sequence[Piece] | None = None,
     ) -> None:
-        self.files, self._storage, self._skip, self._threads = files, storage, skip, threads
+        self.files, self.storage, self._skip, self._threads = files, storage, skip, threads
         self._declared, self._given_pieces = declared, pieces
+
+    @property
+    def threads(self) -> int:
+        """How many a scan of it may use."""
+        return self._threads or thread_budget()
+
+    @property
+    def files_at_once(self) -> int:
+        """For a scan. Remote ones are mostly waited for."""
+        is_remote = any(file.remote for file in self.files)
+        return _REMOTE_FILES_AT_ONCE if is_remote and not self._threads else self.threads
 
     @property
     @abstractmethod
@@ -75,7 +90,7 @@ class Store(ABC):
 
     @abstractmethod
     def read(
-        self, lots: Iterator[Integers], pool: _core.Pool, budget: int, early: bool = False
+        self, lots: Iterator[Integers], pools: Pools, budget: int, early: bool = False
     ) -> Generator[Records, None, None]:
         """Each lot's records, in its order, with about `budget` bytes read ahead.
 
@@ -83,14 +98,14 @@ class Store(ABC):
         """
 
     def read_runs(
-        self, lots: Iterator[Integers], pool: _core.Pool, budget: int
+        self, lots: Iterator[Integers], pools: Pools, budget: int
     ) -> Generator[Records, None, None]:
         """`read`, for lots that are made of short runs, and will all be parsed in this process."""
-        return self.read(lots, pool, budget)
+        return self.read(lots, pools, budget)
 
     def look_up(self, ids: Integers) -> Records:
         """`read`, for a few records."""
-        (records,) = self.read(iter([ids]), _core.Pool(0), 1)
+        (records,) = self.read(iter([ids]), Pools(0), 1)
         return records
 
     def quick_look_ups(self, threads: int) -> Callable[[Integers], Records] | None:
@@ -151,7 +166,7 @@ class Store(ABC):
 
     def stored_lengths(self, keys: Sequence[str]) -> list[dict[str, Lengths]]:
         """For each piece, its records' numbers of values, for those `keys` that are on record."""
-        stored = stored_lengths(self.files, self._storage, keys, self.mark_of, self._skip)
+        stored = stored_lengths(self.files, self.storage, keys, self.mark_of, self._skip)
         return [
             {
                 key: lengths[first : first + count]

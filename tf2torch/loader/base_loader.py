@@ -23,7 +23,7 @@ class BaseLoader(ABC):
     def __iter__(self) -> Generator[Any, None, None]: ...
 
     def __len__(self) -> int:
-        return len(self.sampler.source)
+        return self.sampler.count_steps()
 
     @property
     def epoch(self) -> int:

@@ -14,6 +14,7 @@ Place = tuple[int, int, int, int, list[int]]
 
 MAX_PAYLOAD: int
 LARGEST_TABLE: int
+PAGE: int  # the record sizes in one page of an index
 JOB_BYTES: int
 PACK_PART_VALUES: int  # that one thread fills at a time
 LARGE: int  # the bytes from which a tensor lies by itself in a slab
@@ -160,6 +161,15 @@ class Lot(_AnyLot):
 
         With `files`, it reads as many records as fit; but unless `singles`, only if they form runs.
         """
+
+    def use_pages(
+        self, indexes: Files, bodies: NDArray[np.int64], marks: NDArray[np.int64], /
+    ) -> None:
+        """Before it starts. `bodies` has a row for each file, as in `read/pages.h`."""
+
+    @property
+    def is_located(self) -> bool:
+        """Waits. False if a page could not be read, so that the table is of no use."""
 
 class Streams:
     def __init__(

@@ -16,6 +16,12 @@ _FEWEST_BATCHES, _MOST_BATCHES = 32, 256
 _RECORDS_A_GROUP = 8192
 
 
+def usual_group(lengths: Lengths, max_tokens: int) -> int:
+    """In tokens."""
+    usual = _RECORDS_A_GROUP * int(lengths.sum(dtype=np.int64)) // max(1, len(lengths))
+    return min(max(usual, _FEWEST_BATCHES * max_tokens), _MOST_BATCHES * max_tokens)
+
+
 class Buckets:
     """Each group's records are lined up from the longest down, and the line is cut into batches.
 
@@ -25,13 +31,11 @@ class Buckets:
     `count + first place * radix + size`, where the radix is more than any batch's size.
     """
 
-    def __init__(self, lengths: Lengths, max_tokens: int) -> None:
-        usual = _RECORDS_A_GROUP * int(lengths.sum(dtype=np.int64)) // max(1, len(lengths))
-        tokens = min(max(usual, _FEWEST_BATCHES * max_tokens), _MOST_BATCHES * max_tokens)
-        self.groups = Groups(lengths, tokens)
+    def __init__(self, groups: Groups, max_tokens: int) -> None:
+        self.groups = groups
         firsts = [self._cut(group, max_tokens) for group in range(len(self.groups))]
         self.edges = edges_of(np.array([len(part) for part in firsts], np.int64))
-        self._first_places: Ids = np.concatenate([*firsts, [len(lengths)]])
+        self._first_places: Ids = np.concatenate([*firsts, [len(groups.lengths)]])
         self.count = int(self.edges[-1])
         self._radix = int(np.diff(self._first_places).max(initial=0)) + 1
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2torch.native import _core
-from tf2torch.order.groups import Groups, Lengths
+from tf2torch.order.groups import Groups
 from tf2torch.order.permutation import Ids, derive_salt, noise
 from tf2torch.order.sequences import edges_of, owner_of, ranges
 from tf2torch.order.steps import divide_up
@@ -29,11 +29,16 @@ class Segments(NamedTuple):
     counts: Ids
 
 
+def usual_group(length: int) -> int:
+    """In tokens."""
+    return max(_ROWS_A_GROUP * length, _FEWEST_TOKENS)
+
+
 class Packing:
     """Rows `edges[g]:edges[g + 1]` begin in group g, whatever the salt that shuffles the groups."""
 
-    def __init__(self, lengths: Lengths, length: int, whole: bool, threads: int = 1) -> None:
-        self.groups = Groups(lengths, max(_ROWS_A_GROUP * length, _FEWEST_TOKENS))
+    def __init__(self, groups: Groups, length: int, whole: bool, threads: int = 1) -> None:
+        self.groups = groups
         self._length, self._whole = length, whole
         if whole:
             firsts = range(0, len(self.groups), _COUNTED_AT_ONCE)

@@ -10,35 +10,28 @@ import bisect
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from tf2torch.order.permutation import Ids, Permutation, derive_salt
+from tf2torch.order.quotas import Quotas
 from tf2torch.order.sequences import (
     Identity,
     MixedRuns,
+    Rotated,
     Runs,
     Sequence,
     ShuffledBlocks,
+    ShuffledClusters,
     edges_of,
     owner_of,
     ranges,
-    shuffled_clusters,
 )
+from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.steps import divide_up, share_edges
 
-LANES = 8  # for compressed files
-
-
-@dataclass(frozen=True)
-class Shuffle:
-    """`block` and `lot` apply to the modes "block" and "runs", and `lanes` to "block"."""
-
-    mode: Literal["none", "global", "block", "runs"] = "none"
-    block: int = 0  # ids in one; 0 if the blocks are the data's own clusters, such as files
-    lot: int = 0  # how many ids are read and mixed together
-    lanes: int = 1  # how many clusters are read side by side into one lot
+_RAMP = 4  # a stretch's first lots are 1/16, 1/16, 1/8, 1/4 and 1/2 of a whole one
+_FEWEST_LANES_TO_RAMP = 32  # with fewer, a small lot would mix badly
 
 
 @dataclass(frozen=True)
@@ -49,9 +42,9 @@ class Plan:
     clusters: int
 
     @classmethod
-    def of_epoch(cls, clusters: Ids, shuffle: Shuffle, seed: int, epoch: int) -> "Plan":
-        """`clusters` holds the number of ids in each file or episode."""
-        size, salt = int(clusters.sum()), derive_salt(seed, epoch)
+    def of_epoch(cls, edges: Ids, shuffle: Shuffle, seed: int, epoch: int) -> "Plan":
+        """`edges` has the first id of each file or episode, and then the number of ids."""
+        size, salt = int(edges[-1]), derive_salt(seed, epoch)
         sequence: Sequence
         if shuffle.mode == "none":
             sequence = Identity(size)
@@ -61,9 +54,11 @@ class Plan:
             sequence = MixedRuns(size, shuffle.block, shuffle.lot, salt)
         elif shuffle.block:
             sequence = ShuffledBlocks(size, shuffle.block, salt)
+        elif shuffle.splits_clusters:
+            sequence = Rotated(ShuffledClusters(edges, salt), salt)
         else:
-            sequence = shuffled_clusters(clusters, salt)
-        return cls(sequence, shuffle, salt, len(clusters))
+            sequence = ShuffledClusters(edges, salt)
+        return cls(sequence, shuffle, salt, len(edges) - 1)
 
     @property
     def size(self) -> int:
@@ -83,16 +78,24 @@ class Stretch:
         self._salt = derive_salt(plan.salt, "rank", rank, world)
         self._start, stop = map(int, share_edges(plan.size, world)[rank : rank + 2])
         self.size = stop - self._start
-        self._lot_count = (
-            divide_up(self.size, plan.shuffle.lot) if plan.shuffle.mode == "block" else 0
-        )
-        clusters_a_rank = divide_up(plan.clusters, world)
-        lanes = max(1, min(plan.shuffle.lanes, clusters_a_rank))
+        shuffle, lanes = plan.shuffle, plan.shuffle.lanes
+        if not shuffle.splits_clusters:
+            lanes = max(1, min(lanes, divide_up(plan.clusters, world)))
         cuts = self._start + share_edges(self.size, lanes)
         if lanes > 1 and (edges := getattr(plan.sequence, "edges", None)) is not None:
-            # A lane that starts inside a compressed file has to inflate all that comes before.
-            cuts[1:-1] = np.maximum(edges[owner_of(edges, cuts[1:-1])], self._start)
+            # It costs more to start inside a compressed file than at its start.
+            snapped = np.maximum(edges[owner_of(edges, cuts[1:-1])], self._start)
+            is_far = shuffle.splits_clusters & (snapped <= cuts[:-2])
+            cuts[1:-1] = np.where(is_far, cuts[1:-1], snapped)
         self._lane_starts, self._lane_sizes = cuts[:-1], np.diff(cuts)
+
+        # The lanes advance evenly over so many ticks, of which a whole lot takes 2 ** ramp.
+        self._ramp = _RAMP if shuffle.ramps and lanes >= _FEWEST_LANES_TO_RAMP else 0
+        ticks = divide_up(self.size << self._ramp, shuffle.lot) if shuffle.mode == "block" else 0
+        self._ticks = ticks
+        self._lot_count = bisect.bisect_left(range(ticks + 1), ticks, key=self._ticks_before)
+        is_staggered = shuffle.is_staggered and self.size
+        self._quotas = Quotas(self._lane_sizes.tolist()) if is_staggered else None
 
     def lots(self, start: int, lot_size: int) -> Iterator[Ids]:
         """The ids from the `start`th on, a lot at a time. A shuffle with lots sets their size."""
@@ -126,7 +129,14 @@ class Stretch:
 
     def _read_by(self, lot: int) -> Ids:
         """How far into each lane the lots before `lot` reach."""
-        return np.array([size * lot // self._lot_count for size in self._lane_sizes.tolist()])
+        ticks = self._ticks_before(lot)
+        if self._quotas:
+            return np.array(self._quotas.counts(self.size * ticks // self._ticks))
+        return np.array([size * ticks // self._ticks for size in self._lane_sizes.tolist()])
+
+    def _ticks_before(self, lot: int) -> int:
+        ramp = self._ramp
+        return min((lot - ramp) << ramp if lot > ramp else (1 << lot) // 2, self._ticks)
 
     def _first_of(self, lot: int) -> int:
         return int(self._read_by(lot).sum())

@@ -1,5 +1,6 @@
 """Long sequences of ids that are computed where they are looked at."""
 
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,6 +9,9 @@ from numpy.typing import NDArray
 from tf2torch.native import _core
 from tf2torch.order.permutation import Ids, Permutation, derive_salt, permutation_salts
 from tf2torch.order.steps import divide_up, share_edges
+from tf2torch.runtime.lazy import lazy
+
+_STRETCH, _CHUNK = 1 << 10, 1 << 18
 
 
 class Sequence(Protocol):
@@ -34,6 +38,11 @@ def ranges(starts: Ids, lengths: Ids) -> Ids:
     edges = edges_of(lengths)
     numbers: Ids = np.arange(edges[-1]) + (starts - edges[:-1]).repeat(lengths)
     return numbers
+
+
+def chunks(size: int) -> Iterator[Ids]:
+    """`np.arange(size)` in parts, so that what is computed from each takes little memory."""
+    return (np.arange(at, min(at + _CHUNK, size)) for at in range(0, size, _CHUNK))
 
 
 class Identity:
@@ -111,7 +120,78 @@ class MixedRuns:
         return start, stop, Permutation(stop - start, derive_salt(self._salt, "lot", number))
 
 
-def shuffled_clusters(lengths: Ids, salt: int) -> Runs:
-    """Clusters of any lengths (files, episodes) in a shuffled order, each one whole."""
-    order = Permutation(len(lengths), salt).take(np.arange(len(lengths)))
-    return Runs(edges_of(lengths)[order], lengths[order])
+class ShuffledClusters:
+    """Clusters of any lengths (files, episodes) in a shuffled order, each one whole.
+
+    There may be millions, so only the position of every `_STRETCH`th is kept.
+    """
+
+    def __init__(self, cluster_edges: Ids, salt: int) -> None:
+        self._cluster_edges, self.size = cluster_edges, int(cluster_edges[-1])
+        self._order = Permutation(len(cluster_edges) - 1, salt)
+
+    def _in_order(self, places: Ids) -> tuple[Ids, Ids]:
+        """The first id and the length of the clusters at these places."""
+        clusters = self._order.take(places)
+        starts = self._cluster_edges[clusters]
+        return starts, self._cluster_edges[clusters + 1] - starts
+
+    @lazy
+    def _stretch_edges(self) -> Ids:
+        sums = [np.zeros(0, np.int64)]
+        for places in chunks(self._order.size):
+            lengths = self._in_order(places)[1]
+            sums.append(np.add.reduceat(lengths, np.arange(0, len(lengths), _STRETCH)))
+        return edges_of(np.concatenate(sums))
+
+    @lazy
+    def edges(self) -> Ids:
+        return edges_of(self._in_order(np.arange(self._order.size))[1])
+
+    def take(self, positions: Ids) -> Ids:
+        edges = self._stretch_edges
+        owners = owner_of(edges, positions)
+        is_used = np.bincount(owners, minlength=len(edges) - 1) > 0
+        firsts = np.flatnonzero(is_used) * _STRETCH
+        used = Runs(
+            *self._in_order(ranges(firsts, np.minimum(self._order.size - firsts, _STRETCH)))
+        )
+        return used.take(positions - edges_of(np.diff(edges) * ~is_used)[owners])
+
+
+class Rotated:
+    """Whole clusters, of which the first is entered at a random place, and ended last."""
+
+    def __init__(self, clusters: ShuffledClusters, salt: int) -> None:
+        self._clusters, self.size = clusters, clusters.size
+        first = clusters.edges[clusters.edges > 0][:1].sum()
+        self._shift = derive_salt(salt, "rotation") % max(int(first), 1)
+        self.edges = np.append(np.maximum(clusters.edges - self._shift, 0), self.size)
+
+    def take(self, positions: Ids) -> Ids:
+        return self._clusters.take((positions + self._shift) % max(self.size, 1))
+
+
+class Interleaved:
+    """*Bands* of ranges, one after another. A band gives an id of each of its ranges in turn."""
+
+    def __init__(self, bands: list[tuple[Ids, Ids]]) -> None:
+        """Each band has its ranges' starts and lengths."""
+        orders = [np.argsort(-lengths, kind="stable") for _, lengths in bands]
+        self._starts = np.concatenate([b[0][o] for b, o in zip(bands, orders, strict=True)])
+        falling = [lengths[order] for (_, lengths), order in zip(bands, orders, strict=True)]
+        # A band has a phase for each of its ranges, which lasts until the shortest one left ends.
+        counts = np.array([len(lengths) for lengths in falling], np.int64)
+        self._longest = edges_of(counts)[:-1].repeat(counts)  # by its number among all ranges
+        self._left = np.concatenate([np.arange(count, 0, -1) for count in counts.tolist()])
+        self._turns_before = np.concatenate([np.append(0, each[:0:-1]) for each in falling])
+        turns = np.concatenate([each[::-1] for each in falling]) - self._turns_before
+        self._phase_edges = edges_of(turns * self._left)
+        self.edges = self._phase_edges[edges_of(counts)]
+        self.size = int(self.edges[-1])
+
+    def take(self, positions: Ids) -> Ids:
+        phases = owner_of(self._phase_edges, positions)
+        turns, seats = np.divmod(positions - self._phase_edges[phases], self._left[phases])
+        ids: Ids = self._starts[self._longest[phases] + seats] + self._turns_before[phases] + turns
+        return ids

@@ -2,10 +2,10 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
-from tf2torch.order.plan import Shuffle
+from tf2torch.order.shuffle import Grouping, Shuffle
 
 VERSION = 1
 
@@ -16,6 +16,8 @@ _COUNTS = {"records": "count of records", "files": "count of files"}
 
 # Of a block and of a lot, by mode.
 _LEAST_SIZES = {"none": (0, 0), "global": (0, 0), "block": (0, 1), "runs": (1, 1)}
+
+_FLAGS = ("is_staggered", "splits_clusters", "ramps")  # of a shuffle, saved only where true
 
 # One (world size, batch size, steps taken) for each shape that the run has had.
 History = tuple[tuple[int, int, int], ...]
@@ -42,14 +44,25 @@ def save_state(identity: Mapping[str, Any], position: Position) -> dict[str, Any
     return {
         "version": VERSION,
         **copy.deepcopy(dict(identity)),
-        # Format 1 calls a lot a "window", and a run's length a "block" too.
-        "shuffles": [
-            {"mode": s.mode, "block": s.block, "window": s.lot, "lanes": s.lanes}
-            for s in position.shuffles or ()
-        ],
+        "shuffles": list(map(_save_shuffle, position.shuffles or ())),
         "epoch": position.epoch,
         "history": [list(entry) for entry in position.history],
     }
+
+
+def _save_shuffle(shuffle: Shuffle) -> dict[str, Any]:
+    # Format 1 calls a lot a "window", and a run's length a "block" too.
+    saved: dict[str, Any] = {"mode": shuffle.mode, "block": shuffle.block, "window": shuffle.lot}
+    saved |= {"lanes": shuffle.lanes, **{flag: True for flag in _FLAGS if getattr(shuffle, flag)}}
+    return saved | (
+        {} if shuffle.grouping == Grouping() else {"grouping": asdict(shuffle.grouping)}
+    )
+
+
+def _load_shuffle(saved: Mapping[str, Any]) -> Shuffle:
+    numbers = saved["mode"], saved["block"], saved["window"], saved["lanes"]
+    flags: dict[str, Any] = {flag: saved.get(flag) is True for flag in _FLAGS}
+    return Shuffle(*numbers, **flags, grouping=Grouping(**saved.get("grouping", {})))
 
 
 def load_state(identity: Mapping[str, Any], state: Mapping[str, Any]) -> Position:
@@ -76,13 +89,12 @@ def load_state(identity: Mapping[str, Any], state: Mapping[str, Any]) -> Positio
         )
     try:
         history = tuple((world, batch, steps) for world, batch, steps in state["history"])
-        shuffles = tuple(
-            Shuffle(s["mode"], s["block"], s["window"], s["lanes"]) for s in state["shuffles"]
-        )
+        shuffles = tuple(map(_load_shuffle, state["shuffles"]))
         bounded = [(state["epoch"], 0), *((n, 1) for entry in history for n in entry)]
         for shuffle in shuffles:
             least_block, least_lot = _LEAST_SIZES[shuffle.mode]
             bounded += [(shuffle.block, least_block), (shuffle.lot, least_lot), (shuffle.lanes, 1)]
+            bounded += [(number, 0) for number in astuple(shuffle.grouping)]
         if not all(type(number) is int and number >= least for number, least in bounded):
             raise ValueError("a count is out of range")
     except (KeyError, TypeError, ValueError) as error:

@@ -10,13 +10,12 @@ import collections
 import contextlib
 import hashlib
 import json
-import os
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from tf2torch.hosts.python import place_in_program
-from tf2torch.hosts.torch_distributed import default_store
+from tf2torch.ranks.meeting import group_store
 from tf2torch.runtime.launchers import started_distributed
 
 _PASSES_KEPT = 16  # in the store, for each loop
@@ -53,7 +52,6 @@ _started = time.time()
 _made: collections.Counter[str] = collections.Counter()  # datasets, by the place that made them
 _compared_places: set[str] = set()
 _passes: collections.Counter[str] = collections.Counter()  # by loop
-_inherited_group: Any = None
 
 
 class Origin:
@@ -68,15 +66,15 @@ class Origin:
 
 def refuse_differences(origin: Origin, find_terms: Callable[[], Mapping[str, Any]]) -> None:
     """Raises `ValueError` if another rank has begun this pass on other terms."""
-    distributed = started_distributed()
-    if not distributed or origin.number is None or distributed.group.WORLD is _inherited_group:
+    distributed, store = started_distributed(), group_store()
+    if store is None or origin.number is None:
         return
     _compared_places.add(origin.place)
     loop = _digest(f"{origin.place} {origin.number} {place_in_program()}")
     _passes[loop] += 1
     terms = {name: _brief(value) for name, value in find_terms().items()}
     own = json.dumps({"rank": distributed.get_rank(), "time": time.time(), "terms": terms})
-    store, key, first = default_store(distributed), f"tf2torch/{loop}/{_passes[loop]}", own
+    key, first = f"tf2torch/{loop}/{_passes[loop]}", own
     with contextlib.suppress(RuntimeError):  # the rank that serves the store may have finished
         first = store.compare_set(key, "", own).decode()
         if json.loads(first)["time"] < _started:
@@ -107,13 +105,3 @@ def _brief(value: Any) -> str:
 
 def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
-
-
-def _leave_parents_group() -> None:
-    """A forked child shares its parent's connection to the store, and would garble it."""
-    global _inherited_group
-    if distributed := started_distributed():
-        _inherited_group = distributed.group.WORLD
-
-
-os.register_at_fork(after_in_child=_leave_parents_group)

@@ -12,19 +12,25 @@ R = TypeVar("R")
 
 
 def keep_ahead(
-    started: Iterable[T], enough: int | Callable[[deque[T]], bool]
+    started: Iterable[T], enough: int | Callable[[deque[T]], bool], ramps: bool = False
 ) -> Generator[T, None, None]:
     """Yields the items in order, but draws them early: drawing one is what starts its work.
 
     `enough` is how many to hold back, or a test of whether those waiting are enough. A failure
-    to draw one is raised in its turn.
+    to draw one is raised in its turn. Where drawing is slow, it `ramps`: it holds back no more
+    than it has yielded.
     """
     waiting: deque[T] = deque()
+    yielded = 0
     try:
         for item in started:
             waiting.append(item)
             del item
-            while waiting and (enough(waiting) if callable(enough) else len(waiting) > enough):
+            while waiting and (
+                (ramps and len(waiting) > yielded)
+                or (enough(waiting) if callable(enough) else len(waiting) > enough)
+            ):
+                yielded += 1
                 yield waiting.popleft()
     except Exception:
         yield from waiting

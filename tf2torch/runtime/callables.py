@@ -6,9 +6,17 @@ import marshal
 import os
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
+
+
+class Label(NamedTuple):
+    """Names for a function's results, each of which holds for a wider circle than the next."""
+
+    version: str | None  # the user's, which holds for ever
+    in_job: str | None  # the same on the ranks that made the same call
+    scratch: str  # a temporary folder, shared only with copies of the function such as a worker's
 
 
 class Portable:
@@ -17,10 +25,10 @@ class Portable:
     It is unpickled at its first call: that may run TensorFlow, which must be confined by then.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+    def __init__(self, name: str, function: Callable[..., Any], label: Label | None = None) -> None:
         if not callable(function):
             raise TypeError(f"{name} must be callable, not {type(function).__name__}")
-        self._name = name
+        self._name, self.label = name, label
         self._function: Callable[..., Any] | bytes = function
 
     @classmethod

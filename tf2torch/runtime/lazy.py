@@ -1,5 +1,6 @@
 """An attribute computed at its first use."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -24,3 +25,12 @@ class lazy(Generic[T]):
 
 def is_computed(instance: Any, name: str) -> bool:
     return name in vars(instance)
+
+
+def uncomputed_copy(instance: T) -> T:
+    """A shallow copy that computes each lazy attribute anew."""
+    fresh = copy.copy(instance)
+    for name in vars(instance):
+        if isinstance(getattr(type(instance), name, None), lazy):
+            delattr(fresh, name)
+    return fresh

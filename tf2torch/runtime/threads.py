@@ -38,26 +38,30 @@ def abandon_all_when(is_over: Callable[[], bool]) -> None:
     _process_stops.append(is_over)
 
 
+def own_stops() -> tuple[threading.Event, ...]:
+    """The events that abandon this thread's work."""
+    return getattr(_local, "stops", ())
+
+
 def raise_if_abandoned() -> None:
     """Long reads call this, so that leaving a loop does not wait for them."""
-    stops = getattr(_local, "stops", ())
-    if any(stop.is_set() for stop in stops) or any(is_over() for is_over in _process_stops):
+    if any(stop.is_set() for stop in own_stops()) or any(is_over() for is_over in _process_stops):
         raise CancelledError
 
 
 @contextlib.contextmanager
 def abandoned_by(*stops: threading.Event) -> Iterator[None]:
-    _local.stops = stops
+    _local.stops = (*(earlier := own_stops()), *stops)
     try:
         yield
     finally:
-        _local.stops = ()
+        _local.stops = earlier
 
 
 @contextlib.contextmanager
 def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     stop, owner = threading.Event(), os.getpid()
-    stops = (*getattr(_local, "stops", ()), stop, _exiting)
+    stops = (*own_stops(), stop, _exiting)
     members: set[int] = set()
 
     def join() -> None:

@@ -158,7 +158,9 @@ class Schema:
         if found.problem == _core.Problem.UNKNOWN_WORD:
             word = f"{name_to_text(found.word)!r:.200}"
             cause = f"feature {quoted(key)}{where} has {word}, which is not among Lookup's words."
-            advice = "Add it to them, or pass buckets=1 to give all other words one number."
+            advice = "Add it to them, or pass buckets=1 to give all other words the next number."
+            if column.default is not None:
+                advice += " A default stands only for a missing feature."
             return SchemaError(cause, advice, place=place, feature=key)
         if found.problem == _core.Problem.MISSING:
             problem, advice, better = self._missing(column, spec, found.timestep, payload)
@@ -168,6 +170,8 @@ class Schema:
             problem = f"is stored as {kind.name.lower()}, but {spec!r:.200} reads {wanted}."
             encoded = " Raw, Serialized or Image if it is encoded, or else"
             advice = f"Use{encoded if kind == Kind.BYTES else ''}"
+            if column.vocabulary:
+                advice = f"It takes only strings. To read what is stored, {advice.lower()}"
             item = VarLen(dtype) if column.variable or not count else Fixed(dtype, shape)
             better = _rewrap(spec, item)
         else:

@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, KeysView, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from tf2torch.native import Column, Kind, Vocabulary
 from tf2torch.runtime.arguments import integer
 from tf2torch.schema.encode import encode_feature
 from tf2torch.schema.specs import Fixed, set_fields
+from tf2torch.storage.paths import is_url
 
 Word = str | bytes
 
@@ -104,7 +105,9 @@ def _encoded(word: Any) -> bytes:
 
 def _listed(words: Any) -> tuple[bytes, ...]:
     if isinstance(words, (Set, Mapping)):
-        advice = "sorted(words, key=words.get)" if isinstance(words, Mapping) else "sorted(words)"
+        advice = "sorted(words)"
+        if isinstance(words, (Mapping, KeysView)):
+            advice = "sorted(numbers, key=numbers.get), for a dict from words to numbers"
         raise TypeError(f"words must be a list, whose order gives their numbers. Pass {advice}.")
     if isinstance(words, bytes) or not isinstance(words, Iterable):
         raise TypeError(f"words must be a list of strings or a file's path, not {words!r:.80}")
@@ -112,15 +115,21 @@ def _listed(words: Any) -> tuple[bytes, ...]:
 
 
 def _read_lines(path: str | os.PathLike[str]) -> tuple[bytes, ...]:
+    as_list = "pass the words as a list, in the order of their numbers."
+    if is_url(os.fspath(path)):
+        raise ValueError(f"Lookup reads only local files. Download that one, or {as_list}")
     try:
-        text = Path(path).expanduser().read_text("utf-8-sig")
+        text = Path(path).expanduser().read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
     # Not `splitlines`: a tokeniser's vocabulary has words such as U+2028.
     lines = text.rstrip("\n").split("\n") if text.strip("\n") else []
-    if "" in lines:
-        raise ValueError(
-            f"Line {lines.index('') + 1} of {path} is empty, which may or may not be meant as a "
-            "word. Remove it, or pass the words as a list."
-        )
+    if Path(path).suffix == ".json" or (lines and all("\t" in line for line in lines)):
+        raise ValueError(f"{path} has more than a word on each line. Read it, and {as_list}")
+    for number, line in enumerate(lines, 1):
+        if not line or "\r" in line:
+            raise ValueError(
+                f"Line {number} of {path} {'has a carriage return' if line else 'is empty'}, which "
+                f"may or may not count among the words. Read the file, and {as_list}"
+            )
     return tuple(map(_encoded, lines))

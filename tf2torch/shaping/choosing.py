@@ -10,13 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tf2torch.engine.parser import Parser
+from tf2torch.engine.parser import Parsed, Parser
+from tf2torch.engine.workbench import Workbench
 from tf2torch.errors import Place
-from tf2torch.order.permutation import Ids, Permutation, derive_salt
-from tf2torch.shaping.columns import chunks_of, finished
+from tf2torch.order.permutation import Permutation, derive_salt
+from tf2torch.order.sequences import chunks
+from tf2torch.runtime.callables import Portable
+from tf2torch.runtime.meter import Advance, meter
+from tf2torch.schema.context import Context
+from tf2torch.shaping.keeping import Keeping
+from tf2torch.shaping.measure import measure, scan, trial_size
+from tf2torch.shaping.scalars import are_scalars, scalar_chunks
 from tf2torch.shaping.units.whole_records import RecordUnits
-
-_CHUNK = 1 << 20
 
 
 def by_ids(units: RecordUnits, given: Iterable[int]) -> RecordUnits:
@@ -51,15 +56,44 @@ def by_ids(units: RecordUnits, given: Iterable[int]) -> RecordUnits:
 
 
 def by_function(
-    units: RecordUnits, parser: Parser, function: Callable[[Any], Any], keys: Sequence[str]
+    units: RecordUnits, parser: Parser, function: Portable, keys: Sequence[str]
 ) -> RecordUnits:
     specs = {key: (parser.schema.specs or {})[key] for key in keys}
-    kept = np.zeros(units.size, bool)
-    with contextlib.closing(chunks_of(units, parser, keys, "filtering")) as chunks:
-        for chunk, context in chunks:
-            batch, ids, _ = finished(chunk, context, specs, parser)
-            if len(ids):
-                kept[ids] = _as_flags(function(batch), len(ids), lambda c=context: c.place_of(0))  # type: ignore[misc]
+    parser = parser.with_schema(parser.schema.narrowed(keys))
+
+    def flags_of(chunk: Parsed, context: Context | None = None) -> NDArray[np.bool_]:
+        """False for a record that cannot be decoded."""
+        context = context or parser.context(chunk.records, 0, bench)
+        batch = {key: spec.finish(chunk.batch[key], context.of(key)) for key, spec in specs.items()}
+        flags, rows = np.zeros(len(chunk.rows), bool), np.arange(len(chunk.rows))
+        batch, rows, _ = parser.without_dropped(Parsed(batch, rows, chunk.records), context)
+        if len(rows):
+            flags[rows] = _as_flags(function(batch), len(rows), lambda: context.place_of(0))
+        return flags
+
+    def in_order(ids: range, advance: Advance = lambda amount: None) -> NDArray[np.bool_]:
+        flags = np.zeros(len(ids), bool)
+        with contextlib.closing(scan(units, parser, ids, bench, advance)) as scanned:
+            for chunk in scanned:
+                flags[chunk.rows - ids.start] = flags_of(chunk)
+        return flags
+
+    purpose = "filter", list(specs)
+    keeping = Keeping(units, parser, purpose, function)
+    with contextlib.closing(Workbench(units.store.threads)) as bench:
+        head = range(trial_size(units) if keeping.is_shared and not keeping.lasts else 0)
+        if are_scalars(parser.schema) and not keeping.lasts:
+            kept = np.zeros(units.size, bool)
+            for chunk, context in scalar_chunks(units, parser, bench):
+                kept[chunk.rows] = flags_of(chunk, context)
+        # A function that draws at random, or drops what it has seen, must see all records in order.
+        elif np.array_equal(first := in_order(head), in_order(head)) and (head or keeping.lasts):
+            kept = measure(units, parser, purpose, np.dtype(bool), flags_of, function=function)
+        else:
+            with meter("filtering", units.size) as advance:
+                kept = np.append(first, in_order(range(head.stop, units.size), advance))
+    if not keeping.lasts:
+        keeping.offer_for_saving(bytes)
     if not kept.any():
         raise ValueError(
             f"The filter keeps none of the {units.size} records. Its function must return True "
@@ -95,8 +129,7 @@ def at_random(units: RecordUnits, fractions: Iterable[float], seed: int) -> list
     stops = np.round(np.cumsum(shares) / sum(shares) * units.size)[:-1]
     order = Permutation(units.size, derive_salt("split", seed))
     homes = np.empty(units.size, np.min_scalar_type(len(shares)))
-    for at in range(0, units.size, _CHUNK):
-        ids: Ids = np.arange(at, min(at + _CHUNK, units.size))
+    for ids in chunks(units.size):
         homes[ids] = np.searchsorted(stops, order.take(ids), side="right")
     parts = [units.only(np.flatnonzero(homes == part)) for part in range(len(shares))]
     for share, part in zip(shares, parts, strict=True):

@@ -19,13 +19,17 @@ from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import FeatureList, Repeated, Spec
 from tf2torch.schema.tensors import Raw
-from tf2torch.shaping.measure import SECTION, measure
+from tf2torch.shaping.keeping import SECTION
+from tf2torch.shaping.measure import measure, place_of
 from tf2torch.shaping.units.whole_records import RecordUnits
 
 BYTES_PREFIX = "bytes of/"
 _AGREE = "Name only keys that agree, with specs whose item is one step; or filter() first."
 _KEEP_STEPS = "derive must keep the number of steps. Give any other result a name of its own."
-_SAME_EACH_TIME = "derive's function must give a record the same length each time."
+_SAME_EACH_TIME = (
+    "derive's function must give a record the same length each time. If it has changed, give it a "
+    "new version."
+)
 _STALE = (
     "The data has changed since it was measured. If its lengths are stored, write them again with "
     f"'tf2torch index --lengths KEY'; otherwise delete the folder {SECTION} in the cache."
@@ -141,7 +145,6 @@ class RecordLengths:
         if self.values.max(initial=0) <= limit:
             return
         too_long = np.flatnonzero(self.values > limit)
-        record = self._units.store.look_up(self._units.record_ids(too_long[:1]))
         key = self._keys[0]
         subject = f"feature {key!r}" if len(self._keys) == 1 else f"the longest of {self._keys}"
         raise SchemaError(
@@ -149,7 +152,7 @@ class RecordLengths:
             f"{len(too_long)} record(s) are too long, the longest with {self.values.max()}. Raise "
             f"{argument}, leave them out with filter(), or derive() a shorter copy under a new "
             "name.",
-            place=self._parser.place(record, 0),
+            place=place_of(self._units, self._parser, int(too_long[0])),
             feature=key,
         )
 

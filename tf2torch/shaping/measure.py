@@ -1,10 +1,9 @@
 """The one scan that learns what the records hold, so that units can be planned by arithmetic."""
 
 import contextlib
-import dataclasses
+import functools
 import math
-import os
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,34 +11,61 @@ from numpy.typing import NDArray
 
 from tf2torch.engine.parser import Parsed, Parser
 from tf2torch.engine.workbench import Workbench
-from tf2torch.order.permutation import Permutation, digest_of
-from tf2torch.runtime.ahead import keep_ahead, map_ahead
-from tf2torch.runtime.meter import Advance, is_first_rank, meter
-from tf2torch.runtime.slots import thread_budget
+from tf2torch.errors import Place
+from tf2torch.order.permutation import Ids
+from tf2torch.order.sequences import Runs
+from tf2torch.ranks.divide import Part, divide
+from tf2torch.runtime.ahead import keep_ahead
+from tf2torch.runtime.callables import Portable
+from tf2torch.runtime.meter import Advance, meter
 from tf2torch.runtime.threads import raise_if_abandoned
+from tf2torch.shaping.keeping import Keeping
 from tf2torch.shaping.units.whole_records import RecordUnits
-from tf2torch.storage.cache import cache_path, cached, wait_until_settled
-
-SECTION = "measured-2"  # of the cache folder
+from tf2torch.storage import cache
 
 _LOT_BYTES = 8 << 20
 _PIECES_AT_ONCE = 4
+_MOST_TRIED, _TRIED_BYTES, _TRIED_SHARE = 32, 16 << 20, 0.02
+_CANDIDATES = 1 << 16  # among which a trial looks for records of either outcome
 
 
 def scan(
-    units: RecordUnits, parser: Parser, ids: range, bench: Workbench, advance: Advance
+    units: RecordUnits,
+    parser: Parser,
+    ids: range | Ids,
+    bench: Workbench,
+    advance: Advance = lambda amount: None,
 ) -> Generator[Parsed, None, None]:
-    """The sound records among the units with these `ids`, in order. `rows` are their ids."""
+    """The sound records among the units with these rising `ids`, in order. `rows` are their ids."""
     size = math.ceil(_LOT_BYTES / units.unit_bytes)
-    firsts = ids[::size]
-    lots = (units.record_ids(np.arange(at, min(at + size, ids.stop))) for at in firsts)
-    with contextlib.closing(units.store.read(lots, bench.pool, 2 * _LOT_BYTES)) as read:
-        for first, records in zip(firsts, read, strict=True):
+    firsts = range(0, len(ids), size)
+
+    def lot(first: int) -> Ids:
+        some = ids[first : first + size]
+        return np.arange(some.start, some.stop) if isinstance(some, range) else some
+
+    lots = (units.record_ids(lot(first)) for first in firsts)
+    with contextlib.closing(units.store.read(lots, bench.pools, 2 * _LOT_BYTES)) as read:
+        for own, records in zip(map(lot, firsts), read, strict=True):
             raise_if_abandoned()
             for wait in keep_ahead(parser.start_assembling(records, bench), bench.threads):
                 parsed = wait()
-                yield parsed._replace(rows=first + parsed.rows)
+                yield parsed._replace(rows=own[parsed.rows])
             advance(len(records))
+
+
+def pieces_at_once(units: RecordUnits) -> int:
+    return min(_PIECES_AT_ONCE, units.store.files_at_once)
+
+
+def trial_size(units: RecordUnits) -> int:
+    """How many records are read again to check what was measured elsewhere, or earlier."""
+    most = min(_MOST_TRIED, _TRIED_BYTES / units.unit_bytes, max(8, _TRIED_SHARE * units.size))
+    return min(units.size, max(2, int(most)))
+
+
+def place_of(units: RecordUnits, parser: Parser, unit: int) -> Place:
+    return parser.place(units.store.look_up(units.record_ids(np.array([unit]))), 0)
 
 
 def measure(
@@ -49,63 +75,110 @@ def measure(
     dtype: np.dtype[Any],
     numbers_of: Callable[[Parsed], NDArray[Any]],
     known: Sequence[NDArray[Any] | None] = (),
+    function: Portable | None = None,
+    is_worth_saving: bool = True,
 ) -> NDArray[Any]:
     """A few numbers for each of the units; zeros for a skipped one.
 
-    They are cached for each piece, under the parser's specs and `purpose`, which must hold all else
-    that `numbers_of` depends on; but not if that is None, or if a user's function made them. A
-    piece whose records' numbers are in `known` is not read.
+    `purpose` and `function`, which `numbers_of` calls, are as in `Keeping`. With a function, that
+    runs in the caller's thread. A piece whose records' numbers are in `known` is not read.
     """
-    store, edges = units.store, units.piece_edges.tolist()
-    first_records = np.cumsum(store.pieces[:, 2]) - store.pieces[:, 2]
-    measured, specs = np.zeros(units.size, dtype), _spelled_out(parser.schema.given)
+    keeping, measured = Keeping(units, parser, purpose, function), np.zeros(units.size, dtype)
+    pieces = np.flatnonzero(np.diff(units.piece_edges)).tolist()
+    paths = {piece: keeping.cache_path(piece) for piece in pieces}
+    recalled: list[int] = []  # pieces from the cache
+    received: list[int] = []  # and from another rank, or from beside the data
 
-    def measure_piece(piece: int) -> None:
-        ids = range(edges[piece], edges[piece + 1])
-        own = measured[ids.start : ids.stop]
-        chosen = None if units.chosen is None else units.chosen[ids.start : ids.stop]
-        within = slice(None) if chosen is None else chosen - first_records[piece]
-        unreported = len(ids)
+    def own(piece: int) -> NDArray[Any]:
+        return measured[slice(*units.piece_edges[piece : piece + 2])]
 
-        def read() -> bytes:
-            nonlocal unreported
-            for parsed in scan(units, parser, ids, bench, advance):
-                measured[parsed.rows] = numbers_of(parsed)
-            unreported = 0
-            return own.tobytes()
+    def read(piece: int) -> bytes:
+        for parsed in scan(units, parser, units.ids_in(piece), bench, advance):
+            measured[parsed.rows] = numbers_of(parsed)
+        return own(piece).tobytes()
 
-        number, *extent = store.pieces[piece].tolist()
-        file = store.files[number]
-        if known and (stored := known[piece]) is not None:
-            own[:] = stored[within]
-        elif purpose is None or parser.schema.derivations or not file.stamp:
-            read()
-        else:
-            subset = (
-                None if isinstance(within, slice) or len(ids) == extent[1] else digest_of(within)
-            )
-            key = *file.version, extent, subset, parser.skip, specs
-            wait_until_settled(file)
-            own[:] = np.frombuffer(cached(cache_path(SECTION, *key, purpose), read), dtype)
-        advance(unreported)
+    def make(piece: int) -> bytes:
+        if (path := paths[piece]) is None:
+            return read(piece)
+        cache.wait_until_settled(units.file_of(piece))
+        with cache.making(path):
+            if (data := cache.recall(path)) is None:
+                cache.keep(path, data := read(piece))
+            else:
+                take(piece, data, recalled)
+        return data
 
-    pieces = np.flatnonzero(np.diff(edges))
-    if not is_first_rank():  # ranks that take the pieces in different orders share the work
-        pieces = pieces[Permutation(len(pieces), os.getpid()).take(np.arange(len(pieces)))]
+    def take(piece: int, data: Any, noted_in: list[int]) -> None:
+        own(piece)[:] = np.frombuffer(data, dtype)
+        noted_in.append(piece)
+        advance(len(own(piece)))
+
+    def accept(piece: int, data: Any) -> None:
+        take(piece, data, received)
+        if path := paths[piece]:
+            cache.keep(path, bytes(data))
+
+    def part_of(piece: int) -> Part:
+        path, changed = paths[piece], units.file_of(piece).modified
+        doing = functools.partial(make, piece), functools.partial(accept, piece)
+        return Part(
+            keeping.identity_in_job(piece), *doing, lambda: bool(path and path.exists()), changed
+        )
+
     with (
-        contextlib.closing(Workbench(thread_budget())) as bench,
+        contextlib.closing(Workbench(units.store.threads)) as bench,
         meter("measuring", units.size) as advance,
     ):
-        threads = _PIECES_AT_ONCE if store.access.is_remote else min(_PIECES_AT_ONCE, bench.threads)
-        list(map_ahead(measure_piece, pieces.tolist(), threads))
+        missing = []
+        for piece in pieces:
+            if known and (stored := known[piece]) is not None:
+                within = units.chosen_in(piece)
+                own(piece)[:] = stored if within is None else stored[within]
+            elif (path := paths[piece]) and (data := cache.recall(path)) is not None:
+                take(piece, data, recalled)
+            else:
+                missing.append(piece)
+        if missing and (saved := keeping.saved()) is not None and len(saved) == measured.nbytes:
+            edges = units.piece_edges * dtype.itemsize
+            for piece in missing:
+                accept(piece, memoryview(saved)[edges[piece] : edges[piece + 1]])
+        else:
+            divide(list(map(part_of, missing)), 0 if function else pieces_at_once(units))
+
+        # The cache goes by each file's version, which says nothing of a function.
+        doubted = received + (recalled if keeping.lasts and keeping.has_functions else [])
+        ids = _to_try(units, measured, sorted(doubted))
+        for parsed in scan(units, parser, ids, bench) if len(ids) else ():
+            found = np.zeros(len(parsed.rows), dtype)
+            found[:] = numbers_of(parsed)
+            if (differs := (_bytes_of(found) != _bytes_of(measured[parsed.rows])).any(1)).any():
+                for path in filter(None, map(paths.get, received)):
+                    path.unlink(missing_ok=True)
+                raise keeping.refusal(parser.place(parsed.records, int(differs.argmax())))
+    if is_worth_saving:
+        keeping.offer_for_saving(measured.tobytes)
     return measured
 
 
-def _spelled_out(value: Any) -> Any:
-    """Specs as plain values. Their repr leaves out some of what decides how they read."""
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return type(value).__name__, _spelled_out(fields)
-    if isinstance(value, Mapping):
-        return [(key, _spelled_out(inner)) for key, inner in value.items()]
-    return list(map(_spelled_out, value)) if isinstance(value, (list, tuple)) else value
+def _bytes_of(numbers: NDArray[Any]) -> NDArray[np.uint8]:
+    """[records, bytes of one]"""
+    return numbers.view(np.uint8).reshape(len(numbers), numbers.nbytes // max(1, len(numbers)))
+
+
+def _to_try(units: RecordUnits, measured: NDArray[Any], pieces: list[int]) -> Ids:
+    """A few units from these pieces: as many that measured zero, as dropped ones do, as not."""
+    among = Runs(units.piece_edges[pieces], np.diff(units.piece_edges)[pieces])
+    count, reach = trial_size(units), among.size
+    if units.store.access.has_streams:  # all that lies before a record must be read too
+        depth = min(_TRIED_BYTES / units.unit_bytes, _TRIED_SHARE * units.size)
+        reach = min(reach, max(count, int(depth)))
+    candidates = among.take(_spread(reach, _CANDIDATES))
+    is_zero = ~_bytes_of(measured[candidates]).any(1)
+    outcomes = [some for some in (candidates[is_zero], candidates[~is_zero]) if len(some)]
+    tried = [some[_spread(len(some), count // len(outcomes))] for some in outcomes]
+    return np.sort(np.concatenate([candidates[:0], *tried]))
+
+
+def _spread(size: int, most: int) -> Ids:
+    count = min(size, most)
+    return np.arange(count) * size // max(1, count)

@@ -20,8 +20,10 @@ from tf2torch.engine.tasks import Cutter, Material, Task, steps_per_task, thread
 from tf2torch.engine.workbench import Workbench
 from tf2torch.formats.records import PLACE_BYTES, Records
 from tf2torch.order.permutation import Ids, Permutation, derive_salt, permutation_salts
-from tf2torch.order.plan import Plan, Shuffle
-from tf2torch.order.quotas import Quotas, cycle
+from tf2torch.order.plan import Plan
+from tf2torch.order.quotas import Quotas
+from tf2torch.order.rounds import cycle
+from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.state import History, Position
 from tf2torch.schema.batch.rows import count_rows, join_rows, take_rows
 from tf2torch.shaping.agreement import Agreement
@@ -70,9 +72,10 @@ class Mixture(TaskSource[_Draw]):
         if self._transforms_each:
             options = replace(options, transform=None, tf_transform=None)
         super().__init__(members[0].schema, options)
-        self._members, self._weights, self._steps = members, weights, steps
-        self._quotas = Quotas(weights)
+        self.members, self._weights, self._steps = members, weights, steps
+        self._quotas, self._shares = Quotas(weights), [weight / sum(weights) for weight in weights]
         self.is_costly = any(member.is_costly for member in members)
+        self.is_remote = any(member.is_remote for member in members)
         pads = [member.schema.pads for member in members]
         self._pads = {k: pad for k, pad in pads[0].items() if all(p.get(k) == pad for p in pads)}
         # The native code can then make each batch from all members' records at once.
@@ -85,41 +88,40 @@ class Mixture(TaskSource[_Draw]):
 
     def compare_members(self) -> None:
         """Reads a unit of each, if that shows what they yield without running a transform."""
-        if not self._agreement or any(member.transforms() for member in self._members):
+        if not self._agreement or any(member.transforms() for member in self.members):
             return
         bench, squeeze = Workbench(0), self.options.batch_size is None
-        for number, member in enumerate(self._members):
+        for number, member in enumerate(self.members):
             if member.units.size:
                 task = Task(member.material_of(np.arange(1), bench), range(1), [0, 1], 0, squeeze)
                 if (item := next(member.start(task, bench))) is not None:
                     self._agreement.check(number, item, not squeeze, self._pads)
 
     def summary(self) -> str:
-        members = zip(self._weights, self._members, strict=True)
-        shares = [f"{weight / sum(self._weights):.0%} from {m.summary()}" for weight, m in members]
+        members = zip(self._shares, self.members, strict=True)
+        shares = [f"{share:.0%} from {member.summary()}" for share, member in members]
         return f"{self._steps:,} steps an epoch; {', '.join(shares)}"
 
     def __len__(self) -> int:
         return self._steps
 
     def given(self) -> dict[str, Any]:
-        members = enumerate(self._members)
+        members = enumerate(self.members)
         return {f"datasets[{n}].{name}": f for n, m in members for name, f in m.given().items()}
 
     def identity(self) -> dict[str, Any]:
         return {
-            "sources": [member.identity() for member in self._members],
+            "sources": [member.identity() for member in self.members],
             "weights": self._weights,
             "steps": self._steps,
             "seed": self.options.seed,
         }
 
     def shuffles(self) -> list[tuple[Shuffle, bool]]:
-        found = []
-        for member, weight in zip(self._members, self._weights, strict=True):
-            units, choice = member.units, member.options.shuffle or True
-            runs = choice is True and weight and units.shuffle_of_runs(weight / sum(self._weights))
-            found.append((runs or units.make_shuffle(choice), isinstance(choice, str)))
+        found, world = [], self.options.ranks.resolve()[1]
+        for member, share in zip(self.members, self._shares, strict=True):
+            choice = member.options.shuffle or True
+            found.append((member.units.make_shuffle(choice, world, share), isinstance(choice, str)))
         return found
 
     def terms(self, position: Position) -> dict[str, Any]:
@@ -162,15 +164,17 @@ class Mixture(TaskSource[_Draw]):
         def tasks(bench: Workbench, most: int) -> Generator[Task[_Draw], None, None]:
             squeeze, slot = self.options.batch_size is None, setup.slot
             start = replace(position, history=history(first), shuffles=shuffles)
-            weighed = zip(self._members, self._weights, strict=True)
-            mean = sum(m.units.unit_bytes * w for m, w in weighed if w) / sum(self._weights)
+            weighed = zip(self.members, self._shares, strict=True)
+            mean = sum(member.units.unit_bytes * share for member, share in weighed if share)
             step_bytes = size * (mean + PLACE_BYTES)
-            is_long = all(member.has_long_tasks for member in self._members)
+            is_long = all(member.has_long_tasks for member in self.members)
             most = steps_per_task(step_bytes, is_long) if bench.is_paced and slot.total == 1 else 1
             threads = threads_for(most, step_bytes)
             is_alone = slot.total == 1 and not setup.start_workers
             with contextlib.ExitStack() as stack:
-                cutters, dues = self._readers(start, rank, bench, is_alone, stack)
+                cutters, dues = self._readers(
+                    start, self._steps - first, rank, bench, is_alone, stack
+                )
                 for at in range(first, self._steps, most):
                     steps = range(at, min(at + most, self._steps))
                     counts = list(itertools.islice(dues, len(steps)))
@@ -190,12 +194,13 @@ class Mixture(TaskSource[_Draw]):
     def _readers(
         self,
         position: Position,
+        steps_left: int,
         rank: int,
         bench: Workbench,
         is_alone: bool,
         stack: contextlib.ExitStack,
     ) -> tuple[dict[int, Cutter[Any]], Iterator[list[int]]]:
-        """Each member's units from `position` on, and how many of those each step takes, for ever.
+        """Each member's units for the steps left from `position`, and how many each step takes.
 
         The position has its shuffles, and its history ends with the present shape.
         """
@@ -220,36 +225,43 @@ class Mixture(TaskSource[_Draw]):
             earlier.append([taken_in(slots, batch, old_rank) for old_rank in range(old_world)])
         slots = range(slots.stop, slots.stop + size * steps)
         taken, cutters = taken_in(slots, size, rank), {}
+        needed = taken_in(range(slots.stop, slots.stop + size * steps_left), size, rank)
         for number in np.flatnonzero(self._weights).tolist():
-            member, shuffle = self._members[number], (position.shuffles or ())[number]
-            plans = functools.partial(self._plan, number, shuffle)
-            own = [[units[number] for units in by_rank] for by_rank in earlier]
-            rounds = cycle(plans, own, taken[number], rank, world, member.units.lot_size(shuffle))
-            ids, share = _with_salts(rounds, self._seed_of(number)), self._weights[number]
-            lots = member.read(ids, shuffle, bench, is_alone, share / sum(self._weights))
+            member, shuffle = self.members[number], (position.shuffles or ())[number]
+            units, plans = (
+                member.units.arranged(shuffle),
+                functools.partial(self._plan, number, shuffle),
+            )
+            # A loaded shuffle may have larger lots than this member's share of the buffer allows.
+            share = min(1.0, max(self._shares[number], units.buffer_share(shuffle)))
+            own = [[counted[number] for counted in by_rank] for by_rank in earlier]
+            rounds = cycle(plans, own, taken[number], rank, world, units.lot_size(shuffle, share))
+            ids = _with_salts(rounds, needed[number], self._seed_of(number))
+            lots = member.read(ids, shuffle, bench, is_alone, share, needed[number] > units.size)
             cutters[number] = Cutter(stack.enter_context(contextlib.closing(lots)))
         reached = (counts(at, size, rank) for at in itertools.count(slots.stop, size))
         return cutters, (list(map(operator.sub, b, a)) for a, b in itertools.pairwise(reached))
 
     def _plan(self, number: int, shuffle: Shuffle, round_number: int) -> Plan:
-        member = self._members[number]
+        member = self.members[number]
         if not member.units.size:
             raise ValueError(f"datasets[{number}] is empty, but its weight is not 0")
-        clusters = member.units.clusters(shuffle)
-        return Plan.of_epoch(clusters, shuffle, self._seed_of(number), round_number)
+        edges = member.units.arranged(shuffle).cluster_edges(shuffle)
+        return Plan.of_epoch(edges, shuffle, self._seed_of(number), round_number)
 
     def _seed_of(self, number: int) -> int:
-        return derive_salt("mix", self.options.seed, number, self._members[number].options.seed)
+        return derive_salt("mix", self.options.seed, number, self.members[number].options.seed)
 
     def start(self, task: Task[_Draw], bench: Workbench) -> Iterator[Any]:
         if not self._blends:
+            assert len(task.steps) == 1  # only paced tasks have more
             return self._start_apart(task, 0, bench)
         draw, sources = task.material, []
         for number, part, bounds in draw.parts:
-            member = self._members[number]
+            member = self.members[number]
             records = member.store.load(cast(Records, part))
             sources.append(member.assemble.parser.source(records, bounds, bench))
-        size, parser = self.options.batching.size, self._members[0].assemble.parser
+        size, parser = self.options.batching.size, self.members[0].assemble.parser
         pairs = zip(draw.salts, draw.is_mixed, strict=True)
         salts = [permutation_salts(size, salt) if is_mixed else [] for salt, is_mixed in pairs]
         batches = parser.producer.start(sources, bench, as_items=True, salts=salts)
@@ -271,7 +283,7 @@ class Mixture(TaskSource[_Draw]):
     def _start_apart(self, task: Task[_Draw], step: int, bench: Workbench) -> Iterator[_Parts]:
         """Has each member make its own rows of one of the task's steps."""
         started = {
-            number: self._members[number].start(
+            number: self.members[number].start(
                 Task(part, range(1), [0, len(part)], task.occasion + step, task.squeeze), bench
             )
             for number, part in task.material.of_step(step).items()
@@ -281,7 +293,7 @@ class Mixture(TaskSource[_Draw]):
             items = {number: item for number, (item,) in started.items() if item is not None}
             if not items:
                 number = next(iter(started))
-                items[number] = self._members[number].stand_in(0, task.squeeze, bench)
+                items[number] = self.members[number].stand_in(0, task.squeeze, bench)
             yield _Parts(items, task.material.salts[step])
 
         return result()
@@ -292,7 +304,7 @@ class Mixture(TaskSource[_Draw]):
             return super().transform(item)
         by_member, salt = item
         parts = [
-            self._members[number].transform(part) if self._transforms_each else part
+            self.members[number].transform(part) if self._transforms_each else part
             for number, part in by_member.items()
         ]
         if self._agreement:
@@ -327,9 +339,14 @@ def _take(
     return taken
 
 
-def _with_salts(rounds: Iterator[tuple[int, Ids]], seed: int) -> Iterator[tuple[Ids, int]]:
-    """Each round combines the records into packs anew."""
-    return ((ids, derive_salt("layout", seed, number)) for number, ids in rounds)
+def _with_salts(
+    rounds: Iterator[tuple[int, Ids]], needed: int, seed: int
+) -> Iterator[tuple[Ids, int]]:
+    """As many ids as are `needed`. Each round combines the records into packs anew."""
+    for number, ids in rounds:
+        yield ids[:needed], derive_salt("layout", seed, number)
+        if (needed := needed - len(ids)) <= 0:
+            return
 
 
 def _as_member(pipeline: Pipeline[Any], number: int) -> Pipeline[Any]:

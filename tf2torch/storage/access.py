@@ -1,12 +1,13 @@
 """One way to list and read, whether a path is local or a URL."""
 
+import contextlib
 import errno
 import glob
 import os
 import stat
 from collections.abc import Generator, Iterator, Mapping, Sequence, Sized
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from concurrent.futures import Executor, Future
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tf2torch.runtime.ahead import keep_ahead
 from tf2torch.runtime.arguments import seconds
@@ -22,6 +23,13 @@ _LOCAL_PORTION = 512 << 10
 _FIRST_REMOTE_PORTION = 256 << 10
 _LARGEST_REMOTE_PORTION = 2 << 20
 _REQUESTS_AHEAD = 8
+
+
+class Room(NamedTuple):
+    """What one of many streams that are read side by side may hold, and who makes its requests."""
+
+    size: int = 2 * _REQUESTS_AHEAD * _LARGEST_REMOTE_PORTION
+    requests: Executor | None = None
 
 
 class Storage:
@@ -104,28 +112,32 @@ class Storage:
                 raise file.changed()
         return data
 
-    def portions(self, file: DataFile, read_ahead: bool = True) -> Generator[bytes, None, None]:
+    def portions(
+        self, file: DataFile, read_ahead: bool = True, room: Room | None = None
+    ) -> Generator[bytes, None, None]:
         """The file from its start, in portions."""
+        most, shared = room or Room()
         if not file.remote or not read_ahead:
-            size = _FIRST_REMOTE_PORTION // 2 if file.remote else _LOCAL_PORTION
+            size = min(most, _FIRST_REMOTE_PORTION // 2 if file.remote else _LOCAL_PORTION)
             for at in range(0, file.size, size):
                 yield self.read(file, at, size)
             return
         requested = delivered = 0
+        first = min(_FIRST_REMOTE_PORTION, most // 8)
 
         def requests() -> Iterator[Future[bytes]]:
             nonlocal requested
             while requested < file.size:
-                size = min(max(_FIRST_REMOTE_PORTION, delivered // 4), _LARGEST_REMOTE_PORTION)
-                requested += size
+                size = max(first, min(delivered, _FIRST_REMOTE_PORTION), delivered // 4)
+                requested += (size := min(size, _LARGEST_REMOTE_PORTION, most))
                 yield pool.submit(self.read, file, requested - size, size)
 
         def enough(waiting: Sized) -> bool:
             # Read-ahead grows with what was used, so a reader that stops early wastes little.
-            ahead = max(_FIRST_REMOTE_PORTION, delivered)
+            ahead = min(max(first, delivered), most // 2)
             return len(waiting) >= _REQUESTS_AHEAD or requested - delivered >= ahead
 
-        with thread_pool(_REQUESTS_AHEAD) as pool:
+        with contextlib.nullcontext(shared) if shared else thread_pool(_REQUESTS_AHEAD) as pool:
             for data in map(Future.result, keep_ahead(requests(), enough)):
                 delivered += len(data)
                 yield data

@@ -108,7 +108,12 @@ def store_within(limit: int, path: Path, data: bytes) -> None:
             account(path, limit)
 
 
-def _load(path: Path) -> bytes | None:
+def keep(path: Path, data: bytes) -> None:
+    """For `recall`."""
+    store(path, _checksum(data) + data)
+
+
+def recall(path: Path) -> bytes | None:
     try:
         with open(path, "rb") as file:
             checksum, data = file.read(4), file.read()
@@ -123,12 +128,11 @@ def _checksum(data: bytes) -> bytes:
 
 def cached(path: Path, build: Callable[[], bytes]) -> bytes:
     """What `build` returns, computed once for all of a machine's processes."""
-    if (data := _load(path)) is not None:
+    if (data := recall(path)) is not None:
         return data
     with making(path):
-        if (data := _load(path)) is None:
-            data = build()
-            store(path, _checksum(data) + data)
+        if (data := recall(path)) is None:
+            keep(path, data := build())
     return data
 
 

@@ -46,6 +46,11 @@ class DataFile:
         """For cache keys: this file with these contents."""
         return cache_name(self.path), self.size, self.revision
 
+    @property
+    def modified(self) -> float:
+        """As `time.time` counts. 0 for a remote file, whose stamp is the same for every reader."""
+        return 0.0 if self.remote else int(self.stamp) / 1e9
+
     def changed(self) -> CorruptRecordError:
         return CorruptRecordError(
             f"{self.name} was changed, cut short or replaced after the dataset listed it.",

@@ -7,7 +7,6 @@ from tf2torch.formats.tfrecord.compression import detect
 from tf2torch.formats.tfrecord.index.indexer import Indexer
 from tf2torch.native import HEADER_SIZE
 from tf2torch.runtime.ahead import map_ahead
-from tf2torch.runtime.meter import meter
 
 _LARGEST_COUNTED = 2_000_000_000
 
@@ -26,10 +25,7 @@ def count_records(data: Data, always: bool) -> tuple[int | None, dict[str, int]]
     unread = sum(file.size for file in unindexed)
     found = [index for index in indexes if index]
     if always or (unread <= _LARGEST_COUNTED and total is None):
-        with meter("counting", unread) as advance:
-            for index in map_ahead(indexer.build, unindexed, data.threads):
-                found.append(index)
-                advance(index.size)
+        found += indexer.build_all(unindexed, data.threads)
     if len(found) == len(files):
         compressions: list[str] = [index.compression for index in found]
         return sum(index.count for index in found), dict(Counter(compressions))

@@ -23,18 +23,20 @@ from tf2torch.engine.tasks import (
     steps_per_task,
     threads_for,
 )
-from tf2torch.engine.unit_protocols import Assemble, Spans, Units
+from tf2torch.engine.unit_protocols import Assemble, Units
 from tf2torch.engine.workbench import Workbench
 from tf2torch.errors import CorruptRecordError, Tf2TorchError
 from tf2torch.formats.records import PLACE_BYTES
 from tf2torch.formats.store import Store
 from tf2torch.order.permutation import Ids, Permutation, derive_salt
-from tf2torch.order.plan import Plan, Shuffle
+from tf2torch.order.plan import Plan
 from tf2torch.order.schedule import Schedule
+from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.state import Position
+from tf2torch.order.steps import divide_up
 from tf2torch.ranks.resolve import Ranks
 from tf2torch.runtime.ahead import keep_ahead
-from tf2torch.runtime.lazy import is_computed, lazy
+from tf2torch.runtime.lazy import is_computed
 from tf2torch.schema.batch.collate import collate
 from tf2torch.schema.batch.rows import count_rows, join_rows
 from tf2torch.schema.specs import innermost
@@ -53,12 +55,18 @@ class Pipeline(TaskSource[U]):
         self.can_pace = isinstance(assemble, RecordAssembler) and not self.is_costly
         self.yields_buckets = units.is_batch
         self.yields_batches |= units.is_batch
+        self.is_remote = any(file.remote for file in store.files)
+        self._shuffles: dict[int, Shuffle] = {}  # by world size
 
     def __len__(self) -> int:
-        return self.options.batching.steps(self.units.size, *self.options.ranks.resolve()).count
+        return self.length_at(Position())
+
+    def length_at(self, position: Position) -> int:
+        units = self.units.arranged(self._shuffle_at(position))
+        return self.options.batching.steps(units.size, *self.options.ranks.resolve()).count
 
     def count_units(self) -> int:
-        return self.units.rows
+        return self.units.arranged(self._shuffle_at(Position())).rows
 
     def given(self) -> dict[str, Any]:
         derivations = enumerate(self.assemble.parser.schema.derivations, 1)
@@ -73,21 +81,22 @@ class Pipeline(TaskSource[U]):
         access, is_ample = self.store.access, self.units.read_budget(True) >= _AMPLE_BUFFER
         return (access.has_runs or access.has_entries) and is_ample
 
-    @lazy
-    def _shuffle(self) -> Shuffle:
-        units, choice = self.units, self.options.shuffle
-        runs = choice is True and units.shuffle_of_runs(1.0)
-        return runs or units.make_shuffle(choice)
+    def _shuffle_at(self, position: Position) -> Shuffle:
+        if position.shuffles:
+            return position.shuffles[0]
+        if (world := self.options.ranks.resolve()[1]) not in self._shuffles:
+            self._shuffles[world] = self.units.make_shuffle(self.options.shuffle, world)
+        return self._shuffles[world]
 
     def shuffles(self) -> list[tuple[Shuffle, bool]]:
-        return [(self._shuffle, isinstance(self.options.shuffle, str))]
+        return [(self._shuffle_at(Position()), isinstance(self.options.shuffle, str))]
 
     def open(self, position: Position, setup: Setup) -> Pass:
-        options, units, epoch = self.options, self.units, position.epoch
+        options, epoch, shuffle = self.options, position.epoch, self._shuffle_at(position)
         rank, world = options.ranks.resolve()
         self.store.warn_of_waste(world)
-        (shuffle,) = position.shuffles or (self._shuffle,)
-        plan = Plan.of_epoch(units.clusters(shuffle), shuffle, options.seed, epoch)
+        units = self.units.arranged(shuffle)
+        plan = Plan.of_epoch(units.cluster_edges(shuffle), shuffle, options.seed, epoch)
         schedule = Schedule(plan, position.history, options.batching, rank, world, units.divide)
         salt = derive_salt("layout", options.seed, epoch) if self.is_shuffled else None
         squeeze = options.batch_size is None and not setup.joined
@@ -99,7 +108,10 @@ class Pipeline(TaskSource[U]):
             size = slot.turn if setup.joined else options.batching.size
             step_bytes = size * (units.unit_bytes + PLACE_BYTES)
             most = min(most, steps_per_task(step_bytes, bench.is_paced and self.has_long_tasks))
-            ids = schedule.lots(units.lot_size(shuffle))
+            lot_size = units.lot_size(shuffle)
+            ids, most = schedule.lots(lot_size), min(most, divide_up(shuffle.lot or lot_size, size))
+            # A task keeps its lots in memory, so few run ahead if each takes much of the buffer.
+            held = 0 if self.store.access.is_direct else step_bytes / units.read_budget(True)
             lots = self.read(((lot, salt) for lot in ids), shuffle, bench, is_alone)
             if setup.joined:
                 cut = cut_turns(lots, steps, most, slot)
@@ -111,6 +123,7 @@ class Pipeline(TaskSource[U]):
                     steps_cut = len(parts[1])
                     threads = threads_for(steps_cut, step_bytes) if bench.is_paced else 1
                     threads = max(threads, steps_cut * self.assemble.threads_a_step(size))
+                    threads = max(threads, int(steps_cut * held * (bench.threads + 2)))
                     task = Task(*parts, epoch, squeeze, keep_steps, threads)
                     yield from [task] if bench.is_paced else split_heavy(task)
 
@@ -136,30 +149,35 @@ class Pipeline(TaskSource[U]):
         bench: Workbench,
         is_alone: bool = False,
         share: float = 1.0,
+        repeats: bool = False,
     ) -> Generator[U, None, None]:
         """The material of each lot of units, given as its ids and the salt for their `spans`.
 
         Unless this process `is_alone` in parsing them, each worker reads its own plain records.
-        Lots of runs take only a `share` of the buffer.
+        They take only a `share` of the buffer. If the pass `repeats` them all and they fit into
+        that, they are read once.
         """
-        spans: Iterator[Spans] = itertools.starmap(self.units.spans, lots)
-        if shuffle.mode == "global":  # the next lot is unlikely to need this one's neighbours
-            spans = (each._replace(neighbours=None) for each in spans)
-        budget, early = self.units.read_budget(self.is_shuffled), self.options.shuffle == "block"
-        read = functools.partial(self.store.read, pool=bench.pool, budget=budget, early=early)
+        units, early = self.units.arranged(shuffle), self.options.shuffle == "block"
+        budget = int(share * units.read_budget(self.is_shuffled or shuffle.mode != "none"))
+        changes: dict[str, Any] = {"share": share}
+        kept = units.all_records(budget) if repeats and not self.store.access.is_direct else None
+        # After a global shuffle, the next lot is unlikely to need this one's neighbours.
+        if kept is not None or shuffle.mode == "global":
+            changes["neighbours"] = kept
+        spans = (units.spans(*lot)._replace(**changes) for lot in lots)
+        read = functools.partial(self.store.read, pools=bench.pools, budget=budget, early=early)
         if shuffle.mode == "runs" and is_alone:
-            read = functools.partial(
-                self.store.read_runs, pool=bench.pool, budget=int(share * budget)
-            )
+            read = functools.partial(self.store.read_runs, pools=bench.pools, budget=budget)
         with contextlib.closing(read_spans(spans, read)) as arriving:
             prepare = functools.partial(self.assemble.prepare, bench=bench)
             ahead = min(self.assemble.lots_ahead, bench.threads)
-            yield from keep_ahead(itertools.starmap(prepare, arriving), ahead)
+            prepared = keep_ahead(itertools.starmap(prepare, arriving), ahead, self.is_remote)
+            yield from map(self.assemble.settle, prepared)
 
     def material_of(self, ids: Ids, bench: Workbench) -> U:
         spans, budget = self.units.spans(ids, None), self.units.read_budget(self.is_shuffled)
         early = self.options.shuffle == "block"
-        (records,) = self.store.read(iter([spans.records]), bench.pool, budget, early)
+        (records,) = self.store.read(iter([spans.records]), bench.pools, budget, early)
         return self.assemble.prepare(spans, records, bench)
 
     def start(self, task: Task[U], bench: Workbench) -> Iterator[Any]:

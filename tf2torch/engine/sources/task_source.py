@@ -18,7 +18,7 @@ from tf2torch.engine.parser import Parser
 from tf2torch.engine.source import Items, Setup, Source, Workers
 from tf2torch.engine.tasks import M, Task
 from tf2torch.engine.workbench import Workbench
-from tf2torch.order.plan import Shuffle
+from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.state import Position, load_state, save_state, settle_shuffles
 from tf2torch.runtime.ahead import keep_ahead
 from tf2torch.runtime.lazy import lazy
@@ -45,6 +45,7 @@ class TaskSource(Source, Generic[M]):
     """A source of parsed records. A subclass says what its tasks are, and how to start one."""
 
     can_pace = False  # its tasks are runs of native batches; see `Workbench.is_paced`
+    is_remote = False  # so the first batch must not wait for the records of later ones
 
     def __init__(self, schema: Schema, options: Options) -> None:
         self.schema, self.options = schema, options
@@ -133,9 +134,11 @@ class TaskSource(Source, Generic[M]):
         """The tasks' items, in order and transformed."""
         started = (_Started(task.steps, self.start(task, bench), task.threads) for task in tasks)
         if self.is_costly and bench.threads:
-            ready = _decoded(started, bench, self.options.batch_size or _RECORDS_A_TASK)
+            ready = _decoded(
+                started, bench, self.options.batch_size or _RECORDS_A_TASK, self.is_remote
+            )
         else:
-            ready = keep_ahead(started, functools.partial(_are_enough, bench))
+            ready = keep_ahead(started, functools.partial(_are_enough, bench), self.is_remote)
         with contextlib.closing(ready):
             for steps, items, _ in ready:
                 for step, item in zip(steps, items, strict=True):
@@ -199,7 +202,7 @@ def _are_enough(bench: Workbench, started: deque[_Started]) -> bool:
 
 
 def _decoded(
-    started: Iterable[_Started], bench: Workbench, rows: int
+    started: Iterable[_Started], bench: Workbench, rows: int, ramps: bool
 ) -> Generator[_Started, None, None]:
     """On Python threads, of which several share a batch of many `rows`, so that few are held."""
     threads = bench.threads
@@ -208,7 +211,7 @@ def _decoded(
         # More stretches than threads keep all of those busy while a batch is being prepared.
         bench.decoders = (pool, math.ceil(1.5 * threads / at_once)) if at_once < threads else None
         futures = (pool.submit(_decode_now, each) for each in started)
-        yield from map(Future.result, keep_ahead(futures, at_once + 1))
+        yield from map(Future.result, keep_ahead(futures, at_once + 1, ramps))
 
 
 def _decode_now(started: _Started) -> _Started:

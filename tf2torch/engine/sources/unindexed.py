@@ -24,13 +24,13 @@ from tf2torch.formats.records import Records
 from tf2torch.formats.tfrecord.cursor import records_in
 from tf2torch.formats.tfrecord.stream import Gap
 from tf2torch.order.permutation import Permutation, derive_salt
-from tf2torch.order.plan import LANES, Shuffle
+from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.state import Position
 from tf2torch.runtime.ahead import in_rotation
 from tf2torch.runtime.threads import thread_pool
 from tf2torch.storage.access import Storage
 
-_CHUNKS_AHEAD = 8
+_CHUNKS_AHEAD = _LANES = 8
 
 
 class Unindexed(TaskSource[Records]):
@@ -47,6 +47,7 @@ class Unindexed(TaskSource[Records]):
             )
         super().__init__(parser.schema, options)
         self.parser, self._storage = parser, storage
+        self.is_remote = any(file.remote for file in parser.files)
         self._buffer_bytes = buffer_bytes or default_buffer(0)
         self.can_join = self.yields_records and self.has_plain_rows(parser)
 
@@ -124,7 +125,7 @@ class Unindexed(TaskSource[Records]):
             yield from in_rotation(itertools.islice(itertools.cycle(lanes), ahead))
 
     def _shuffled(self, files: list[int], salt: int) -> Generator[Records, None, None]:
-        with contextlib.closing(self._interleaved(files, LANES)) as chunks:
+        with contextlib.closing(self._interleaved(files, _LANES)) as chunks:
             for number in itertools.count():
                 lot, held = [], 0
                 while (

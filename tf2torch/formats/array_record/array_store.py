@@ -21,11 +21,12 @@ from tf2torch.formats.array_record.reader import (
 )
 from tf2torch.formats.records import BUFFER, FILE, NUMBER, ON_DISK, SIZE, START, Integers, Records
 from tf2torch.formats.store import Access, Store
-from tf2torch.native import FRAME_OVERHEAD, _core
+from tf2torch.native import FRAME_OVERHEAD
 from tf2torch.order.sequences import owner_of
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.lazy import lazy
 from tf2torch.runtime.meter import meter
+from tf2torch.runtime.pools import Pools
 from tf2torch.storage.access import Storage
 from tf2torch.storage.data_file import DataFile
 from tf2torch.storage.paths import base_name
@@ -72,7 +73,7 @@ class ArrayRecordStore(Store):
 
     def _open(self, number: int) -> Reader:
         file = self.files[number]
-        reader = Reader(file, self._storage)
+        reader = Reader(file, self.storage)
         if self._declared is not None and reader.count != self._declared[number]:
             raise file.miscounted(reader.count, self._declared[number])
         return reader
@@ -85,7 +86,7 @@ class ArrayRecordStore(Store):
 
     def _digest(self) -> str:
         described = [
-            (base_name(file.path), file.size, mark_of(file, self._storage)) for file in self.files
+            (base_name(file.path), file.size, mark_of(file, self.storage)) for file in self.files
         ]
         return hashlib.sha256(ascii((described, self.counts.tolist())).encode()).hexdigest()
 
@@ -114,7 +115,7 @@ class ArrayRecordStore(Store):
         return Access(record, int(record * self.counts.sum()), False, has_large_groups)
 
     def read(
-        self, lots: Iterator[Integers], pool: _core.Pool, budget: int, early: bool = False
+        self, lots: Iterator[Integers], pools: Pools, budget: int, early: bool = False
     ) -> Generator[Records, None, None]:
         named = map(self._name, map(self._serials, lots))
         if self.access.is_direct and not early:

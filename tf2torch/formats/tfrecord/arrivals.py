@@ -10,9 +10,7 @@ import threading
 import weakref
 from collections.abc import Iterable
 
-import numpy as np
-
-from tf2torch.formats.records import BUFFER, START, Integers, Records, Spilled
+from tf2torch.formats.records import BUFFER, START, Integers, Records, Spilled, new_table
 
 
 class Budget:
@@ -26,7 +24,7 @@ class Arrivals:
     """Records are numbered as they lie in the files. The nth goes to `places[n]` in the lot."""
 
     def __init__(self, count: int, places: Integers | None, budget: Budget) -> None:
-        self._table, self._places = np.empty((6, count), np.int64), places
+        self._table, self._places = new_table(count), places
         self._buffers: list[bytes | Spilled] = []
         self._spill: SpillFile | None = None
         self._budget, self._taken = budget, 0
@@ -63,7 +61,7 @@ class Arrivals:
         """The lot, once all has arrived. This keeps nothing of it."""
         records = Records(self._table, tuple(self._buffers), (token := _Token(),))
         self._token = weakref.ref(token)
-        self._table, self._buffers = np.empty((6, 0), np.int64), []
+        self._table, self._buffers = new_table(0), []
         self._places = self._spill = None
         return records
 

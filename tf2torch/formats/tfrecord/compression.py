@@ -37,7 +37,7 @@ _MAGIC: dict[Compression, re.Pattern[bytes]] = {
 }
 
 # Bounds what a small file of zeros can make us allocate.
-_LARGEST_PORTION = 1 << 20
+LARGEST_PORTION = 1 << 20
 _SMALLEST_PORTION = 64 << 10  # the outputs of smaller members are joined
 _LARGEST_FEED = 256 << 10
 _SMALLEST_FEED = 1024  # ISA-L misreads some headers that arrive in parts
@@ -64,7 +64,7 @@ def detect(head: bytes) -> Compression:
 
 
 def inflating_memory() -> ReusedBytes:
-    return ReusedBytes(_LARGEST_PORTION)
+    return ReusedBytes(LARGEST_PORTION)
 
 
 def inflate(
@@ -72,13 +72,14 @@ def inflate(
     kind: Compression,
     reopen: Callable[[], Portions],
     memory: ReusedBytes | None = None,
+    largest: int = LARGEST_PORTION,
 ) -> Portions:
     """All members of the file, inflated. What precedes any damage is delivered first.
 
-    With `memory`, gzip is inflated into that, in whole portions.
+    With `memory`, gzip is inflated into that, in whole portions. Others are at most the `largest`.
     """
     if not (memory and kind == "gzip"):
-        yield from _inflate_any(portions, kind, reopen)
+        yield from _inflate_any(portions, kind, reopen, largest)
         return
     reader, delivered = GzipReader(_PortionReader(portions), _LARGEST_FEED), 0
     try:
@@ -109,11 +110,14 @@ def _without_first(count: int, portions: Portions) -> Portions:
 
 
 def _inflate_any(
-    portions: Iterator[bytes], kind: Compression, reopen: Callable[[], Portions]
+    portions: Iterator[bytes],
+    kind: Compression,
+    reopen: Callable[[], Portions],
+    largest: int = LARGEST_PORTION,
 ) -> Portions:
     delivered = 0
     try:
-        for data in _joined(_inflate_members(portions, kind)):
+        for data in _joined(_inflate_members(portions, kind, min(largest, LARGEST_PORTION))):
             delivered += len(data)
             yield data
     except _DamageError:
@@ -132,7 +136,9 @@ def is_sound(portions: Iterator[bytes], kind: Compression) -> bool:
     return True
 
 
-def _inflate_members(portions: Iterator[bytes], kind: Compression) -> Portions:
+def _inflate_members(
+    portions: Iterator[bytes], kind: Compression, largest: int = LARGEST_PORTION
+) -> Portions:
     """A member's end copies the rest of its input, so each is fed about the last one's size."""
     data, at, feed = b"", 0, _LARGEST_FEED
     while True:
@@ -149,11 +155,11 @@ def _inflate_members(portions: Iterator[bytes], kind: Compression) -> Portions:
             if member.needs_input:
                 if at == len(data):
                     data, at = next(portions, b""), 0
-                if not (given := memoryview(data)[at:][: min(max(feed, fed), _LARGEST_FEED)]):
+                if not (given := memoryview(data)[at:][: min(max(feed, fed), largest // 4)]):
                     raise InflateError(f"the {kind} stream is cut short")
                 at, fed = at + len(given), fed + len(given)
             try:
-                output = member.decompress(given, min(_LARGEST_PORTION, 64 * fed))
+                output = member.decompress(given, min(largest, 64 * fed))
             except (igzip_lib.IsalError, lzma.LZMAError, OSError) as error:  # type: ignore[misc]
                 raise _DamageError(f"the {kind} stream is damaged ({error})") from None
             if output:

@@ -5,6 +5,7 @@ those sizes. That is checked when a process first uses the copy, and each frame'
 length whenever it is read. What fails a check is read from the file itself.
 """
 
+import collections
 import contextlib
 import os
 import warnings
@@ -16,10 +17,12 @@ from numpy.typing import NDArray
 
 from tf2torch.formats.records import BUFFER, FILE, OFFSET, SIZE, START, Integers, Records
 from tf2torch.formats.tfrecord.catalog import Catalog
+from tf2torch.formats.tfrecord.places import Places
 from tf2torch.formats.tfrecord.reuse import ReusedBytes
 from tf2torch.formats.tfrecord.stream import Gap, RecordStream
 from tf2torch.native import _core
 from tf2torch.runtime.ahead import map_ahead
+from tf2torch.runtime.lazy import lazy
 from tf2torch.storage.cache import BLOCKS, account, cache_path, making, wait_until_settled, writing
 
 # In one process. Copies that keep being lost are crowded out by another dataset's.
@@ -35,8 +38,8 @@ class _UnfitError(Exception):
 class Copies:
     """Each compressed file has one, if `cache_mb` has room for it after those before it."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog, self._limit = catalog, catalog.storage.cache_bytes
+    def __init__(self, catalog: Catalog, places: Places) -> None:
+        self._catalog, self._places, self._limit = catalog, places, catalog.storage.cache_bytes
         files, counts = catalog.files, catalog.counts
         room = self._limit - sum(file.size for file in files if file.remote)
         # Without a stamp, a replaced file could not be told from the one that was copied.
@@ -98,7 +101,7 @@ class Copies:
                 if (sizes := self._stored_sizes(number)) is None:
                     sizes = self._make(number)
         if sizes is not None:
-            self._catalog.note_sizes(number, sizes)
+            self._places.note_sizes(number, sizes)
             self._is_ready[number] = True
 
     def _stored_sizes(self, number: int) -> NDArray[np.uint32] | None:
@@ -117,6 +120,14 @@ class Copies:
             os.utime(path)
         return sizes
 
+    @lazy
+    def _unfinished(self) -> dict[str, list[Path]]:
+        """What killed processes have left, by the copy's name. The folder is listed only once."""
+        found = collections.defaultdict(list)
+        for path in self._paths[0].parent.glob(".*.tmp"):
+            found[path.name.split(".")[1]].append(path)
+        return found
+
     def _make(self, number: int) -> NDArray[np.uint32] | None:
         path, parts = self._paths[number], [np.zeros(0, _SIZE)]
         self._makings_left[number] -= 1
@@ -128,8 +139,8 @@ class Copies:
                 stacklevel=1,
             )
         try:
-            for unfinished in path.parent.glob(f".{path.name}.*.tmp"):  # of a killed process
-                unfinished.unlink()
+            for unfinished in self._unfinished.pop(path.name, ()):
+                unfinished.unlink(missing_ok=True)
             with writing(path) as copy:
                 for frames, part in self._inflate(number):
                     copy.write(frames)
@@ -137,8 +148,15 @@ class Copies:
                 stored = np.concatenate(parts, dtype=_SIZE).tobytes()
                 copy.write(stored + _checksum(path, stored))
             account(path, self._limit)
-        except (OSError, _UnfitError):  # if the file itself failed, it does so again as a stream
+        except (OSError, _UnfitError) as error:  # if the file failed, it does so again as a stream
             self._makings_left[number] = 0
+            if isinstance(error, OSError):
+                warnings.warn(
+                    f"No inflated copy could be made in {path.parent} ({error.strerror or error}), "
+                    "so files are inflated whenever they are read. Set TF2TORCH_CACHE to a folder "
+                    "that you can write to, and that has room.",
+                    stacklevel=1,
+                )
             return None
         return self._stored_sizes(number)
 

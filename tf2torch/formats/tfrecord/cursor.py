@@ -8,6 +8,7 @@ from tf2torch.formats.records import Integers, Records
 from tf2torch.formats.tfrecord.catalog import Catalog
 from tf2torch.formats.tfrecord.reuse import ReusedBytes
 from tf2torch.formats.tfrecord.stream import Chunk, Gap, RecordStream
+from tf2torch.storage.access import Room
 
 
 def records_in(chunk: Chunk, file: int, selected: Integers | slice = slice(None)) -> Records:
@@ -24,9 +25,13 @@ def without_waste(records: Records, buffer: bytes) -> Records:
 class Cursor:
     """Moves only forward."""
 
-    def __init__(self, catalog: Catalog, file: int, memory: ReusedBytes) -> None:
+    def __init__(
+        self, catalog: Catalog, file: int, memory: ReusedBytes, room: Room | None = None
+    ) -> None:
         self._catalog, self._file = catalog, file
-        self._stream = iter(RecordStream(catalog.files[file], catalog.storage, memory=memory))
+        self._stream = iter(
+            RecordStream(catalog.files[file], catalog.storage, memory=memory, room=room)
+        )
         self._chunk: Chunk | None = None
         self._end = 0  # the number of the record after the chunk
         self._damaged = False

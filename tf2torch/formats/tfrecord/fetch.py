@@ -6,8 +6,8 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -19,18 +19,30 @@ from tf2torch.formats.tfrecord.catalog import Catalog
 from tf2torch.formats.tfrecord.compression import inflating_memory
 from tf2torch.formats.tfrecord.copies import Copies
 from tf2torch.formats.tfrecord.cursor import Cursor, without_waste
+from tf2torch.formats.tfrecord.places import Places
 from tf2torch.order.sequences import edges_of
 from tf2torch.runtime.ahead import keep_ahead
-from tf2torch.runtime.threads import REMOTE_THREADS, raise_if_abandoned, thread_pool
+from tf2torch.runtime.pools import Pools
+from tf2torch.runtime.threads import raise_if_abandoned, thread_pool
+from tf2torch.storage.access import Room
 
 _LARGEST_READ = 2 << 20
 # Unwanted bytes between two records are read through if there are this few.
 _LARGEST_GAP = 16 << 10
-# A lot draws on 8 streams at most, and an idle cursor holds about 2 MiB.
-_MOST_CURSORS = 12
-_MOST_LOTS = 64
+# Between these, twice as many are kept as a lot has used. The more there are, the less each holds.
+_FEWEST_CURSORS, _MOST_CURSORS = 12, 128
+_LEAST_ROOM = 128 << 10
+_MOST_LOTS, _MOST_LOTS_FOUND = 64, 8
 _COPIES = -1  # in place of a file's number
 _SLACK = 8 << 20  # by how much lots may exceed their budget before they are spilled
+
+
+class _Wanted(NamedTuple):
+    """A lot that is still to be asked for."""
+
+    ids: Integers  # rising
+    order: Integers | None  # where each belongs in the lot, if that is not in order
+    locate: Callable[[], Records]
 
 
 class _Reading(NamedTuple):
@@ -44,24 +56,39 @@ class _Reading(NamedTuple):
 
 def fetch(
     catalog: Catalog,
+    places: Places,
     lots: Iterable[Integers],
-    threads: int,
+    pools: Pools,
     budget: int,
     copies: Copies | None = None,
 ) -> Generator[Records, None, None]:
     """Each lot's records, in its order. Lots being read or used take about `budget` bytes."""
     record_size, memory = catalog.record_size + PLACE_BYTES, Budget(budget + _SLACK)
     used: _Reading | None = None
+    last_reads: list[Future[None] | None] = []  # of the first lots
 
-    def start(ids: Integers) -> _Reading:
-        is_due, room = threading.Event(), None
+    def find(ids: Integers) -> _Wanted:
+        order = np.argsort(ids) if (ids[1:] < ids[:-1]).any() else None
+        rising = ids if order is None else ids[order]
+        locate = functools.partial(places.locate, rising, requests if catalog.is_remote else None)
+        return _Wanted(rising, order, pool.submit(locate).result if finds_ahead else locate)
+
+    def are_enough_found(waiting: deque[_Wanted]) -> bool:
+        size = sum(len(lot.ids) for lot in waiting) * record_size
+        return not finds_ahead or len(waiting) > (1 if size > budget else _MOST_LOTS_FOUND)
+
+    def start(wanted: _Wanted) -> _Reading:
+        is_due, awaited = threading.Event(), []
         if used and used.size > _SLACK:
-            room = waiter.submit(_wait_for_room, used.arrivals, is_due)
-        places = np.argsort(ids) if (ids[1:] < ids[:-1]).any() else None
-        arrivals = Arrivals(len(ids), places, memory)
-        rising = ids if places is None else ids[places]
-        reads = list(reader.start(rising, arrivals, room)) if len(ids) else []
-        return _Reading(reads, arrivals, len(ids) * record_size, is_due)
+            awaited += [waiter.submit(_wait_for_room, used.arrivals, is_due)]
+        # The lots under way double with each that arrives, so on a slow link the first comes soon.
+        if is_early := catalog.is_remote and len(last_reads) < _MOST_LOTS:
+            awaited += filter(None, last_reads[(len(last_reads) - 1) // 2 :][:1])
+        arrivals = Arrivals(len(wanted.ids), wanted.order, memory)
+        reads = list(reader.start(wanted, arrivals, awaited)) if len(wanted.ids) else []
+        if is_early:
+            last_reads.append(reads[-1] if reads else None)
+        return _Reading(reads, arrivals, len(wanted.ids) * record_size, is_due)
 
     def enough(waiting: deque[_Reading]) -> bool:
         with_another = sum(lot.size for lot in waiting) + waiting[-1].size
@@ -69,10 +96,15 @@ def fetch(
 
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: reader.close())  # last, when no thread is in a cursor
-        pool = stack.enter_context(thread_pool(REMOTE_THREADS if catalog.is_remote else threads))
-        reader = _Reader(catalog, pool, copies, threads)
+        requests = stack.enter_context(pools.requests.borrow())
+        readers = pools.remote_readers if catalog.is_remote else pools.local_readers
+        pool = stack.enter_context(readers.borrow())
+        room = Room(budget // 4, requests)
+        reader = _Reader(catalog, places, pool, room, copies, max(1, pools.threads))
         waiter = stack.enter_context(thread_pool(1))
-        for reading in keep_ahead(map(start, lots), enough):
+        finds_ahead = catalog.is_remote and places.has_pages  # each lot takes requests to locate
+        found = keep_ahead(map(find, lots), are_enough_found)
+        for reading in keep_ahead(map(start, found), enough):
             reading.is_due.set()
             for read in reading.reads:
                 read.result()
@@ -96,53 +128,61 @@ class _Booking:
     cursor: Cursor
     file: int
     latest: range = range(0)  # the records that the last of those reads spans
-    last: Future[None] | None = None
+    last: list[Future[None]] = field(default_factory=list)  # that read, if there is one
 
 
 class _Reader:
+    """All streams of a lot share the `room`."""
+
     def __init__(
-        self, catalog: Catalog, pool: ThreadPoolExecutor, copies: Copies | None, threads: int
+        self,
+        catalog: Catalog,
+        places: Places,
+        pool: Executor,
+        room: Room,
+        copies: Copies | None,
+        threads: int,
     ) -> None:
-        self._catalog, self._pool, self._copies, self._threads = catalog, pool, copies, threads
+        self._catalog, self._places, self._pool, self._room = catalog, places, pool, room
+        self._copies, self._threads = copies, threads
         self._bookings: list[_Booking] = []
-        self._memory = inflating_memory()
+        self._memory, self._most_cursors = inflating_memory(), _FEWEST_CURSORS
 
     def start(
-        self, ids: Integers, arrivals: Arrivals, room: Future[None] | None
+        self, wanted: _Wanted, arrivals: Arrivals, awaited: list[Future[None]]
     ) -> Iterator[Future[None]]:
-        """Reads `ids`, which never fall, as soon as there is `room`."""
-        catalog = self._catalog
-        files = catalog.files_of(ids)
-        catalog.load_places(files)
+        """Reads the records as soon as all that is `awaited` is done."""
+        catalog, ids = self._catalog, wanted.ids
+        locate = functools.cache(wanted.locate)
+
+        def add(first: int, records: Iterator[Records], *also: Future[None]) -> Future[None]:
+            return _after([*awaited, *also], self._pool, lambda: arrivals.add(first, records))
+
         # Records from copies are read together, whichever files they are in.
-        origins = files
+        origins = files = catalog.files_of(ids)
         if self._copies:
             origins = np.where(self._copies.prepare(files, self._threads), _COPIES, files)
-        for part in _runs(np.diff(origins) != 0):
+        parts = list(_runs(np.diff(origins) != 0))
+        for part in parts:
             file = int(origins[part.start])
             if file == _COPIES:
-                located = catalog.locate(ids[part])
+                located = self._places.locate(ids[part])
                 for some in _filling(located.sizes, self._memory.size):
-                    records = self._read_copies(located[some])
-                    read = functools.partial(arrivals.add, part.start + some.start, records)
-                    yield _after([room], self._pool, read)
+                    yield add(part.start + some.start, self._read_copies(located[some]))
             elif catalog.is_stream[file]:
                 numbers = ids[part] - catalog.edges[file]
                 # Lanes far apart in one file each keep a cursor of their own.
-                for run in _runs(np.diff(numbers) > len(ids)):
-                    booking = self._booking_for(file, numbers[run])
+                lanes = list(_runs(np.diff(numbers) > len(ids)))
+                for run in lanes:
+                    booking = self._booking_for(file, numbers[run], len(parts) * len(lanes))
                     records = booking.cursor.take(numbers[run])
-                    read = functools.partial(arrivals.add, part.start + run.start, records)
-                    booking.last = _after([room, booking.last], self._pool, read)
-                    yield booking.last
+                    booking.last = [add(part.start + run.start, records, *booking.last)]
+                    yield from booking.last
             else:
                 first = part.start
-                for wanted in _ranges(catalog.locate(ids[part])):
-                    records = self._read_range(file, wanted)
-                    yield _after(
-                        [room], self._pool, functools.partial(arrivals.add, first, records)
-                    )
-                    first += len(wanted)
+                for some_records in _ranges(locate()[part]):
+                    yield add(first, self._read_range(file, some_records))
+                    first += len(some_records)
 
     def _read_range(self, file: int, wanted: Records) -> Iterator[Records]:
         offsets, sizes = wanted.table[OFFSET], wanted.table[SIZE]
@@ -162,7 +202,7 @@ class _Reader:
             with contextlib.closing(cursor):
                 yield from cursor.take(numbers[part])
 
-    def _booking_for(self, file: int, numbers: Integers) -> _Booking:
+    def _booking_for(self, file: int, numbers: Integers, lanes: int) -> _Booking:
         """Books the cursor that has come nearest to these records, or a new one."""
         span = range(int(numbers[0]), int(numbers[-1]) + 1)
         own = [booking for booking in self._bookings if booking.file == file]
@@ -173,10 +213,12 @@ class _Reader:
             is_obsolete = span.start < booking.latest.stop and booking.latest.start < span.stop
             if is_obsolete or booking is nearest:
                 self._bookings.remove(booking)
-        booking = nearest or _Booking(Cursor(self._catalog, file, self._memory), file)
+        room = self._room._replace(size=max(_LEAST_ROOM, self._room.size // lanes))
+        booking = nearest or _Booking(Cursor(self._catalog, file, self._memory, room), file)
         booking.latest = span
         if span.stop < self._catalog.counts[file]:
-            self._bookings = [*self._bookings, booking][-_MOST_CURSORS:]
+            self._most_cursors = min(max(self._most_cursors, 2 * lanes), _MOST_CURSORS)
+            self._bookings = [*self._bookings, booking][-self._most_cursors :]
         return booking
 
     def close(self) -> None:
@@ -185,9 +227,7 @@ class _Reader:
                 booking.cursor.close()
 
 
-def _after(
-    earlier: list[Future[None] | None], pool: ThreadPoolExecutor, read: Callable[[], None]
-) -> Future[None]:
+def _after(earlier: list[Future[None]], pool: Executor, read: Callable[[], None]) -> Future[None]:
     """Runs `read` once all `earlier` are done, without holding a thread meanwhile.
 
     It runs even if one failed. Results are awaited in order, so that failure is raised first.
@@ -207,7 +247,7 @@ def _after(
         except RuntimeError as error:  # the pass, or Python, is ending
             future.set_exception(error)
 
-    _when_done([each for each in earlier if each], submit)
+    _when_done(earlier, submit)
     return future
 
 

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tf2torch.formats.records import BUFFER, ON_DISK, Integers, Records
+from tf2torch.formats.records import BUFFER, ON_DISK, Integers, Records, new_table
 from tf2torch.formats.tfrecord.arrivals import SpillFile
 from tf2torch.formats.tfrecord.catalog import Catalog
-from tf2torch.formats.tfrecord.index.entry_points import path_of_entry_points
+from tf2torch.formats.tfrecord.index.entry_points import EntryPoints
+from tf2torch.formats.tfrecord.places import Places
 from tf2torch.native import _core
 from tf2torch.runtime.ahead import keep_ahead
 from tf2torch.storage.data_file import native_files
@@ -51,18 +52,22 @@ class LotMemory:
 
 
 class _Turns:
-    """Starts a lot once the one before it is read, and the one before that has been let go."""
+    """Starts a lot once the one before it is read, and the one before that has been let go.
+
+    Lots of streams rely on the first of these: they share their cursors without a lock. A lot is
+    let go when its last record is freed, so any thread may be the one that starts the next.
+    """
 
     def __init__(self, memory: LotMemory | None, size: int) -> None:
         self._memory, self._size, self._owner = memory, size, os.getpid()
-        self._held: list[None] = []  # an item for each block, which any thread may give back
+        self._lent: set[object] = set()  # a token for each block that records still lie in
         self._latest: weakref.ref[_Lot] | None = None
 
     def add(self, lot: _Lot) -> None:
         if earlier := self._latest and self._latest():
             self.wait(earlier)
         self._latest = weakref.ref(lot)
-        if len(self._held) < LOTS_HELD:
+        if len(self._lent) < LOTS_HELD:
             self._start(lot)
 
     def wait(self, lot: _Lot) -> bool:
@@ -70,19 +75,22 @@ class _Turns:
         return lot.wait(False)
 
     def _start(self, lot: _Lot) -> None:
-        if not lot.is_started:
-            self._held += [None] if self._memory else []
-            lot.start(self._memory.lend(self._size, self._returned) if self._memory else None)
+        if lot.is_started or not self._memory:
+            lot.start(None)
+            return
+        self._lent.add(token := object())
+        lot.start(self._memory.lend(self._size, lambda: self._returned(token)))
 
-    def _returned(self) -> None:
-        self._held.pop()
+    def _returned(self, token: object) -> None:
+        self._lent.remove(token)
         lot = self._latest and self._latest()
-        if lot and len(self._held) < LOTS_HELD and os.getpid() == self._owner:
+        if lot and len(self._lent) < LOTS_HELD and os.getpid() == self._owner:
             self._start(lot)
 
 
 def read_plain(
     catalog: Catalog,
+    places: Places,
     lots: Iterable[Integers],
     pool: _core.Pool,
     memory: LotMemory | None = None,
@@ -94,14 +102,16 @@ def read_plain(
     """
     files, turns = native_files(catalog.files) if memory else None, _Turns(memory, lot_bytes)
 
-    def start(ids: Integers) -> tuple[_core.Lot, Integers]:
-        lot, table = catalog.locating(ids, pool, files)
+    def start(ids: Integers) -> tuple[Integers, _core.Lot, Integers]:
+        lot, table = places.locating(ids, pool, files)
         turns.add(lot)
-        return lot, table
+        return ids, lot, table
 
-    def result(lot: _core.Lot, table: Integers) -> Records:
+    def result(ids: Integers, lot: _core.Lot, table: Integers) -> Records:
         if not turns.wait(lot):
             table[BUFFER] = ON_DISK
+        if not lot.is_located:
+            return places.locate(ids)
         return Records(table, () if lot.memory is None else (lot.memory,))
 
     yield from itertools.starmap(result, keep_ahead(map(start, lots), min(1, pool.threads)))
@@ -119,14 +129,18 @@ def read_streams(
 
     If anything is amiss, the rest is left to `read_slowly`, which can say what.
     """
-    paths = [os.fsencode(path_of_entry_points(file)) for file in catalog.files]
+    entry_points = EntryPoints(catalog.files, catalog.bytes, catalog.record_size)
+    paths = list(map(os.fsencode, entry_points.paths))
     folder, turns = os.fsencode(tempfile.gettempdir()), _Turns(memory, lot_bytes)
     streams = _core.Streams(native_files(catalog.files), paths, catalog.record_size, folder)
     unread: deque[Integers] = deque()
 
     def start(ids: Integers) -> tuple[_core.StreamLot, Integers]:
         unread.append(ids)
-        table = np.empty((6, len(ids)), np.int64)
+        if entry_points.are_lacking and len(ids):
+            files = catalog.files_of(ids)
+            entry_points.make_for(files, ids - catalog.edges[files], pool.threads)
+        table = new_table(len(ids))
         turns.add(lot := _core.StreamLot(pool, catalog.edges, ids, table, streams))
         return lot, table
 
@@ -147,7 +161,7 @@ def read_streams(
 
 
 def shared_look_ups(
-    catalog: Catalog, threads: int, memory: LotMemory
+    catalog: Catalog, places: Places, threads: int, memory: LotMemory
 ) -> Callable[[Integers], Records]:
     """Reads scattered records at once, in the caller's thread and a few others."""
     pool, files = _core.Pool(min(threads, _MOST_TO_LOOK_UP) - 1), native_files(catalog.files)
@@ -155,11 +169,11 @@ def shared_look_ups(
 
     def look_up(ids: Integers) -> Records:
         if len(ids) < _FEWEST_TO_SHARE:
-            return catalog.locate(ids)
-        lot, table = catalog.locating(ids, pool, files, singles=True)
+            return places.locate(ids)
+        lot, table = places.locating(ids, pool, files, singles=True)
         lot.start(block := memory.lend(room * len(ids), lambda: None))
         if not lot.wait(True):
             table[BUFFER] = ON_DISK
-        return Records(table, (block,))
+        return Records(table, (block,)) if lot.is_located else places.locate(ids)
 
     return look_up

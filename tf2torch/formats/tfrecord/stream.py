@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tf2torch.errors import SKIP_ADVICE, CorruptRecordError, Place
 from tf2torch.formats.tfrecord.compression import (
+    LARGEST_PORTION,
     Compression,
     InflateError,
     detect,
@@ -22,7 +23,7 @@ from tf2torch.formats.tfrecord.compression import (
 from tf2torch.formats.tfrecord.diagnosis import OTHER_FORMATS, TOO_SHORT, UNKNOWN, diagnose
 from tf2torch.formats.tfrecord.reuse import ReusedBytes
 from tf2torch.native import DAMAGE, HEADER_SIZE, _core
-from tf2torch.storage.access import Storage
+from tf2torch.storage.access import Room, Storage
 from tf2torch.storage.data_file import DataFile
 
 P = TypeVar("P")
@@ -91,15 +92,19 @@ class RecordStream:
         storage: Storage,
         read_ahead: bool = True,
         memory: ReusedBytes | None = None,
+        room: Room | None = None,
     ) -> None:
         self.compression: Compression = "none"  # known once iteration has begun
         self.bytes_read = 0  # of the file as it is stored
         self._file, self._storage, self._read_ahead = file, storage, read_ahead
+        self._room = room or Room()
         # Filling a whole portion would make one who wants only a few records read or download more.
-        self._memory = (memory or inflating_memory()) if read_ahead and not file.remote else None
+        fills = read_ahead and not file.remote and self._room.size >= LARGEST_PORTION
+        self._memory = (memory or inflating_memory()) if fills else None
 
     def __iter__(self) -> Generator[Chunk | Gap, None, None]:
-        with contextlib.closing(self._storage.portions(self._file, self._read_ahead)) as stored:
+        stored = self._storage.portions(self._file, self._read_ahead, self._room)
+        with contextlib.closing(stored):
             head = next(stored, b"")
             self.compression = detect(head)
             portions: Iterator[bytes] = map(self._counted, itertools.chain(iter([head]), stored))
@@ -107,7 +112,9 @@ class RecordStream:
             size: int | None = self._file.size
             if self.compression != "none":
                 reopen = functools.partial(self._storage.portions, self._file)
-                portions = inflate(portions, self.compression, reopen, self._memory)
+                portions = inflate(
+                    portions, self.compression, reopen, self._memory, self._room.size
+                )
                 size = None
             sound = functools.cache(self._inflates_soundly)
             for part in _cut(_Unread(portions, size)):

@@ -16,8 +16,9 @@ from tf2torch.engine.source import Items, Pass, Setup, Source
 from tf2torch.loader.resident.generators import generator_states
 from tf2torch.loader.resident.indexed import Indexed, unwrap_subsets
 from tf2torch.order.permutation import Ids, digest_of
-from tf2torch.order.plan import Plan, Shuffle
+from tf2torch.order.plan import Plan
 from tf2torch.order.schedule import Batching, Schedule
+from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.state import Position, load_state, save_state, settle_shuffles
 from tf2torch.ranks.resolve import Ranks
 from tf2torch.schema.batch.indexing import send_indices
@@ -109,7 +110,7 @@ class ResidentSource(Source):
         if self._dataset is not None and self.home is not None:
             self._data = move_now(self._data, self.home)
         seed = self._options["seed"]
-        plan = Plan.of_epoch(np.array([self._size]), self._shuffle, seed, position.epoch)
+        plan = Plan.of_epoch(np.array([0, self._size]), self._shuffle, seed, position.epoch)
         schedule = Schedule(plan, position.history, self._batching, *self.ranks.resolve())
         return Pass(
             self._items(schedule, self._data),

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 namespace tf2torch {
@@ -18,21 +19,23 @@ void Pool::submit(Work& work, Urgency urgency) {
   runnable_.notify_one();
 }
 
-void Pool::wait(Work& work, bool help) {
+bool Pool::wait_briefly(Work& work, bool help) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
   Lock lock(mutex_);
-  while (!work.is_done_) {
+  while (!work.is_done_ && std::chrono::steady_clock::now() < end) {
     if ((help || threads_.empty()) && is_runnable(work)) {
       run_some(work, lock);
       continue;
     }
     work.is_awaited_ = true;
-    progressed_.wait(lock);
+    progressed_.wait_until(lock, end);
   }
+  return work.is_done_;
 }
 
 void Pool::cancel(Work& work) {
   Lock lock(mutex_);
-  work.is_awaited_ = work.is_cancelled_ = true;
+  work.is_abandoned_ = work.is_awaited_ = work.is_cancelled_ = true;
   finish_if_idle(work);
   progressed_.wait(lock, [&] { return work.is_done(); });
 }
@@ -42,6 +45,7 @@ void Pool::close() {
   {
     Lock lock(mutex_);
     closed_ = true;
+    for (Work* work : queues_[kAhead]) work->is_abandoned_ = true;
     threads.swap(threads_);
   }
   runnable_.notify_all();

@@ -20,13 +20,15 @@ class Work {
   // Runs first. Returns how many parts follow, which several threads may run at once.
   virtual size_t begin() noexcept = 0;
   virtual void run_part(size_t) noexcept {}
+  // Somebody waits only for it to end, so a long part should give up.
+  bool is_abandoned() const { return is_abandoned_.load(std::memory_order_relaxed); }
 
  private:
   friend class Pool;
 
   bool has_begun_ = false, is_awaited_ = false, is_cancelled_ = false;
   size_t parts_ = 0, next_part_ = 0, running_ = 0;
-  std::atomic<bool> is_done_{false};
+  std::atomic<bool> is_done_{false}, is_abandoned_{false};
 };
 
 class Pool {
@@ -41,7 +43,11 @@ class Pool {
 
   void submit(Work& work, Urgency urgency = kDue);
   // With `help`, the caller runs parts of this work too.
-  void wait(Work& work, bool help = false);
+  void wait(Work& work, bool help = false) {
+    while (!wait_briefly(work, help)) continue;
+  }
+  // The same for about a tenth of a second, so that the caller can heed signals. True once it is done.
+  bool wait_briefly(Work& work, bool help);
   // Withdraws whatever has not started, and waits for the rest.
   void cancel(Work& work);
   void close();

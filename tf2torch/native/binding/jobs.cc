@@ -30,6 +30,7 @@ class PyJob : public Paced {
       job.batches[i].slab = Slab(memory.data(), memory->len);
       slabs.push_back(pair[0]);
     }
+    // What Python must still finish is parsed well before its turn, as a lot is read.
     started.submit(job.is_last_stage ? Pool::kDue : Pool::kAhead);
     return true;
   }
@@ -42,7 +43,7 @@ class PyJob : public Paced {
   std::list<View> views_;
 
  public:
-  Started<Job> started;
+  Started<Job> started;  // last, so that it is withdrawn before the views are released
 };
 
 class PyBatches {

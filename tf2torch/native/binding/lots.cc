@@ -52,6 +52,8 @@ class PyLot {
   Integers edges_, ids_;
   Array<int64_t, 2> table_;
   Array<const uint8_t, 1> places_;
+  Array<const int64_t, 2> bodies_;
+  Integers marks_;
   nb::object memory_ = nb::none();
   bool is_started_ = false;
   Started<L> lot_;
@@ -67,6 +69,14 @@ struct PyPlainLot : PyLot<Lot> {
     lot.catalog.places = (places_ = places).data();
     lot.files = files ? files->table : nullptr, lot.reads_singles = singles;
   }
+
+  void use_pages(const PyFiles& indexes, Array<const int64_t, 2> bodies, Integers marks) {
+    require(!is_started_ && bodies.shape(0) + 1 == edges_.size() && bodies.shape(1) == 3);
+    const auto* first = reinterpret_cast<const Pages::Body*>((bodies_ = bodies).data());
+    lot_.unstarted().pages = {indexes.table, first, (marks_ = marks).data(), marks.size()};
+  }
+
+  bool is_located() { return !lot_.wait().has_bad_page; }
 };
 
 struct PyStreams {
@@ -114,7 +124,10 @@ void bind_lots(nb::module_& module) {
   const auto exact = nb::arg().noconvert();  // a converted copy would swallow the result
   PyPlainLot::bind<PyPlainLot>(module, "Lot")
       .def(nb::init<PyPool&, Integers, Integers, Array<int64_t, 2>, Array<const uint8_t, 1>, PyFiles*, bool>(),
-           any, any, any, exact, exact, nb::arg().none(), any);
+           any, any, any, exact, exact, nb::arg().none(), any)
+      .def("use_pages", &PyPlainLot::use_pages)
+      .def_prop_ro("is_located", &PyPlainLot::is_located);
+  module.attr("PAGE") = Pages::kPage;
   nb::class_<PyStreams>(module, "Streams").def(nb::init<const PyFiles&, nb::list, double, nb::bytes>());
   PyStreamLot::bind<PyStreamLot>(module, "StreamLot")
       .def(nb::init<PyPool&, Integers, Integers, Array<int64_t, 2>, PyStreams&>(), any, any, any, exact, any)

@@ -93,11 +93,12 @@ class Started {
     is_submitted_ = true;
   }
   W& wait(bool help = false) {
-    if (!work_->is_done()) {
+    for (bool is_first = true; !work_->is_done(); is_first = false) {
+      if (!is_first && PyErr_CheckSignals()) throw nb::python_error();
       submit(Pool::kDue);
       Pool& pool = pool_.get();
       nb::gil_scoped_release release;
-      pool.wait(*work_, help);
+      pool.wait_briefly(*work_, help);
     }
     return *work_;
   }

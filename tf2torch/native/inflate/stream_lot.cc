@@ -160,6 +160,7 @@ void StreamLot::take(Part& part) {
       const size_t size = cursor.next_size();
       if (!size) throw Irregular();
       if (cursor.record() < record) {
+        if (is_abandoned()) throw Irregular();
         cursor.pass(size, [](Span) {});
         continue;
       }

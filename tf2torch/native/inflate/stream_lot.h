@@ -10,7 +10,8 @@
 
 namespace tf2torch {
 
-// What a pass knows of its files from one lot to the next. Only one lot may use it at a time.
+// What a pass knows of its files from one lot to the next. It has no lock, so `_Turns` in lots.py
+// lets only one lot run at a time. A *lane* is a place from which lot after lot reads on.
 struct Streams {
   std::shared_ptr<FileTable> files;
   std::vector<std::string> entry_paths;  // for each file

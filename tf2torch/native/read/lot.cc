@@ -34,22 +34,47 @@ size_t Lot::begin() noexcept {
   if ((has_bad_id = !catalog.has_all(ids, count))) return 0;
   std::fill_n(table + kBuffer * count, count, kOnDisk);
   std::fill_n(table + kStart * count, count, 0);
+  const bool reads = files && memory && count;
   try {
-    if (files && memory && count) plan_reads();
+    if (reads || (pages && count)) order_ = rising_order(ids, count);
+    if (pages) locating_parts_ = reads ? 0 : (count + kPartRuns - 1) / kPartRuns;
+    if (pages && reads) locate_by_pages(0, count);
+    if (reads && !has_bad_page) plan_reads();
   } catch (const std::bad_alloc&) {
     has_failed = true;
     parts_to_read_.clear();
+    if (pages) return has_bad_page = true, 0;
   }
-  return 1 + parts_to_read_.size();
+  return locating_parts_ + parts_to_read_.size();
 }
 
 void Lot::run_part(size_t part) noexcept {
-  if (!part) return locate();
+  if (part < locating_parts_)
+    return pages ? locate_by_pages(part * kPartRuns, std::min(count, (part + 1) * kPartRuns)) : locate();
+  const Part& own = parts_to_read_[part - locating_parts_];
   try {
-    files->read(parts_to_read_[part - 1].runs, memory + parts_to_read_[part - 1].start);
+    files->read(own.runs, memory + own.start);
   } catch (const FileError&) {
     has_failed = true;
   }
+}
+
+void Lot::locate_by_pages(size_t first, size_t stop) try {
+  PageReader reader(*pages);
+  int64_t file = -1;
+  for (size_t i = first; i < stop; ++i) {
+    const size_t place = order_[i];
+    const int64_t id = ids[place];
+    if (id >= catalog.edges[file + 1]) file = catalog.file_of(id);
+    const int64_t number = id - catalog.edges[file];
+    const Run found = pages->bodies[file].index < 0
+                          ? Run{file, catalog.offset_of(id), catalog.size_of(id)}
+                          : reader.place_of(file, number, catalog.edges[file + 1] - catalog.edges[file]);
+    table[kSize * count + place] = found.size, table[kOffset * count + place] = found.offset;
+    table[kFile * count + place] = file, table[kNumber * count + place] = number;
+  }
+} catch (const FileError&) {
+  has_bad_page = true;
 }
 
 void Lot::locate() {
@@ -67,8 +92,10 @@ void Lot::locate() {
 void Lot::plan_reads() {
   size_t used = 0, records = 0, runs = 0;
   Run* run = nullptr;
-  for (const uint32_t place : rising_order(ids, count)) {
-    const int64_t id = ids[place], offset = catalog.offset_of(id), size = catalog.size_of(id);
+  for (const uint32_t place : order_) {
+    // Without pages, the table is filled while the runs are read.
+    const int64_t id = ids[place], offset = pages ? table[kOffset * count + place] : catalog.offset_of(id);
+    const int64_t size = pages ? table[kSize * count + place] : catalog.size_of(id);
     if (used + size > room) break;  // where large records lie together, only some of a lot fit
     const bool is_same_file = run && id < catalog.edges[run->file + 1];
     const bool is_full = !run || used - parts_to_read_.back().start >= kPartBytes;

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 
 #include "base/pool.h"
-#include "read/file_table.h"
+#include "read/pages.h"
 
 namespace tf2torch {
 
@@ -43,6 +44,7 @@ std::vector<uint32_t> rising_order(const int64_t* ids, size_t count);
 class Lot : public Work {
  public:
   Catalog catalog;
+  std::optional<Pages> pages;
   const int64_t* ids;
   size_t count;
   int64_t* table;  // [kTableRows, count], which is filled in
@@ -54,7 +56,8 @@ class Lot : public Work {
   bool reads_singles = false;  // even records that have no neighbours among the ids
 
   bool has_bad_id = false;
-  std::atomic<bool> has_failed{false};  // so the memory must not be used
+  std::atomic<bool> has_failed{false};    // so the memory must not be used
+  std::atomic<bool> has_bad_page{false};  // nor the table
 
  protected:
   size_t begin() noexcept override;
@@ -67,8 +70,11 @@ class Lot : public Work {
   };
 
   void locate();
+  void locate_by_pages(size_t first, size_t stop);
   void plan_reads();
 
+  std::vector<uint32_t> order_;  // the places of the ids, as those rise
+  size_t locating_parts_ = 1;    // which come before those that read
   std::vector<Part> parts_to_read_;
 };
 

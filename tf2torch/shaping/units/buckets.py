@@ -5,27 +5,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tf2torch.engine.options import ShuffleChoice
 from tf2torch.engine.parser import Parsed, Parser
 from tf2torch.engine.tasks import Task
 from tf2torch.engine.unit_protocols import Assemble, Spans
 from tf2torch.engine.workbench import Workbench
 from tf2torch.formats.records import Records
-from tf2torch.order.bucketing import Buckets
+from tf2torch.order.bucketing import Buckets, usual_group
 from tf2torch.order.groups import Lengths
 from tf2torch.order.permutation import Ids, digest_of
-from tf2torch.order.plan import Plan, Shuffle
+from tf2torch.order.plan import Plan
 from tf2torch.order.sequences import edges_of, owner_of, ranges
+from tf2torch.order.shuffle import Shuffle
 from tf2torch.runtime.lazy import lazy
 from tf2torch.shaping.lengths import RecordLengths, require_timesteps
-from tf2torch.shaping.units.grouped import GroupedUnits
+from tf2torch.shaping.units.dealt import DealtUnits
 from tf2torch.shaping.units.picks import Picks
 from tf2torch.shaping.units.whole_records import RecordUnits
 
+_FEWEST_BATCHES = 2  # in a group
 
-class BucketUnits(GroupedUnits):
+
+class BucketUnits(DealtUnits):
     """With `divisible`, batches are split to give the ranks equal steps."""
 
     noun = "batches"
@@ -39,22 +40,23 @@ class BucketUnits(GroupedUnits):
         max_tokens: int,
         divisible: bool,
     ) -> None:
-        super().__init__(records)
         require_timesteps(parser.schema, keys, "measure")
         self._max_tokens, self._divisible = max_tokens, divisible
         narrow = parser.schema.narrowed(keys)
-        self.lengths = RecordLengths(records, parser, keys, narrow, longest=True)
+        super().__init__(records, RecordLengths(records, parser, keys, narrow, longest=True))
 
     @lazy
     def _buckets(self) -> Buckets:
         self.lengths.refuse_longer(self._max_tokens, "max_tokens")
-        return Buckets(self.lengths.values, self._max_tokens)
+        return Buckets(self.groups, self._max_tokens)
 
     def edges(self) -> Ids:
         return self._buckets.edges
 
-    def first_groups(self, records: Ids) -> Ids:
-        return np.searchsorted(self._buckets.groups.record_edges, records)
+    def group_sizes(self) -> tuple[int, int]:
+        return _FEWEST_BATCHES * self._max_tokens, usual_group(
+            self.lengths.values, self._max_tokens
+        )
 
     @property
     def rows(self) -> int:
@@ -68,20 +70,17 @@ class BucketUnits(GroupedUnits):
         buckets = {"max_tokens": self._max_tokens, "lengths": digest_of(self.lengths.values)}
         return {**self.records.identity(), "buckets": buckets}
 
-    def make_shuffle(self, choice: ShuffleChoice) -> Shuffle:
-        # Each record is in one batch, so local files lose nothing by a global shuffle.
-        is_direct = self.records.store.access.is_direct
-        return super().make_shuffle("global" if choice is True and is_direct else choice)
+    def make_shuffle(self, choice: ShuffleChoice, world: int, share: float = 1.0) -> Shuffle:
+        # Each record is in one batch, so reading them singly loses nothing by a global shuffle.
+        choice = "global" if choice is True and self.reads_singly else choice
+        return super().make_shuffle(choice, world, share)
 
     def divide(self, plan: Plan, world: int) -> Plan:
         return self._buckets.divide(plan, world) if self._divisible else plan
 
     def spans(self, ids: Ids, salt: int | None) -> Spans:
-        groups = self._buckets.groups
         records, edges = self._buckets.records(ids, salt)
-        neighbours = self.neighbours(groups, owner_of(groups.record_edges, records), records[:0])
-        measured = self.lengths.values[records]
-        return Spans(self.records.record_ids(records), measured, None, edges, neighbours)
+        return self.spans_of(records, owner_of(self.groups.record_edges, records), None, edges)
 
 
 @dataclass(frozen=True)

@@ -18,33 +18,33 @@ from tf2torch.engine.workbench import Workbench
 from tf2torch.errors import SchemaError
 from tf2torch.formats.records import Records
 from tf2torch.native import _core
-from tf2torch.order.packing import Packing
+from tf2torch.order.packing import Packing, usual_group
 from tf2torch.order.permutation import Ids, digest_of
 from tf2torch.order.sequences import edges_of, owner_of, ranges
 from tf2torch.runtime.lazy import lazy
-from tf2torch.runtime.slots import thread_budget
 from tf2torch.schema.batch.indexing import as_bytes
 from tf2torch.schema.derive import Derived
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import innermost
 from tf2torch.shaping.lengths import LOST, RecordLengths, require_timesteps, timesteps_of
-from tf2torch.shaping.units.grouped import GroupedUnits
+from tf2torch.shaping.units.dealt import DealtUnits
 from tf2torch.shaping.units.picks import Picks
 from tf2torch.shaping.units.whole_records import RecordUnits
 
 POSITIONS, SEGMENTS = "position_ids", "segment_ids"
 _VALUE_BYTES = 8  # once parsed, as an int64
+_FEWEST_ROWS = 8  # in a group
 
 Bytes = NDArray[np.uint8]
 
 
-class PackUnits(GroupedUnits):
+class PackUnits(DealtUnits):
     noun = "packed rows"
+    groups_a_buffer = 8  # as a row can lie in two
 
     def __init__(
         self, records: RecordUnits, parser: Parser, keys: Sequence[str], length: int, whole: bool
     ) -> None:
-        super().__init__(records)
         self.keys, self.length, self._whole = keys, length, whole
         specs = parser.schema.specs or {}
         require_timesteps(parser.schema, keys, "pack")
@@ -59,19 +59,20 @@ class PackUnits(GroupedUnits):
                 raise ValueError(f"pack adds {key!r}. To pack yours, derive() it under a new name.")
         # One stored key settles the length of all, and its measurement can be cached.
         stored = [key for key in keys if not isinstance(specs[key], Derived)]
-        self.lengths = RecordLengths(records, parser, keys, parser.schema.narrowed(stored or keys))
+        narrow = parser.schema.narrowed(stored or keys)
+        super().__init__(records, RecordLengths(records, parser, keys, narrow))
 
     @lazy
     def _packing(self) -> Packing:
         if self._whole:
             self.lengths.refuse_longer(self.length, "length")
-        return Packing(self.lengths.values, self.length, self._whole, thread_budget())
+        return Packing(self.groups, self.length, self._whole, self.records.store.threads)
 
     def edges(self) -> Ids:
         return self._packing.edges
 
-    def first_groups(self, records: Ids) -> Ids:
-        return np.searchsorted(self._packing.groups.record_edges, records)
+    def group_sizes(self) -> tuple[int, int]:
+        return _FEWEST_ROWS * self.length, usual_group(self.length)
 
     @property
     def unit_bytes(self) -> float:
@@ -79,7 +80,8 @@ class PackUnits(GroupedUnits):
 
     @property
     def record_bytes(self) -> float:
-        return self.records.unit_bytes + self.size * self.unit_bytes / max(1, self.records.size)
+        rows = self.total_tokens / self.length
+        return self.records.unit_bytes + rows * self.unit_bytes / max(1, self.records.size)
 
     def identity(self) -> dict[str, Any]:
         packs = {"length": self.length, "whole": self._whole, "count": self.size}
@@ -98,13 +100,8 @@ class PackUnits(GroupedUnits):
             groups = owner_of(packing.groups.record_edges, records)
         else:
             groups = owner_of(packing.edges, ids)
-        return Spans(
-            self.records.record_ids(records),
-            self.lengths.values[records],
-            np.stack([places, segments.starts, segments.counts]),
-            segments.edges,
-            self.neighbours(packing.groups, groups, records),
-        )
+        table = np.stack([places, segments.starts, segments.counts])
+        return self.spans_of(records, groups, table, segments.edges)
 
 
 class _Values(NamedTuple):
@@ -173,6 +170,10 @@ class PackAssembler(Assemble[Picks[PackLot]]):
             self._units.length, lambda: self._contents(spans, [wait() for wait in started])
         )
         return Picks.all_of(lot, len(spans.edges) - 1)
+
+    def settle(self, lot: Picks[PackLot]) -> Picks[PackLot]:
+        lot.runs[0][0].contents()  # which lets go of its records
+        return lot
 
     def _contents(self, spans: Spans, parts: list[Parsed]) -> _Contents:
         assert spans.measured is not None and spans.table is not None and spans.edges is not None

@@ -1,7 +1,8 @@
 """The index file: a table of data files, then each plain file's record sizes.
 
 docs/architecture.md gives the layout. The table can be read without the sizes, so a rank learns all
-record counts and loads offsets only for the files that it reads.
+record counts and loads offsets only for the files that it reads. With a file's *marks*, which are
+the offsets of every 256th record, a *page* of that many sizes is enough to find one.
 """
 
 import json
@@ -16,6 +17,8 @@ from numpy.typing import NDArray
 from tf2torch.formats.tfrecord.compression import Compression
 from tf2torch.formats.tfrecord.stream import Gap
 from tf2torch.native import FRAME_OVERHEAD, _core
+from tf2torch.order.sequences import edges_of
+from tf2torch.order.steps import divide_up
 from tf2torch.storage.data_file import DataFile
 
 VERSION = 1
@@ -24,6 +27,8 @@ NAME = "tf2torch.index"
 _HEADER = struct.Struct("<8sIIQ")  # magic, version, the table's CRC32C, the table's size
 _MAGIC = b"TF2TIDX\n"
 _LARGEST_TABLE = 1 << 30
+_FEWEST_TO_MARK = 1024  # records
+PAGE = _core.PAGE
 _BEST_RATIO = {"none": 1, "gzip": 1100, "zlib": 1100, "xz": 8000, "bzip2": 2_000_000}
 
 
@@ -63,11 +68,59 @@ def encode(indexes: Mapping[str, FileIndex]) -> bytes:
     for name, index in indexes.items():
         table[name] = {**vars(index), "sizes": None}
         if isinstance(index.sizes, np.ndarray):
-            bodies.append(index.sizes.astype("<u4").tobytes())
-            table[name]["sizes"] = [at, _core.crc32c(bodies[-1])]
-            at += len(bodies[-1])
+            body = index.sizes.astype("<u4").tobytes()
+            table[name]["sizes"] = [at, crc := _core.crc32c(body)]
+            if index.count >= _FEWEST_TO_MARK:
+                marks = marks_of(index.sizes).astype("<i8").tobytes()
+                body += marks + _seal(marks, crc)
+            bodies.append(body)
+            at += len(body)
     text = json.dumps(table, separators=(",", ":")).encode()
     return b"".join([_HEADER.pack(_MAGIC, VERSION, _core.crc32c(text), len(text)), text, *bodies])
+
+
+def marks_of(sizes: NDArray[np.uint32]) -> NDArray[np.int64]:
+    """Each page's first offset, and then the file's size."""
+    return edges_of(np.add.reduceat(sizes, np.arange(0, len(sizes), PAGE), dtype=np.int64))
+
+
+def _seal(marks: bytes, body_crc: int) -> bytes:
+    return _core.crc32c(body_crc.to_bytes(8, "little") + marks).to_bytes(4, "little")
+
+
+def read_marks(
+    index: FileIndex, read: Callable[[DataFile, int, int], bytes]
+) -> NDArray[np.int64] | None:
+    """None if no sound ones follow the sizes."""
+    if not isinstance(stored := index.sizes, StoredSizes) or index.count < _FEWEST_TO_MARK:
+        return None
+    size = 8 * (divide_up(index.count, PAGE) + 1)
+    data = read(stored.file, stored.offset + 4 * index.count, size + 4)
+    if data[size:] != _seal(data[:size], stored.crc):
+        return None
+    marks = np.frombuffer(data[:size], "<i8")
+    fits = marks[0] == 0 and marks[-1] == index.record_bytes and (marks[1:] > marks[:-1]).all()
+    return marks if fits else None
+
+
+def read_pages(
+    index: FileIndex,
+    first: int,
+    marks: NDArray[np.int64],
+    read: Callable[[DataFile, int, int], bytes],
+) -> NDArray[np.uint32]:
+    """The sizes in the pages from the `first` on, which lie between these `marks`."""
+    assert isinstance(index.sizes, StoredSizes)
+    size = 4 * min(index.count - first * PAGE, (len(marks) - 1) * PAGE)
+    body = read(index.sizes.file, index.sizes.offset + 4 * first * PAGE, size)
+    sizes = np.frombuffer(body if len(body) == size else b"", "<u4")
+    if not (_are_in_range(sizes) and np.array_equal(marks_of(sizes), marks - marks[0])):
+        raise BadIndexError("its record sizes do not add up")
+    return sizes
+
+
+def _are_in_range(sizes: NDArray[np.uint32]) -> bool:
+    return bool(((sizes >= FRAME_OVERHEAD) & (sizes <= _core.MAX_PAYLOAD + FRAME_OVERHEAD)).all())
 
 
 def read_table(file: DataFile, read: Callable[[DataFile, int, int], bytes]) -> dict[str, FileIndex]:
@@ -87,6 +140,18 @@ def read_table(file: DataFile, read: Callable[[DataFile, int, int], bytes]) -> d
         return {name: _entry(fields, file, end) for name, fields in json.loads(text).items()}
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise BadIndexError(f"its table is malformed ({error})") from None
+
+
+def decode(data: bytes) -> dict[str, FileIndex]:
+    """The reverse of `encode`."""
+
+    def read(file: DataFile, start: int, size: int) -> bytes:
+        return data[start : start + max(0, size)]
+
+    return {
+        name: index if index.sizes is None else replace(index, sizes=read_sizes(index, read))
+        for name, index in read_table(DataFile("", len(data), ""), read).items()
+    }
 
 
 def _entry(fields: dict[str, Any], file: DataFile, bodies: int) -> FileIndex:
@@ -117,7 +182,6 @@ def read_sizes(index: FileIndex, read: Callable[[DataFile, int, int], bytes]) ->
     if len(body) != 4 * index.count or _core.crc32c(body) != index.sizes.crc:
         raise BadIndexError("the checksum of its record sizes is wrong")
     sizes = np.frombuffer(body, "<u4")
-    in_range = (sizes >= FRAME_OVERHEAD) & (sizes <= _core.MAX_PAYLOAD + FRAME_OVERHEAD)
-    if sizes.sum(dtype=np.int64) != index.record_bytes or not in_range.all():
+    if sizes.sum(dtype=np.int64) != index.record_bytes or not _are_in_range(sizes):
         raise BadIndexError("its record sizes do not add up")
     return sizes

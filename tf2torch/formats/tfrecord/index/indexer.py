@@ -15,6 +15,8 @@ from tf2torch.errors import CorruptRecordError
 from tf2torch.formats.tfrecord.index import index_format, text_index
 from tf2torch.formats.tfrecord.index.index_format import BadIndexError, FileIndex
 from tf2torch.formats.tfrecord.index.scan import index_of_sizes, scan_file, tail_of
+from tf2torch.ranks.divide import Part, divide
+from tf2torch.ranks.meeting import job_store
 from tf2torch.runtime.ahead import map_ahead
 from tf2torch.runtime.meter import Advance, meter
 from tf2torch.runtime.threads import REMOTE_THREADS
@@ -23,7 +25,8 @@ from tf2torch.storage.cache import cache_path, making, store, wait_until_settled
 from tf2torch.storage.data_file import DataFile
 from tf2torch.storage.paths import base_name, cache_name, is_http, sibling
 
-_SCAN_THREADS_REMOTE = 8  # each has several requests in flight
+# What reading an index raises if it was damaged, rewritten or removed after its table was read.
+UNREADABLE = (BadIndexError, CorruptRecordError, FileNotFoundError)
 
 # A checksum of a few of a file's bytes, which tells it from another of its size.
 MarkOf = Callable[[DataFile, Storage], int]
@@ -32,7 +35,7 @@ MarkOf = Callable[[DataFile, Storage], int]
 class Indexer:
     def __init__(self, storage: Storage, skip: bool) -> None:
         self._storage, self._skip = storage, skip
-        self._read = functools.partial(storage.read, keep=False)
+        self.read = functools.partial(storage.read, keep=False)
         self._unanswered: str | None = None  # why a look-up left it open whether an index exists
 
     def existing(self, files: Sequence[DataFile]) -> list[FileIndex | None]:
@@ -53,26 +56,49 @@ class Indexer:
     def all(self, files: Sequence[DataFile], threads: int) -> list[FileIndex]:
         indexes = dict(zip(files, self.existing(files), strict=True))
         missing = [file for file, index in indexes.items() if index is None]
-        if missing:
-            # Processes that race start at different files, and so share the work.
-            turn = os.getpid() % len(missing)
-            missing = missing[turn:] + missing[:turn]
-            listing = functools.cache(self._listing)
-            threads = _SCAN_THREADS_REMOTE if any(file.remote for file in missing) else threads
-            with meter("indexing", sum(file.size for file in missing)) as advance:
-                built = map_ahead(lambda file: self.build(file, advance, listing), missing, threads)
-                indexes.update(zip(missing, built, strict=True))
+        indexes.update(zip(missing, self.build_all(missing, threads), strict=True))
         found = [index for file in files if (index := indexes[file])]
         if self._unanswered and any(index.gaps for index in found):
             # An index from before the damage would give the other ranks other counts.
             raise OSError(f"{self._unanswered}. The data is damaged, so that index is needed.")
         return found
 
-    def build(
-        self,
-        file: DataFile,
-        advance: Advance = lambda amount: None,
-        listing: Callable[[str], dict[str, DataFile]] | None = None,
+    def build_all(self, files: Sequence[DataFile], threads: int) -> list[FileIndex]:
+        """From the cache, a text index or a scan. The ranks of a job divide the files."""
+        built: dict[DataFile, FileIndex] = {}
+        listing, is_shared = functools.cache(self._listing), bool(files) and job_store() is not None
+
+        def make(file: DataFile) -> bytes:
+            built[file] = index = self._build(file, advance, listing)
+            return index_format.encode({"": self.loaded(file, index)}) if is_shared else b""
+
+        def accept(file: DataFile, data: bytes) -> None:
+            if not self._fits(index := index_format.decode(data)[""], file):
+                make(file)  # the other machine has another file of that name and size
+                return
+            built[file] = self._keep(file, index)
+            advance(file.size)
+
+        parts = [
+            Part(
+                ("index", cache_name(file.path), file.size, file.remote and file.stamp, self._skip),
+                functools.partial(make, file),
+                functools.partial(accept, file),
+                lambda file=file: self._from_cache(file) is not None,  # type: ignore[misc]
+                file.modified,
+            )
+            for file in files
+        ]
+        with meter("indexing", sum(file.size for file in files)) as advance:
+            divide(parts, threads)
+        return [built[file] for file in files]
+
+    def loaded(self, file: DataFile, index: FileIndex) -> FileIndex:
+        """With its sizes in memory."""
+        return index if index.sizes is None else replace(index, sizes=self.sizes(file, index))
+
+    def _build(
+        self, file: DataFile, advance: Advance, listing: Callable[[str], dict[str, DataFile]]
     ) -> FileIndex:
         """Calls `advance` with the file's bytes as they are dealt with."""
         reported = 0
@@ -85,20 +111,19 @@ class Indexer:
         with making(self._cache_path(file)):
             if not (index := self._from_cache(file)):
                 wait_until_settled(file)
-                index = self._from_text(file, listing or self._listing) or self._scan(file, reached)
+                index = self._from_text(file, listing) or self._scan(file, reached)
         reached(file.size)
         return index
 
     def sizes(self, file: DataFile, index: FileIndex) -> NDArray[np.uint32]:
-        with contextlib.suppress(BadIndexError, CorruptRecordError, FileNotFoundError):
-            return index_format.read_sizes(index, self._read)
-        # The index was damaged, rewritten or removed after its table was read.
+        with contextlib.suppress(*UNREADABLE):
+            return index_format.read_sizes(index, self.read)
         wait_until_settled(file)
         fresh = scan_file(file, self._storage, self._skip)
         if (fresh.count, fresh.jumps) != (index.count, index.jumps) or fresh.sizes is None:
             raise file.changed()
         self._keep(file, fresh)
-        return index_format.read_sizes(fresh, self._read)
+        return index_format.read_sizes(fresh, self.read)
 
     @staticmethod
     def _cache_path(file: DataFile) -> Path:
@@ -119,7 +144,7 @@ class Indexer:
     def _from_cache(self, file: DataFile) -> FileIndex | None:
         try:
             stored = self._storage.file_at(os.path.abspath(self._cache_path(file)))
-            index = index_format.read_table(stored, self._read).get("") if stored else None
+            index = index_format.read_table(stored, self.read).get("") if stored else None
         except (BadIndexError, CorruptRecordError, OSError):
             return None
         # Damage is never raised on the cache's word: a failing disk or mount may have recovered.
@@ -135,7 +160,7 @@ class Indexer:
     def _table_beside(self, path: str) -> dict[str, FileIndex]:
         if found := self._optional(path):
             with _ignoring(found):
-                return index_format.read_table(found, self._read)
+                return index_format.read_table(found, self.read)
         return {}
 
     def _optional(self, path: str) -> DataFile | None:

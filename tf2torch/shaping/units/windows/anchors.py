@@ -10,7 +10,7 @@ from torch import Tensor
 from tf2torch.engine.parser import Parsed, Parser
 from tf2torch.engine.unit_protocols import Spans
 from tf2torch.order.permutation import Ids, digest_of, scramble
-from tf2torch.order.sequences import edges_of, owner_of
+from tf2torch.order.sequences import chunks, edges_of, owner_of
 from tf2torch.runtime.lazy import lazy
 from tf2torch.schema.schema import Schema
 from tf2torch.shaping.lengths import RecordLengths, timesteps_of
@@ -72,7 +72,10 @@ class WindowUnits(GroupedUnits):
         if self.shape.where:
             edges = edges_of(self._measured["anchors"])
         else:
-            edges = edges_of(self.shape.count_anchors(self._measured.astype(np.int64)))
+            edges = np.zeros(len(self._measured) + 1, np.int64)
+            for ids in chunks(len(self._measured)):
+                counts = self.shape.count_anchors(self._measured[ids].astype(np.int64))
+                edges[ids[0] : ids[-1] + 2] = edges[ids[0]] + edges_of(counts)
         if self.records.size and not edges[-1]:
             warnings.warn(
                 f"None of the {self.records.size} records has a window. They are too short, which "
@@ -102,4 +105,7 @@ class WindowUnits(GroupedUnits):
         owners = owner_of(self._edges, ids)
         records, places = np.unique(owners, return_inverse=True)
         table = np.stack([places, ids - self._edges[owners]])
-        return Spans(self.records.record_ids(records), self._measured[records], table)
+        own = self.records.record_ids(records)
+        # The next lot goes on in some of these records, and a stream cannot go back for them.
+        neighbours = None if self.records.store.access.is_direct else own
+        return Spans(own, self._measured[records], table, None, neighbours)

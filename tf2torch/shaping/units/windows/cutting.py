@@ -62,7 +62,7 @@ class WindowAssembler(Assemble[Picks[WindowLot]]):
         if shape.where:
             allowed = self._allowed_anchors(episodes, measured[kept], records[kept])
             anchors[sound] = allowed[edges_of(measured["anchors"][kept])[owners] + nths[sound]]
-        caches = self._frame_caches(episodes, episodes.edges[owners] + anchors[sound])
+        caches = self._frame_caches(episodes, episodes.edges[owners] + anchors[sound], spans.share)
         lot = WindowLot(
             episodes, Records(records.table), episode_of, places, anchors, shape.offsets, caches
         )
@@ -80,7 +80,9 @@ class WindowAssembler(Assemble[Picks[WindowLot]]):
             )
         return anchors
 
-    def _frame_caches(self, episodes: Episodes, anchors: Ids) -> dict[str, FrameCache]:
+    def _frame_caches(
+        self, episodes: Episodes, anchors: Ids, share: float
+    ) -> dict[str, FrameCache]:
         """For the costly keys whose windows overlap. `anchors` count through the whole lot."""
         shared = {
             key: np.array(offsets)
@@ -89,7 +91,7 @@ class WindowAssembler(Assemble[Picks[WindowLot]]):
             if isinstance(spec := self._specs[key], Repeated) and spec.item.is_reusable
         }
         # The next lot's part of the buffer is idle until this one is used up. Frames get it.
-        budget = self._units.read_budget() // max(1, len(shared))
+        budget = int(share * self._units.lot_bytes) // max(1, len(shared))
         total = int(episodes.edges[-1])
         return {key: FrameCache(anchors, offsets, total, budget) for key, offsets in shared.items()}
 

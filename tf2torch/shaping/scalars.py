@@ -1,9 +1,8 @@
-"""Some features of all of a dataset's records, a chunk at a time: for filters and statistics."""
+"""The scalars that a filter reads, from the cache, which spares a scan where it has no version."""
 
-import contextlib
 import math
 import warnings
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,41 +16,30 @@ from tf2torch.formats.records import Records
 from tf2torch.order.permutation import Ids
 from tf2torch.order.sequences import edges_of, owner_of
 from tf2torch.runtime.meter import Advance, meter
-from tf2torch.runtime.slots import thread_budget
 from tf2torch.schema.computed import Computed
 from tf2torch.schema.context import Context
 from tf2torch.schema.schema import Schema
-from tf2torch.schema.specs import Fixed, Spec
-from tf2torch.shaping.measure import measure, scan
+from tf2torch.schema.specs import Fixed
+from tf2torch.shaping.measure import measure
 from tf2torch.shaping.units.whole_records import RecordUnits
 
 _CHUNK = 1 << 16
 
-Chunks = Generator[tuple[Parsed, Context], None, None]
+
+def are_scalars(schema: Schema) -> bool:
+    stored = [spec for spec in (schema.given or {}).values() if not isinstance(spec, Computed)]
+    return all(isinstance(spec, Fixed) and _is_scalar(spec) for spec in stored)
 
 
-def chunks_of(units: RecordUnits, parser: Parser, keys: Sequence[str], label: str) -> Chunks:
-    """Unfinished batches of the sound records, in order, whose `rows` are the units' ids.
-
-    Scalars come from the cache, which a machine's ranks share. Anything larger is read each time.
-    """
-    narrow = parser.with_schema(parser.schema.narrowed(keys))
-    stored = {k: s for k, s in (narrow.schema.given or {}).items() if not isinstance(s, Computed)}
-    scalars = {k: s for k, s in stored.items() if isinstance(s, Fixed) and _is_scalar(s)}
-    with contextlib.closing(Workbench(thread_budget())) as bench:
-        table = _measure_scalars(units, narrow, scalars) if scalars == stored else None
-        with meter(label, units.size) as advance:
-            if table is not None:
-                yield from _from_table(table, scalars, units, narrow, bench, advance)
-                return
-            for parsed in scan(units, narrow, range(units.size), bench, advance):
-                yield parsed, narrow.context(parsed.records, 0, bench)
-
-
-def finished(chunk: Parsed, context: Context, specs: Mapping[str, Spec], parser: Parser) -> Parsed:
-    """Only `specs`, decoded, and without the rows that could not be."""
-    batch = {key: spec.finish(chunk.batch[key], context.of(key)) for key, spec in specs.items()}
-    return parser.without_dropped(chunk._replace(batch=batch), context)
+def scalar_chunks(
+    units: RecordUnits, parser: Parser, bench: Workbench
+) -> Iterator[tuple[Parsed, Context]]:
+    """Unfinished batches of the sound records, in order, whose `rows` are the units' ids."""
+    given = parser.schema.given or {}
+    specs = {k: s for k, s in given.items() if isinstance(s, Fixed) and not isinstance(s, Computed)}
+    table = _measure_scalars(units, parser, specs)
+    with meter("filtering", units.size) as advance:
+        yield from _from_table(table, specs, units, parser, bench, advance)
 
 
 def _is_scalar(spec: Fixed) -> bool:
@@ -72,7 +60,7 @@ def _measure_scalars(units: RecordUnits, parser: Parser, specs: dict[str, Fixed]
         return rows
 
     own = parser.with_schema(Schema(specs, parser.schema.inferred))
-    table = measure(units, own, "scalars", dtype, rows_of)
+    table = measure(units, own, "scalars", dtype, rows_of, is_worth_saving=False)
     if lost := len(table) - np.count_nonzero(table["sound"]):
         warnings.warn(
             f"Skipped {lost} damaged record(s). 'tf2torch verify' lists them.", stacklevel=1

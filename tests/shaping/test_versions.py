@@ -1,0 +1,168 @@
+"""What is measured through functions with a version is measured once, and never goes stale."""
+
+import shutil
+import threading
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from tests.support.documents import FEATURES, write_documents
+from tests.support.helpers import ROOT, flip, plain, write
+from tests.support.server import Server
+from tf2torch import Seed, TFRecordDataset, VarLen, mix
+
+LENGTHS = [3 + n % 7 for n in range(2000)]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_documents(tmp_path / "data", LENGTHS, files=4)
+
+
+def chain(paths, seen, least=5, factor=2, version=1):
+    """The statistics, and the first windows, of a filtered and derived dataset."""
+
+    def is_long(batch):
+        seen.extend(["filter"] * len(batch["tokens"]))
+        return batch["tokens"].lengths >= least
+
+    def scaled(record):
+        seen.append("derive")
+        return {"x": record["tokens"] % 1000 * factor, "even": record["tokens"] % 2 == 0}
+
+    dataset = TFRecordDataset(paths, FEATURES, batch_size=3, shuffle=True)
+    dataset = dataset.filter(is_long, keys="tokens", version=version)
+    dataset = dataset.derive(scaled, keys="tokens", version=version)
+    statistics = dataset.statistics("x")["x"]
+    windows = dataset.windows(2, keys=["x"], where="even")
+    return windows, [len(windows), statistics.count, statistics.mean.item(), statistics.q99.item()]
+
+
+def expected(least=5, factor=2):
+    kept = [length for length in LENGTHS if length >= least]
+    values = factor * np.concatenate(list(map(np.arange, kept)))
+    steps = -(-sum(length // 2 for length in kept) // 3)
+    return pytest.approx([steps, len(values), values.mean(), np.quantile(values, 0.99)])
+
+
+def test_a_second_start_runs_only_its_trials(folder):
+    first, second, unversioned = [], [], []
+    assert chain(folder, first)[1] == chain(folder, second)[1] == expected()
+    assert len(first) > 4000 and 0 < second.count("filter") < 40 and len(second) < 150
+    for _ in range(2):
+        unversioned.clear()
+        assert chain(folder, unversioned, version=None)[1] == expected()
+        assert len(unversioned) > 4000
+
+
+@pytest.mark.parametrize("change", [{"least": 6}, {"least": 4}, {"factor": 3}])
+def test_a_stale_version_is_refused_and_a_new_one_works(folder, change):
+    chain(folder, [])
+    with pytest.raises(ValueError, match=r"record \d+.* under version '1' .*Give a new version"):
+        chain(folder, [], **change)
+    assert chain(folder, [], **change, version="2")[1] == expected(**change)
+    assert chain(folder, [])[1] == expected()
+
+
+def test_a_filter_that_keeps_few_is_tried_on_those_too(folder):
+    dataset = TFRecordDataset(folder, FEATURES)
+    dataset.filter(lambda batch: batch["n"] == 1234, keys="n", version=1)
+    with pytest.raises(ValueError, match="under version '1'"):
+        dataset.filter(lambda batch: batch["n"] == 1235, keys="n", version=1)
+
+
+def test_a_version_stands_for_the_function_but_not_for_the_data_or_the_seed(folder):
+    def ids(paths, fn, key, **options):
+        dataset = TFRecordDataset(paths, {**FEATURES, "seed": Seed()}, **options)
+        found = [dataset.filter(fn, keys=key, version=version) for version in (key, None)]
+        versioned, plainly = ([int(record["n"]) for record in each] for each in found)
+        assert versioned == plainly
+        return versioned
+
+    paths = sorted(folder.iterdir())
+    for listed in (paths, paths[::-1], paths[1:]):
+        ids(listed, lambda batch: batch["id"] % 777 == 0, "id")
+    assert ids(paths, is_drawn, "seed") != ids(paths, is_drawn, "seed", seed=1)
+    ids(paths, lambda batch: batch["n"] % 400 == 0, "n")
+    write(paths[1], [{"n": 0, "tokens": [1]}] * 3)
+    assert ids(paths, lambda batch: batch["n"] % 400 == 0, "n") == [0, 400, 0, 0, 0, 1200, 1600]
+
+
+def is_drawn(batch):
+    return batch["seed"] % 100 == 0
+
+
+def test_saved_measurements_spare_another_machine_its_scans(folder, cache, command):
+    windows, _ = chain(folder, [])
+    written = mix([windows], [1], steps=1).save_measurements()
+    assert len(written) == 3 and sorted(written) == sorted(map(str, folder.glob("*.index")))
+    command("index", folder)
+    shutil.rmtree(cache)
+    with Server(folder) as server:
+        urls, seen = f"{server.url}/part-{{00000..00003}}", []
+        assert chain(urls, seen)[1] == expected() and len(seen) < 150
+        shutil.rmtree(cache)
+        with pytest.raises(ValueError, match="under version '1'"):
+            chain(urls, [], least=6)
+    assert chain(folder, [])[1] == expected()  # nothing of the refused one was kept
+    shutil.rmtree(cache)
+    flip(written[0], 20)
+    with pytest.warns(UserWarning, match="Ignoring .*Write it again with save_measurements"):
+        assert chain(folder, [])[1] == expected()
+
+
+def test_what_a_release_saved_is_still_found(folder):
+    for path in (ROOT / "tests/released/measured").iterdir():
+        shutil.copy(path, folder)
+    assert chain(folder, seen := [])[1] == expected() and len(seen) < 150
+
+
+def test_what_lacks_a_version_is_not_saved(folder):
+    dataset = TFRecordDataset(folder, FEATURES).filter(lambda b: b["n"] > 5, keys="n")
+    with pytest.warns(UserWarning, match="Pass version= to each"):
+        assert dataset.save_measurements() == []
+    with pytest.raises(TypeError, match="version must be a string or an integer"):
+        dataset.derive(dict, keys="n", version=0.1)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_stock_workers_measure_derived_lengths_once(folder, tmp_path, method):
+    def shortened(record):
+        with open(tmp_path / "log", "ab") as log:
+            log.write(b".")
+        return {"short": record["tokens"][:3]}
+
+    dataset = TFRecordDataset(folder, FEATURES, batch_size=2, rank=0, world_size=100)
+    packs = dataset.derive(shortened, keys="tokens").pack("short", 6)
+    loader = DataLoader(packs, None, num_workers=1, multiprocessing_context=method)
+    batches = [plain(list(loader)) for _ in range(2 if method == "fork" else 1)]
+    assert batches[0] == batches[-1] == plain(list(packs))
+    assert 2000 < (tmp_path / "log").stat().st_size < 2200
+
+
+def test_a_scan_keeps_to_the_datasets_threads(folder, monkeypatch):
+    threads = set()
+
+    def noted(record):
+        threads.add(threading.get_ident())
+        return {"copy": record["tokens"]}
+
+    monkeypatch.setattr("tf2torch.formats.store.thread_budget", lambda: 8)
+    dataset = TFRecordDataset(folder, FEATURES, threads=1).derive(noted, keys="tokens")
+    threads.clear()
+    len(dataset.pack("copy", 8))
+    assert len(threads) == 1
+
+
+def test_quantiles_stay_exact_where_one_file_has_most_of_the_values(tmp_path, monkeypatch):
+    values = [np.arange(5000.0) ** 2, *np.arange(30.0)[:, None]]
+    paths = [write(tmp_path / str(n), [{"x": x.astype(np.float32)}]) for n, x in enumerate(values)]
+    found = []
+    for most in (6000, 3000):
+        monkeypatch.setattr("tf2torch.shaping.moments._EXACT_NUMBERS", most)
+        monkeypatch.setenv("TF2TORCH_CACHE", str(tmp_path / f"cache-{most}"))
+        found += [TFRecordDataset(paths, {"x": VarLen(torch.float32)}).statistics("x")["x"].q99]
+    exact = np.quantile(np.concatenate(values).astype(np.float32).astype(float), 0.99)
+    assert found[0].item() == exact != found[1].item() == pytest.approx(exact, rel=0.01)

@@ -1,0 +1,39 @@
+"""A file beside the data that holds one measurement. docs/architecture.md gives the layout."""
+
+import warnings
+import zlib
+
+from tf2torch.storage.access import Storage, is_refusal
+from tf2torch.storage.data_file import DataFile
+from tf2torch.storage.paths import sibling
+
+_MAGIC = b"TF2TMSR\n\x01\x00\x00\x00"  # with the version
+
+
+def path_beside(file: DataFile, key: str) -> str:
+    return sibling(file.path, f"tf2torch.measured-{key}.index")  # which no release takes for data
+
+
+def write(path: str, storage: Storage, measurement: bytes) -> None:
+    storage.write(path, _MAGIC + zlib.compress(measurement, 1))
+
+
+def read(path: str, storage: Storage, insist: bool) -> bytes | None:
+    """None if there is no usable file. With `insist`, a look-up without an answer is an error."""
+    try:
+        file = storage.file_at(path)
+    except OSError as error:  # servers refuse a name that they do not know in many ways
+        if insist and not is_refusal(error):
+            raise
+        return None
+    if file is None:
+        return None
+    data, problem = storage.read(file, 0, file.size, keep=False), "it is of another kind or version"
+    if data.startswith(_MAGIC):
+        try:
+            return zlib.decompress(memoryview(data)[len(_MAGIC) :])
+        except zlib.error as error:
+            problem = str(error)
+    advice = "Write it again with save_measurements()."
+    warnings.warn(f"Ignoring {file.name}: {problem}. {advice}", stacklevel=2)
+    return None
