@@ -18,6 +18,8 @@ QUICK := $(patsubst %,tests/%,discovery loader order released schema test_layout
 check: lint
 	$(BIN)/python -m pytest -q -n 2 $(QUICK)
 
+# Many tests start a Python of their own, which should not have to compile its imports again.
+check test: export PYTHONDONTWRITEBYTECODE =
 test: lint
 	$(BIN)/python -m pytest -q -n 2 $(TESTS)
 
@@ -38,7 +40,7 @@ $(VENV)/.demo: $(BUILD_INPUTS) | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: $(BUILD_INPUTS) | $(BIN)/python
-	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-compile --editable '.[dev]'
 	touch $@ $(VENV)/.demo
 
 # What leans on torch's insides, on the oldest torch that is supported and on the newest there is.

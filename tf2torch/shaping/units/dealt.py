@@ -23,7 +23,8 @@ from tf2torch.shaping.units.whole_records import RecordUnits
 
 _WORTH_A_REQUEST = 16 << 10  # bytes
 _RUN_BYTES = 32 << 10  # the most that helps on a disk, and the least that is worth a request
-_RUNS_A_GROUP, _REQUESTS_A_GROUP = 128, 64
+_RUNS_A_GROUP = 24, 128  # between these, two for each record of a unit
+_REQUESTS_A_GROUP = 64
 _GROUPS_A_RANK = 32  # at least, since it may download two that it hardly uses
 _LEAST_GROUP_BYTES = 2 << 20  # however small the buffer
 _LEAST_DOWNLOAD = 1 << 20  # for a group, which then has 32 runs
@@ -81,7 +82,8 @@ class DealtUnits(GroupedUnits):
             return Grouping(tokens, band=max(1, band), lanes=lanes * access.has_entries)
         group = min(tokens / tokens_a_record, records.size)
         if self.reads_singly:
-            run = min(group / _RUNS_A_GROUP, _RUN_BYTES / access.record_size)
+            runs = np.clip(2 * records.size / max(1, self.size), *_RUNS_A_GROUP)
+            run = min(group / runs, _RUN_BYTES / access.record_size)
         else:
             run = max(group / _REQUESTS_A_GROUP, _RUN_BYTES / access.record_size)
         return Grouping(tokens, run=max(1, int(run)))
