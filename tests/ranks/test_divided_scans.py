@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support.documents import write_documents
-from tests.support.helpers import ROOT, flip, numbered, run, run_script, torchrun
+from tests.support.helpers import ROOT, flip, numbered, run, run_script, torchrun, write
 from tests.support.machines import cold_killed_and_restarted
 from tests.support.server import Server
 from tf2torch import Loader
@@ -62,6 +62,9 @@ def rank_of(rank):
         found["alone"] = numbers(local.filter(is_long, keys="tokens"))
     dist.barrier()
 
+    twins = [TFRecordDataset(f"{folder}/{name}/a", specs) for name in ("clean", "noisy")]
+    found["twins"] = [twin.statistics("n")["n"].max.item() for twin in twins]
+
     seen = set()
     def is_new(batch):
         return [n not in seen and not seen.add(n) for n in batch["tokens"].lengths.tolist()]
@@ -98,6 +101,8 @@ print(json.dumps([json.load(open(f"{folder}/found-{rank}")) for rank in range(3)
 def test_three_machines_read_the_data_about_once_for_each_scan(tmp_path):
     data = write_documents(tmp_path / "data", LENGTHS, files=12)
     size = sum(path.stat().st_size for path in data.iterdir())
+    for name, odd in [("clean", 1), ("noisy", 2)]:  # of one size, and with the same end
+        write(tmp_path / name / "a", [{"n": odd if n == 77 else 1} for n in range(999)])
     with Server(data) as server:
         ranks = run_script(tmp_path, JOB, server.url, tmp_path)
     marks = ["start", "index", "filter", "derive", "lengths", "statistics"]
@@ -111,7 +116,7 @@ def test_three_machines_read_the_data_about_once_for_each_scan(tmp_path):
     for rank, found in enumerate(ranks):
         assert found["long"] == long and found["rows"] == -(-len(halves) // 64)
         assert found["statistics"] == ranks[0]["statistics"] == pytest.approx(expected)
-        assert found["first of each length"] == list(range(50))
+        assert found["first of each length"] == list(range(50)) and found["twins"] == [1, 2]
         assert found["own"] == sum(length % 3 == rank for length in LENGTHS)
         assert ("must depend on its record alone" in found.get("refused", "")) == (rank > 0)
     assert ranks[1]["alone"] == long

@@ -1,5 +1,6 @@
 """What is measured through functions with a version is measured once, and never goes stale."""
 
+import os
 import shutil
 import threading
 
@@ -18,7 +19,9 @@ LENGTHS = [3 + n % 7 for n in range(2000)]
 
 @pytest.fixture
 def folder(tmp_path):
-    return write_documents(tmp_path / "data", LENGTHS, files=4)
+    for path in write_documents(tmp_path / "data", LENGTHS, files=4).iterdir():
+        os.utime(path, (10**9, 10**9))  # which the test server also gives as the ETag
+    return tmp_path / "data"
 
 
 def chain(paths, seen, least=5, factor=2, version=1):
@@ -111,6 +114,41 @@ def test_saved_measurements_spare_another_machine_its_scans(folder, cache, comma
     flip(written[0], 20)
     with pytest.warns(UserWarning, match="Ignoring .*Write it again with save_measurements"):
         assert chain(folder, [])[1] == expected()
+
+
+def test_what_was_saved_is_not_used_for_a_file_with_a_few_other_values(tmp_path):
+    def mean():
+        dataset = TFRecordDataset(path)
+        return dataset.statistics("x")["x"].mean.item(), dataset.save_measurements()
+
+    path = write(tmp_path / "a", [{"x": 1}] * 1000)
+    assert mean()[0] == 1
+    write(path, [{"x": 101 if n == 555 else 1} for n in range(1000)])
+    with pytest.warns(UserWarning, match="modification times or ETags"):
+        assert mean()[0] == pytest.approx(1.1)
+
+
+@pytest.mark.parametrize("changed", [lambda x: 1e-8 * x.flip(0), lambda x: 3e-8 * x])
+def test_statistics_notice_swapped_positions_and_tiny_scales(tmp_path, changed):
+    dataset = TFRecordDataset(write(tmp_path / "a", [{"x": [6.0, 1.0]}] * 9))
+    dataset.derive(lambda r: {"y": 1e-8 * r["x"]}, keys="x", version=1).statistics("y")
+    with pytest.raises(ValueError, match="under version '1'"):
+        dataset.derive(lambda r: {"y": changed(r["x"])}, keys="x", version=1).statistics("y")
+
+
+def test_a_second_start_does_not_download_its_way_to_records_deep_in_a_stream(tmp_path):
+    noise = np.random.default_rng(0)
+    records = ({"n": n, "t": noise.integers(2**60, size=500)} for n in range(2000))
+    size = write(tmp_path / "a", records, "gzip").stat().st_size
+    write(tmp_path / "empty", [])
+    with Server(tmp_path) as server:
+        for _ in range(2):
+            server.sent = 0
+            late = TFRecordDataset([f"{server.url}/a", f"{server.url}/empty"])
+            late = late.filter(lambda batch: batch["n"] > 1800, keys="n", version=1)
+            late = late.derive(lambda record: {"u": record["t"][:9]}, keys="t", version=1)
+            assert (late.statistics("u")["u"].count, len(late.pack("u", 9))) == (199, 199)
+    assert server.sent < 0.15 * size
 
 
 def test_what_a_release_saved_is_still_found(folder):

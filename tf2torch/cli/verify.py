@@ -24,7 +24,7 @@ from tf2torch.runtime.meter import Advance, is_first_rank, meter
 from tf2torch.runtime.slots import thread_budget
 from tf2torch.runtime.threads import thread_pool
 from tf2torch.storage.data_file import DataFile
-from tf2torch.storage.paths import base_name, cache_name, normalize, public_name
+from tf2torch.storage.paths import base_name, normalize, public_name
 from tf2torch.writer.tfrecord_writer import TFRecordWriter
 
 # For each of some payloads, what `ImageCheck` says.
@@ -136,9 +136,7 @@ def _divided(
             results[file] = Result(**fields | {"gaps": [Gap(*gap) for gap in fields["gaps"]]})
             advance(file.size)
 
-        # With its stamp, so that another machine's copy does not answer for this one's.
-        identity = "verify", cache_name(file.path), file.size, file.stamp, images
-        return Part(identity, make, accept, changed=file.modified)
+        return Part(("verify", file.version_in_job, images), make, accept)
 
     divide(list(map(part_of, dict.fromkeys(data.files))), data.threads)
     return [results[file] for file in data.files]

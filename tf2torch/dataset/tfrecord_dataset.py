@@ -233,7 +233,7 @@ class TFRecordDataset(BaseDataset):
         """
         records, names = self._counted("statistics"), self._schema.named("keys", keys)
         found = moments_of(records, self._made.parser, names, self._made.timed)
-        return {key: Statistics(*values) for key, values in found.items()}
+        return {key: Statistics(**values) for key, values in found.items()}
 
     def windows(
         self,

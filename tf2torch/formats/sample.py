@@ -22,7 +22,8 @@ _BUDGET = 4 << 20
 # Records may be larger than the budget, and one alone would show no length varying.
 _FEWEST_RECORDS = 16
 _BUDGET_FOR_FEWEST = 64 << 20
-_MOST_CACHED = 256 << 20  # bytes of all remote datasets' samples
+SECTION = "sample-2"  # of the cache folder
+MOST_CACHED = 256 << 20  # bytes of all remote datasets' samples
 _ROW = struct.Struct("<qqq")
 
 
@@ -80,8 +81,8 @@ def _sample(
             return read()
         if not file.stamp:
             return _unpack(file, _pack(read()))
-        path = cache_path("sample-2", *file.version, budget, len(selected), skip)
-        return _unpack(file, cached_within(_MOST_CACHED, path, lambda: _pack(read())))
+        path = cache_path(SECTION, *file.version, budget, len(selected), skip)
+        return _unpack(file, cached_within(MOST_CACHED, path, lambda: _pack(read())))
 
     pairs = zip(selected, budgets, strict=True)
     remote = any(file.remote for file in selected)

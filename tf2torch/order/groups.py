@@ -4,6 +4,8 @@ The records are first put in a fixed order, the *deal*, and a group is a stretch
 are the same in every epoch and on every machine.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,12 +30,18 @@ def deal(piece_edges: Ids, grouping: Grouping) -> Sequence:
     filled = np.flatnonzero(sizes)
     pieces = Permutation(len(filled), _DEAL_SALT).shuffled(filled)
     bands = []
-    for band in np.array_split(pieces, max(1, (2 * len(pieces) // grouping.band + 1) // 2)):
-        parts = np.maximum(1, (2 * grouping.lanes * sizes[band] // sizes[band].sum() + 1) // 2)
+    for band in np.array_split(pieces, _nearest(len(pieces), grouping.band)):
+        # Each file is cut into its share of the band's lanes.
+        parts = _nearest(grouping.lanes * sizes[band], sizes[band].sum())
         owners, nths, ways = band.repeat(parts), ranges(0 * parts, parts), parts.repeat(parts)
         starts, stops = (sizes[owners] * (nths + end) // ways for end in (0, 1))
         bands.append((piece_edges[owners] + starts, stops - starts))
     return Interleaved(bands)
+
+
+def _nearest(dividend: Any, divisor: Any) -> Any:
+    """The quotient, rounded, but at least 1."""
+    return np.maximum(1, (2 * dividend // divisor + 1) // 2)
 
 
 class Groups:
@@ -68,7 +76,7 @@ class Groups:
         return len(self.record_edges) - 1
 
     def members(self, group: int, salt: int | None) -> Ids:
-        """The group's records: shuffled by `salt`, or in the files' order if that is None."""
+        """The group's records: shuffled by `salt`, or as they were dealt if that is None."""
         start, stop = self.record_edges[group : group + 2].tolist()
         if salt is None:
             return np.arange(start, stop)

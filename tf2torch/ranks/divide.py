@@ -39,7 +39,6 @@ class Part(NamedTuple):
     make: Callable[[], bytes]  # does the part in this process, and returns its result
     accept: Callable[[bytes], object]  # takes another rank's result instead
     is_cached: Callable[[], bool] = lambda: False  # so that `make` costs nothing
-    changed: float = 0.0  # when its input was; results from before are of no use
 
 
 def divide(parts: Sequence[Part], threads: int) -> None:
@@ -101,7 +100,7 @@ class _Claimant:
         key = f"tf2torch/part/{hashlib.sha256(ascii(part.identity).encode()).hexdigest()[:32]}"
         claim, result = {"by": self._name, "time": time.time()}, None
         with _store_may_be_gone():
-            found = self._claim(key, claim, max(_began, part.changed))
+            found = self._claim(key, claim)
             if found != claim and "values" not in found:
                 return False
             result = self._collect(found["values"]) if found != claim else None
@@ -118,11 +117,11 @@ class _Claimant:
             self._publish(key, claim, result)
         return True
 
-    def _claim(self, key: str, claim: dict[str, Any], not_before: float) -> Any:
+    def _claim(self, key: str, claim: dict[str, Any]) -> Any:
         """Whatever then stands under the key."""
         text = self._store.compare_set(key, "", json.dumps(claim)).decode()
         found = json.loads(text)
-        is_void = found["time"] < not_before or not ("values" in found or self._lives(found["by"]))
+        is_void = found["time"] < _began or not ("values" in found or self._lives(found["by"]))
         if found != claim and is_void:
             self._store.compare_set(key, text, json.dumps(claim))
             return json.loads(self._store.compare_set(key, "", json.dumps(claim)))

@@ -19,8 +19,9 @@ from tf2torch.runtime.callables import Portable
 from tf2torch.runtime.meter import Advance, meter
 from tf2torch.schema.context import Context
 from tf2torch.shaping.keeping import Keeping
-from tf2torch.shaping.measure import measure, scan, trial_size
+from tf2torch.shaping.measure import measure, scan
 from tf2torch.shaping.scalars import are_scalars, scalar_chunks
+from tf2torch.shaping.trials import count_to_check
 from tf2torch.shaping.units.whole_records import RecordUnits
 
 
@@ -78,26 +79,33 @@ def by_function(
                 flags[chunk.rows - ids.start] = flags_of(chunk)
         return flags
 
+    def divided() -> NDArray[np.bool_]:
+        return measure(units, parser, purpose, np.dtype(bool), flags_of, function=function)
+
     purpose = "filter", list(specs)
     keeping = Keeping(units, parser, purpose, function)
     with contextlib.closing(Workbench(units.store.threads)) as bench:
-        head = range(trial_size(units) if keeping.is_shared and not keeping.lasts else 0)
-        if are_scalars(parser.schema) and not keeping.lasts:
+        if keeping.lasts:
+            kept = divided()
+        elif are_scalars(parser.schema):
             kept = np.zeros(units.size, bool)
             for chunk, context in scalar_chunks(units, parser, bench):
                 kept[chunk.rows] = flags_of(chunk, context)
-        # A function that draws at random, or drops what it has seen, must see all records in order.
-        elif np.array_equal(first := in_order(head), in_order(head)) and (head or keeping.lasts):
-            kept = measure(units, parser, purpose, np.dtype(bool), flags_of, function=function)
         else:
-            with meter("filtering", units.size) as advance:
-                kept = np.append(first, in_order(range(head.stop, units.size), advance))
-    if not keeping.lasts:
-        keeping.offer_for_saving(bytes)
+            # A function that draws at random, or drops what it has seen, must see every record.
+            head = range(count_to_check(units) if keeping.is_shared else 0)
+            first = in_order(head)
+            if keeping.is_shared and np.array_equal(first, in_order(head)):
+                kept = divided()
+            else:
+                with meter("filtering", units.size) as advance:
+                    kept = np.append(first, in_order(range(head.stop, units.size), advance))
     if not kept.any():
         raise ValueError(
             f"The filter keeps none of the {units.size} records. Its function must return True "
             f"for those to keep; it gets a batch of {specs}."
+            + " Once you have changed it, give it a new version."
+            * keeping.lasts
         )
     return units.only(np.flatnonzero(kept))
 

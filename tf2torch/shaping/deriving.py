@@ -12,9 +12,8 @@ from tf2torch.schema.computed import StepId
 from tf2torch.schema.derive import Derivation
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import innermost
+from tf2torch.shaping.trials import first_records
 from tf2torch.shaping.units.whole_records import RecordUnits
-
-_MOST_TRIED, _TRIED_BYTES = 32, 16 << 20
 
 
 def with_derivation(
@@ -24,10 +23,9 @@ def with_derivation(
     schema, bench = parser.schema, Workbench(0)
     inputs = {key: (schema.specs or {})[key] for key in keys}
     narrow = parser.with_schema(schema.narrowed(inputs))
-    count = min(records.size, _MOST_TRIED, max(2, int(_TRIED_BYTES / records.unit_bytes)))
-    if not count:
+    if not records.size:
         raise ValueError("derive has no record to try its function on")
-    sample = records.store.look_up(records.record_ids(np.arange(count)))
+    sample = first_records(records)
     parts = [wait() for wait in narrow.start_assembling(sample, bench)]
     context = narrow.context(sample[np.concatenate([part.rows for part in parts])], 0, bench)
     batch = join_rows([part.batch for part in parts])

@@ -12,56 +12,42 @@ from numpy.typing import NDArray
 from tf2torch.engine.parser import Parsed, Parser
 from tf2torch.engine.workbench import Workbench
 from tf2torch.errors import Place
-from tf2torch.order.permutation import Ids
-from tf2torch.order.sequences import Runs
 from tf2torch.ranks.divide import Part, divide
 from tf2torch.runtime.ahead import keep_ahead
 from tf2torch.runtime.callables import Portable
 from tf2torch.runtime.meter import Advance, meter
 from tf2torch.runtime.threads import raise_if_abandoned
+from tf2torch.shaping import trials
 from tf2torch.shaping.keeping import Keeping
 from tf2torch.shaping.units.whole_records import RecordUnits
 from tf2torch.storage import cache
 
 _LOT_BYTES = 8 << 20
 _PIECES_AT_ONCE = 4
-_MOST_TRIED, _TRIED_BYTES, _TRIED_SHARE = 32, 16 << 20, 0.02
-_CANDIDATES = 1 << 16  # among which a trial looks for records of either outcome
 
 
 def scan(
     units: RecordUnits,
     parser: Parser,
-    ids: range | Ids,
+    ids: range,
     bench: Workbench,
     advance: Advance = lambda amount: None,
 ) -> Generator[Parsed, None, None]:
-    """The sound records among the units with these rising `ids`, in order. `rows` are their ids."""
+    """The sound records among the units with these `ids`, in order. `rows` are their ids."""
     size = math.ceil(_LOT_BYTES / units.unit_bytes)
-    firsts = range(0, len(ids), size)
-
-    def lot(first: int) -> Ids:
-        some = ids[first : first + size]
-        return np.arange(some.start, some.stop) if isinstance(some, range) else some
-
-    lots = (units.record_ids(lot(first)) for first in firsts)
+    firsts = ids[::size]
+    lots = (units.record_ids(np.arange(at, min(at + size, ids.stop))) for at in firsts)
     with contextlib.closing(units.store.read(lots, bench.pools, 2 * _LOT_BYTES)) as read:
-        for own, records in zip(map(lot, firsts), read, strict=True):
+        for first, records in zip(firsts, read, strict=True):
             raise_if_abandoned()
             for wait in keep_ahead(parser.start_assembling(records, bench), bench.threads):
                 parsed = wait()
-                yield parsed._replace(rows=own[parsed.rows])
+                yield parsed._replace(rows=first + parsed.rows)
             advance(len(records))
 
 
 def pieces_at_once(units: RecordUnits) -> int:
     return min(_PIECES_AT_ONCE, units.store.files_at_once)
-
-
-def trial_size(units: RecordUnits) -> int:
-    """How many records are read again to check what was measured elsewhere, or earlier."""
-    most = min(_MOST_TRIED, _TRIED_BYTES / units.unit_bytes, max(8, _TRIED_SHARE * units.size))
-    return min(units.size, max(2, int(most)))
 
 
 def place_of(units: RecordUnits, parser: Parser, unit: int) -> Place:
@@ -119,11 +105,9 @@ def measure(
             cache.keep(path, bytes(data))
 
     def part_of(piece: int) -> Part:
-        path, changed = paths[piece], units.file_of(piece).modified
+        path = paths[piece]
         doing = functools.partial(make, piece), functools.partial(accept, piece)
-        return Part(
-            keeping.identity_in_job(piece), *doing, lambda: bool(path and path.exists()), changed
-        )
+        return Part(keeping.identity_in_job(piece), *doing, lambda: bool(path and path.exists()))
 
     with (
         contextlib.closing(Workbench(units.store.threads)) as bench,
@@ -147,38 +131,16 @@ def measure(
 
         # The cache goes by each file's version, which says nothing of a function.
         doubted = received + (recalled if keeping.lasts and keeping.has_functions else [])
-        ids = _to_try(units, measured, sorted(doubted))
-        for parsed in scan(units, parser, ids, bench) if len(ids) else ():
+        ids = trials.ids_to_check(units, sorted(doubted), measured)
+        for parsed in trials.parsed(units, parser, ids, bench):
             found = np.zeros(len(parsed.rows), dtype)
             found[:] = numbers_of(parsed)
-            if (differs := (_bytes_of(found) != _bytes_of(measured[parsed.rows])).any(1)).any():
+            if (
+                differs := (trials.as_bytes(found) != trials.as_bytes(measured[parsed.rows])).any(1)
+            ).any():
                 for path in filter(None, map(paths.get, received)):
                     path.unlink(missing_ok=True)
                 raise keeping.refusal(parser.place(parsed.records, int(differs.argmax())))
     if is_worth_saving:
         keeping.offer_for_saving(measured.tobytes)
     return measured
-
-
-def _bytes_of(numbers: NDArray[Any]) -> NDArray[np.uint8]:
-    """[records, bytes of one]"""
-    return numbers.view(np.uint8).reshape(len(numbers), numbers.nbytes // max(1, len(numbers)))
-
-
-def _to_try(units: RecordUnits, measured: NDArray[Any], pieces: list[int]) -> Ids:
-    """A few units from these pieces: as many that measured zero, as dropped ones do, as not."""
-    among = Runs(units.piece_edges[pieces], np.diff(units.piece_edges)[pieces])
-    count, reach = trial_size(units), among.size
-    if units.store.access.has_streams:  # all that lies before a record must be read too
-        depth = min(_TRIED_BYTES / units.unit_bytes, _TRIED_SHARE * units.size)
-        reach = min(reach, max(count, int(depth)))
-    candidates = among.take(_spread(reach, _CANDIDATES))
-    is_zero = ~_bytes_of(measured[candidates]).any(1)
-    outcomes = [some for some in (candidates[is_zero], candidates[~is_zero]) if len(some)]
-    tried = [some[_spread(len(some), count // len(outcomes))] for some in outcomes]
-    return np.sort(np.concatenate([candidates[:0], *tried]))
-
-
-def _spread(size: int, most: int) -> Ids:
-    count = min(size, most)
-    return np.arange(count) * size // max(1, count)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import io
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,17 +12,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tf2torch.engine.parser import Parser
+from tf2torch.engine.parser import Parsed, Parser
 from tf2torch.engine.workbench import Workbench
 from tf2torch.errors import SchemaError
-from tf2torch.order.permutation import derive_salt, scramble
+from tf2torch.order.permutation import derive_salt, digest_of, scramble
 from tf2torch.ranks.divide import Part, divide
-from tf2torch.runtime.meter import Advance, meter
+from tf2torch.runtime.meter import meter
 from tf2torch.schema.context import Context
 from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.specs import Spec, innermost
+from tf2torch.shaping import trials
 from tf2torch.shaping.keeping import Keeping
-from tf2torch.shaping.measure import pieces_at_once, place_of, scan, trial_size
+from tf2torch.shaping.measure import pieces_at_once, place_of, scan
 from tf2torch.shaping.tally import Draws, Moments, Numbers, Sample
 from tf2torch.shaping.units.whole_records import RecordUnits
 from tf2torch.storage import cache
@@ -30,6 +31,7 @@ from tf2torch.storage import cache
 _EXACT_NUMBERS = 1 << 24  # of one key; beyond these, quantiles come from a sample
 # A piece's sample may have so many times its share. One that needs more is read again.
 _SKEW = 3
+_TRIAL = -1  # in place of a key's number
 
 
 class _Found(NamedTuple):
@@ -43,8 +45,8 @@ class _Found(NamedTuple):
 
 def moments_of(
     units: RecordUnits, parser: Parser, keys: Sequence[str], timed: Collection[str]
-) -> dict[str, tuple[Any, ...]]:
-    """The count, mean, deviation, minimum, maximum, and the quantiles of 1% and 99%.
+) -> dict[str, dict[str, Any]]:
+    """For each key, the fields of its `Statistics`.
 
     The first dimension of the `timed` keys counts steps, even where it is of a fixed size.
     """
@@ -65,17 +67,18 @@ def moments_of(
                 cache.wait_until_settled(file)
             taking = _Taking(units, parser, specs, timed, bench)
             trial = taking.trial()
-            data = data or keeping.saved() or _packed([trial, *taking.results(keeping, trial)])
-        stored = _unpacked(data)[0]
-        if stored.shape != trial.shape or not np.allclose(
-            stored, trial, 1e-4, 1e-6, equal_nan=True
-        ):
+            data = data or keeping.saved()
+            data = data or _packed({**taking.results(keeping, trial), _TRIAL: {"trial": trial}})
+        if not _agree(_unpacked(data)[_TRIAL]["trial"], trial):
             raise keeping.refusal(place_of(units, parser, 0))
         if path and not path.exists():
             cache.keep(path, data)
     keeping.offer_for_saving(functools.partial(bytes, data))
-    by_key = zip(specs, _by_key(_unpacked(data)[1:], 7), strict=True)
-    return {key: (int(count), *map(torch.tensor, others)) for key, (count, *others) in by_key}
+    stored = _unpacked(data)
+    return {
+        key: {name: int(x) if name == "count" else torch.tensor(x) for name, x in stored[n].items()}
+        for n, key in enumerate(specs)
+    }
 
 
 class _Taking:
@@ -100,18 +103,23 @@ class _Taking:
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     def trial(self) -> Numbers:
-        """A few numbers about the first records, which would show that a function has changed."""
-        found = self._read(range(trial_size(self._units)), 0, 0, lambda amount: None)
-        moments = [each.moments for each in found.values()]
-        return np.array([[m.count, m.mean.sum(), m.squares.sum(), m.max.sum()] for m in moments])
+        """[mean, deviation, minimum and maximum; all keys' positions], of a few records."""
+        ids = trials.ids_to_check(self._units, self._pieces)
+        found = self._tally(trials.parsed(self._units, self._parser, ids, self._bench), 0, 0)
+        columns = [
+            np.reshape([m.mean, m.deviation, m.min, m.max], (4, -1)) for m, *_ in found.values()
+        ]
+        return np.concatenate([np.zeros((4, 0)), *columns], axis=1)
 
-    def results(self, keeping: Keeping, trial: Numbers) -> list[Any]:
-        """For each key in turn, the seven results of `moments_of`."""
-        units, rounded = self._units, [f"{number:.3e}" for number in trial.ravel()]
+    def results(self, keeping: Keeping, trial: Numbers) -> dict[int, dict[str, Any]]:
+        """By each key's number. Only ranks whose `trial` is the same share their results."""
+        units, tried = self._units, digest_of(trial.ravel())
 
         def part_of(piece: int, most: int) -> Part:
             def make() -> bytes:
-                found = self._read(units.ids_in(piece), piece, most, advance)
+                chunks = scan(units, self._parser, units.ids_in(piece), self._bench, advance)
+                with contextlib.closing(chunks):
+                    found = self._tally(chunks, piece, most)
                 self._add(piece, found)
                 return self._encoded(found) if identity else b""
 
@@ -120,8 +128,7 @@ class _Taking:
                 advance(len(units.ids_in(piece)))
 
             identity = keeping.identity_in_job(piece)
-            changed = units.file_of(piece).modified
-            return Part(identity and (identity, rounded, most), make, accept, changed=changed)
+            return Part(identity and (identity, tried, most), make, accept)
 
         with meter("taking statistics", units.size) as advance:
             shares = {p: _SKEW * len(units.ids_in(p)) / units.size for p in self._pieces}
@@ -130,31 +137,29 @@ class _Taking:
             limits = self._limits.items()
             short = {piece for (piece, key), limit in limits if limit < self._samples[key].limit}
             divide([part_of(p, _EXACT_NUMBERS) for p in sorted(short)], pieces_at_once(units))
-        results: list[Any] = []
-        for key, sample in self._samples.items():
+        results = {}
+        for number, (key, sample) in enumerate(self._samples.items()):
             if (total := self._totals.get(key)) is None:
                 raise ValueError(f"statistics found no value of {key!r} in {units.size} records")
-            quantiles = np.quantile(sample.take()[0], [0.01, 0.99], axis=0, overwrite_input=True)
-            deviation = np.sqrt(total.squares / total.count)
-            results += [total.count, total.mean, deviation, total.min, total.max, *quantiles]
+            low, high = np.quantile(sample.take()[0], [0.01, 0.99], axis=0, overwrite_input=True)
+            results[number] = {"count": total.count, "mean": total.mean, "std": total.deviation}
+            results[number] |= {"min": total.min, "max": total.max, "q01": low, "q99": high}
         return results
 
-    def _read(self, ids: range, piece: int, most: int, advance: Advance) -> dict[str, _Found]:
+    def _tally(self, chunks: Iterable[Parsed], piece: int, most: int) -> dict[str, _Found]:
         """Keys without a value are left out."""
-        parser, salt = self._parser, derive_salt("statistics", piece)
         totals: dict[str, Moments] = {}
-        samples = {key: Sample(most) for key in self._specs}
-        with contextlib.closing(scan(self._units, parser, ids, self._bench, advance)) as chunks:
-            for chunk in chunks:
-                context = parser.context(chunk.records, 0, self._bench)
-                for key, spec in self._specs.items() if len(chunk.rows) else ():
-                    rows = _vectors(chunk.batch[key], spec, key in self._timed, context.of(key))
-                    if len(rows):
-                        self._require_one_shape(key, rows, int(chunk.rows[0]))
-                        before, more = totals.get(key), Moments.of(rows)
-                        totals[key] = total = before.merged(more) if before else more
-                        draws = scramble(salt, np.arange(total.count - len(rows), total.count))
-                        samples[key].offer(rows, draws.astype(np.uint32), len(rows))
+        samples, salt = {key: Sample(most) for key in self._specs}, derive_salt("statistics", piece)
+        for chunk in chunks:
+            context = self._parser.context(chunk.records, 0, self._bench)
+            for key, spec in self._specs.items() if len(chunk.rows) else ():
+                rows = _vectors(chunk.batch[key], spec, key in self._timed, context.of(key))
+                if len(rows):
+                    self._require_one_shape(key, rows, int(chunk.rows[0]))
+                    before, more = totals.get(key), Moments.of(rows)
+                    totals[key] = total = before.merged(more) if before else more
+                    draws = scramble(salt, np.arange(total.count - len(rows), total.count))
+                    samples[key].offer(rows, draws.astype(np.uint32), len(rows))
         return {k: _Found(m, *samples[k].take(), samples[k].limit) for k, m in totals.items()}
 
     def _require_one_shape(self, key: str, rows: Numbers, unit: int) -> None:
@@ -186,31 +191,48 @@ class _Taking:
                 self._merged += 1
 
     def _encoded(self, found: dict[str, _Found]) -> bytes:
-        arrays = [[*vars(each.moments).values(), *each[1:]] for each in found.values()]
-        present = [key in found for key in self._specs]
-        return _packed([present, *(array for own in arrays for array in own)])
+        fields = {
+            number: {
+                **vars(each.moments),
+                "rows": each.rows,
+                "draws": each.draws,
+                "limit": each.limit,
+            }
+            for number, key in enumerate(self._specs)
+            if (each := found.get(key))
+        }
+        return _packed(fields)
 
     def _decoded(self, data: bytes) -> dict[str, _Found]:
-        present, *arrays = _unpacked(data)
-        keys = [key for key, is_present in zip(self._specs, present, strict=True) if is_present]
-        return {
-            key: _Found(Moments(int(own[0]), *own[1:5]), own[5], own[6], int(own[7]))
-            for key, own in zip(keys, _by_key(arrays, 8), strict=True)
-        }
+        found, keys = {}, list(self._specs)
+        for number, own in _unpacked(data).items():
+            sample = own.pop("rows"), own.pop("draws"), int(own.pop("limit"))
+            found[keys[number]] = _Found(Moments(int(own.pop("count")), **own), *sample)
+        return found
 
 
-def _by_key(arrays: list[Any], each: int) -> list[list[Any]]:
-    return [arrays[at : at + each] for at in range(0, len(arrays), each)]
+def _agree(one: Numbers, other: Numbers) -> bool:
+    """Of two trials. Another CPU may round a function's results another way."""
+    if one.shape != other.shape:
+        return False
+    scales = np.abs(np.nan_to_num(one, posinf=0, neginf=0)).max(0)
+    return np.allclose(one, other, rtol=0, atol=1e-5 * scales, equal_nan=True)
 
 
-def _packed(arrays: list[Any]) -> bytes:
-    np.savez(out := io.BytesIO(), *arrays)
+def _packed(by_key: Mapping[int, Mapping[str, Any]]) -> bytes:
+    """Each key, by its number, has some named arrays."""
+    named = {f"{n} {name}": array for n, own in by_key.items() for name, array in own.items()}
+    np.savez(out := io.BytesIO(), **named)
     return out.getvalue()
 
 
-def _unpacked(data: bytes) -> list[Any]:
+def _unpacked(data: bytes) -> dict[int, dict[str, Any]]:
+    by_key: dict[int, dict[str, Any]] = {}
     with np.load(io.BytesIO(data)) as archive:
-        return list(archive.values())
+        for label, array in archive.items():
+            number, name = label.split()
+            by_key.setdefault(int(number), {})[name] = array
+    return by_key
 
 
 def _vectors(value: Any, spec: Spec, is_timed: bool, context: Context) -> NDArray[np.float64]:

@@ -25,6 +25,10 @@ class Moments:
         mean = rows.mean(0)
         return cls(len(rows), mean, np.square(rows - mean).sum(0), rows.min(0), rows.max(0))
 
+    @property
+    def deviation(self) -> Numbers:
+        return np.sqrt(self.squares / self.count)
+
     def merged(self, other: "Moments") -> "Moments":
         """By Chan's rule, which a large mean does not harm."""
         count = self.count + other.count

@@ -108,9 +108,12 @@ def store_within(limit: int, path: Path, data: bytes) -> None:
             account(path, limit)
 
 
-def keep(path: Path, data: bytes) -> None:
-    """For `recall`."""
-    store(path, _checksum(data) + data)
+def keep(path: Path, data: bytes, limit: int | None = None) -> None:
+    """For `recall`, perhaps in a section of at most `limit` bytes."""
+    if limit is None:
+        store(path, _checksum(data) + data)
+    else:
+        store_within(limit, path, _checksum(data) + data)
 
 
 def recall(path: Path) -> bytes | None:

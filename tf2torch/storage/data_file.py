@@ -47,9 +47,9 @@ class DataFile:
         return cache_name(self.path), self.size, self.revision
 
     @property
-    def modified(self) -> float:
-        """As `time.time` counts. 0 for a remote file, whose stamp is the same for every reader."""
-        return 0.0 if self.remote else int(self.stamp) / 1e9
+    def version_in_job(self) -> tuple[str, int, str]:
+        """`version`, as every machine has it that shares the file, or has copied its time too."""
+        return cache_name(self.path), self.size, self.stamp
 
     def changed(self) -> CorruptRecordError:
         return CorruptRecordError(

@@ -82,8 +82,9 @@ def fetch(
         if used and used.size > _SLACK:
             awaited += [waiter.submit(_wait_for_room, used.arrivals, is_due)]
         # The lots under way double with each that arrives, so on a slow link the first comes soon.
-        if is_early := catalog.is_remote and len(last_reads) < _MOST_LOTS:
-            awaited += filter(None, last_reads[(len(last_reads) - 1) // 2 :][:1])
+        is_early = catalog.is_remote and len(last_reads) < _MOST_LOTS
+        if is_early and last_reads and (halfway := last_reads[(len(last_reads) - 1) // 2]):
+            awaited += [halfway]
         arrivals = Arrivals(len(wanted.ids), wanted.order, memory)
         reads = list(reader.start(wanted, arrivals, awaited)) if len(wanted.ids) else []
         if is_early:

@@ -73,19 +73,15 @@ class Indexer:
             return index_format.encode({"": self.loaded(file, index)}) if is_shared else b""
 
         def accept(file: DataFile, data: bytes) -> None:
-            if not self._fits(index := index_format.decode(data)[""], file):
-                make(file)  # the other machine has another file of that name and size
-                return
-            built[file] = self._keep(file, index)
+            built[file] = self._keep(file, index_format.decode(data)[""])
             advance(file.size)
 
         parts = [
             Part(
-                ("index", cache_name(file.path), file.size, file.remote and file.stamp, self._skip),
+                ("index", file.version_in_job, self._skip),
                 functools.partial(make, file),
                 functools.partial(accept, file),
                 lambda file=file: self._from_cache(file) is not None,  # type: ignore[misc]
-                file.modified,
             )
             for file in files
         ]
