@@ -63,20 +63,24 @@ def parse_clicks(records):
     return parsed | {key: tf.strings.to_hash_bucket_fast(parsed[key], BUCKETS) for key in STRINGS}
 
 
+def random_box(shape):
+    return tf.image.sample_distorted_bounding_box(
+        shape,
+        tf.zeros([1, 0, 4]),
+        min_object_covered=0,
+        aspect_ratio_range=(3 / 4, 4 / 3),
+        area_range=(0.08, 1),
+        max_attempts=10,
+        use_image_if_no_bounding_boxes=True,
+    )[:2]
+
+
 def parse_image(record, crop, antialias):
     parsed = tf.io.parse_single_example(
         record, {"image": Fixed([], tf.string), "label": Fixed([], tf.int64)}
     )
     if crop:  # the ImageNet recipe, which decodes only the crop
-        begin, size, _ = tf.image.sample_distorted_bounding_box(
-            tf.image.extract_jpeg_shape(parsed["image"]),
-            tf.zeros([1, 0, 4]),
-            min_object_covered=0,
-            aspect_ratio_range=(3 / 4, 4 / 3),
-            area_range=(0.08, 1),
-            max_attempts=10,
-            use_image_if_no_bounding_boxes=True,
-        )
+        begin, size = random_box(tf.image.extract_jpeg_shape(parsed["image"]))
         pixels = tf.io.decode_and_crop_jpeg(parsed["image"], tf.concat([begin[:2], size[:2]], 0), 3)
     else:
         pixels = tf.io.decode_jpeg(parsed["image"], 3)

@@ -36,7 +36,7 @@ def folder(tmp_path, monkeypatch):
 
 
 # The trainers' tests run the recipes of frameworks.md, on several ranks.
-RUN_ELSEWHERE = {"frameworks.md", "recipes.md", "tutorial.md"}
+RUN_ELSEWHERE = {"frameworks.md", "recipes.md", "tutorial.md", "writing.md"}
 
 
 @pytest.mark.parametrize(

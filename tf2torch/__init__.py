@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     )
     from tf2torch.tf.convert import to_tensorflow as to_tensorflow, to_torch as to_torch
     from tf2torch.tfds.load import from_tfds as from_tfds
+    from tf2torch.tfds.saving.save import to_tfds as to_tfds
     from tf2torch.writer.tfrecord_writer import TFRecordWriter as TFRecordWriter
 
 # Imported on first use, so that the command starts without torch.
@@ -64,6 +65,7 @@ _HOMES = {
     "tf.confine": ("configure_tensorflow", "worker_init_fn"),
     "tf.convert": ("to_tensorflow", "to_torch"),
     "tfds.load": ("from_tfds",),
+    "tfds.saving.save": ("to_tfds",),
     "writer.tfrecord_writer": ("TFRecordWriter",),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)

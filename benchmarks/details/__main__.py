@@ -12,11 +12,13 @@ from benchmarks.details import (
     shaping,
     side_effects,
     speed,
+    writing,
 )
 from benchmarks.measure import in_process
 from benchmarks.workloads import WORKLOADS, files_of
 
-MODULES = speed, host, scale, memory, cluster, shaping, side_effects, entry_points, dataloader
+MODULES = [speed, host, scale, memory, cluster, shaping, writing]
+MODULES += [side_effects, entry_points, dataloader]
 MEASUREMENTS = {f.__name__: f for module in MODULES for f in module.MEASUREMENTS}
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ def write_shards(path, count, **options):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".index"}
 
 
 @pytest.mark.parametrize(("suffix", "compression"), [("", None), (".gz", "gzip")])

@@ -1,6 +1,5 @@
 """`tf2torch index`."""
 
-import contextlib
 import dataclasses
 from typing import Annotated
 
@@ -9,7 +8,8 @@ import typer
 from tf2torch.cli.inputs import Data, JsonOption, PathsArgument, StorageOption, open_data
 from tf2torch.cli.output import complain, print_json, say
 from tf2torch.formats.tfrecord.index import index_format
-from tf2torch.formats.tfrecord.index.index_format import BadIndexError, FileIndex
+from tf2torch.formats.tfrecord.index.beside import add_entries
+from tf2torch.formats.tfrecord.index.index_format import FileIndex
 from tf2torch.formats.tfrecord.index.indexer import Indexer
 from tf2torch.formats.tfrecord.index.text_index import format_text_index
 from tf2torch.runtime.ahead import map_ahead
@@ -92,18 +92,6 @@ def _write_indexes(data: Data, indexes: dict[DataFile, FileIndex], dali: bool) -
             written.append(sibling(file.path, f"{base_name(file.path)}.idx"))
             data.storage.write(written[-1], format_text_index(index.starts(sizes), sizes))
     for path, entries in folders.items():
-        data.storage.write(path, index_format.encode({**_entries_in(path, data), **entries}))
+        add_entries(path, data.storage, entries)
         written.append(path)
     return written
-
-
-def _entries_in(path: str, data: Data) -> dict[str, FileIndex]:
-    """What an earlier run wrote for other files in the folder."""
-    entries, read = {}, data.storage.read
-    with contextlib.suppress(BadIndexError):
-        file = data.storage.file_at(path)
-        table = index_format.read_table(file, read) if file else {}
-        for name, entry in table.items():
-            sizes = None if entry.sizes is None else index_format.read_sizes(entry, read)
-            entries[name] = dataclasses.replace(entry, sizes=sizes)
-    return entries

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, NoReturn, TypeVar
 
+from tf2torch.dataset.arrow import record_batches
 from tf2torch.dataset.base import BaseDataset
 from tf2torch.dataset.opening import KnownFiles, Made, open_files
+from tf2torch.dataset.reconfigure import DEFAULTS, buffer_bytes, changed, reconfigured
 from tf2torch.dataset.statistics import Statistics
 from tf2torch.dataset.view import RecordView
 from tf2torch.discovery.find import Paths
@@ -17,9 +19,7 @@ from tf2torch.engine.sources.unindexed import Unindexed
 from tf2torch.engine.stock.iteration import DatasetProgress
 from tf2torch.engine.unit_protocols import Assemble
 from tf2torch.ranks.labels import labelled
-from tf2torch.ranks.resolve import Ranks
-from tf2torch.runtime.arguments import flag, integer, megabytes, optional_integer
-from tf2torch.runtime.callables import Portable
+from tf2torch.runtime.arguments import flag, integer, megabytes
 from tf2torch.runtime.lazy import lazy
 from tf2torch.schema.inference.infer import Features
 from tf2torch.schema.schema import Schema
@@ -37,7 +37,6 @@ from tf2torch.shaping.units.windows.anchors import WindowUnits
 from tf2torch.shaping.units.windows.cutting import WindowAssembler
 from tf2torch.shaping.units.windows.window_shape import WindowShape
 from tf2torch.storage.access import Storage
-from tf2torch.tf.transform import TracedTransform
 
 D = TypeVar("D", bound="TFRecordDataset")
 Keys = str | Iterable[str]
@@ -103,24 +102,13 @@ class TFRecordDataset(BaseDataset):
         cache_mb: float | None = None,
         retry_seconds: float = 300,
     ) -> None:
-        if shuffle not in (True, False, "global", "block"):
-            raise ValueError(f"shuffle must be True, False, 'global' or 'block', not {shuffle!r}")
         if on_error not in ("raise", "skip"):
             raise ValueError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
-        batched = batch_size is not None
-        options = Options(
-            batch_size=optional_integer("batch_size", batch_size, 1),
-            shuffle=shuffle if isinstance(shuffle, str) else bool(shuffle),
-            seed=integer("seed", seed),
-            even=flag("even", even),
-            drop_last=flag("drop_last", drop_last),
-            ranks=Ranks(rank, world_size),
-            threads=optional_integer("threads", threads, 1),
-            transform=Portable.optional("transform", transform),
-            tf_transform=None if tf_transform is None else TracedTransform(tf_transform, batched),
-        )
-        index, most = flag("index", index), shuffle_buffer_mb
-        buffer = None if most is None else megabytes("shuffle_buffer_mb", most)
+        batching = {"batch_size": batch_size, "drop_last": drop_last, "even": even}
+        order = {"shuffle": shuffle, "seed": seed, "rank": rank, "world_size": world_size}
+        work = {"transform": transform, "tf_transform": tf_transform, "threads": threads}
+        options = changed(DEFAULTS, {**batching, **order, **work})
+        index, buffer = flag("index", index), buffer_bytes(shuffle_buffer_mb)
         cache_bytes = 0 if cache_mb is None else megabytes("cache_mb", cache_mb)
         storage = Storage(storage_options, cache_bytes, retry_seconds)
 
@@ -302,13 +290,28 @@ class TFRecordDataset(BaseDataset):
                 f"bucket sizes each batch itself, but batch_size is {options.batch_size}. "
                 "Create the dataset without one."
             )
-        units = BucketUnits(
-            records, self._made.parser, names, most, options.even and not options.drop_last
-        )
+        units = BucketUnits(records, self._made.parser, names, most)
         traced = options.tf_transform and options.tf_transform.for_batches()
         options = replace(options, batch_size=1, tf_transform=traced)  # one unit to a step
         assemble = BucketAssembler(self._made.parser, units)
         return self._of_units(f"bucket({names}, {most})", units, assemble, options)
+
+    def with_options(self: D, **options: Any) -> D:
+        """The same units, at their first epoch, with other `options` for batching and shuffling.
+
+        It takes batch_size, shuffle, seed, drop_last, even, transform, tf_transform, threads,
+        shuffle_buffer_mb, rank and world_size. Nothing is measured again.
+
+        >>> validation = validation.with_options(shuffle=False, drop_last=False, even=False)
+        """
+        return self._like(reconfigured(self._made, options))
+
+    def to_arrow(self) -> Any:
+        """This rank's next epoch, as a `pyarrow.RecordBatchReader` that shares the batches' memory.
+
+        >>> dataset.to_arrow().read_pandas()
+        """
+        return record_batches(self)
 
     def save_measurements(self) -> list[str]:
         """Writes what has been measured beside the data, so that other machines need no scan.
@@ -339,10 +342,11 @@ class TFRecordDataset(BaseDataset):
             parser or self._made.parser,
         )
         source = Pipeline(records.store, records, RecordAssembler(parser), source.options)
-        made = Made(name, source, parser, records, self._made.timed)
-        return dataset_of(
-            made, type(self), **{k: v for k, v in vars(self).items() if k != "records"}
-        )
+        return self._like(Made(name, source, parser, records, self._made.timed))
+
+    def _like(self: D, made: Made) -> D:
+        attributes = {name: value for name, value in vars(self).items() if name != "records"}
+        return dataset_of(made, type(self), **attributes)
 
     def _of_units(
         self, call: str, units: GroupedUnits, assemble: Assemble[Any], options: Options

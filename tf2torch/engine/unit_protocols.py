@@ -49,6 +49,9 @@ class Units(Protocol):
     def identity(self) -> dict[str, Any]:
         """What a saved state must agree with."""
 
+    def with_buffer(self, size: int | None) -> "Units":
+        """The same, with that much memory to shuffle in, or the default."""
+
     def make_shuffle(self, choice: ShuffleChoice, world: int, share: float = 1.0) -> Shuffle:
         """For a new run. The units make up that `share` of each batch, and of the buffer."""
 

@@ -25,7 +25,14 @@ def use_portable_code(only: bool, /) -> None:
 
 def crc32c(data: bytes, /) -> int: ...
 def frame(payload: bytes, /) -> bytes: ...
-def varints(values: NDArray[np.int64], /) -> bytes: ...
+def encode(
+    features: dict[Any, Any], lists: dict[Any, Any] | None, rows: int, /
+) -> tuple[bytes | None, bytes]:
+    """The rows' frames, or None if one is too large; and their sizes, as int64s.
+
+    Each name has a `schema.encode.Flat` or, for one row, an int, a float, a string or None. With
+    `lists`, they are SequenceExamples.
+    """
 
 Damage = Enum("Damage", "NONE HEADER TOO_LONG MOVED PAYLOAD MISSING")
 Cause = Enum("Cause", "DAMAGE MALFORMED MISMATCH FILE MEMORY")

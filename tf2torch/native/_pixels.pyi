@@ -10,9 +10,12 @@ Box = tuple[int, int, int, int, bool, tuple[float, float, float, float]]
 def use_portable_code(only: bool, /) -> None:
     """For tests: has this module do without optional CPU instructions."""
 
-def resample(images: Sequence[tuple[NDArray[Any], Box, NDArray[Any]]], filter: str, /) -> None:
-    """For each (pixels, box, planes): crops uint8 [H, W, C], and resizes it to fill [C, h, w].
+def resample(
+    images: Sequence[tuple[NDArray[Any], Box, NDArray[Any], bool]], filter: str, /
+) -> None:
+    """For each (pixels, box, planes, is_planar): crops the pixels, and resizes them to fill planes.
 
+    Those are uint8 [C, h, w], and the pixels [H, W, C], or if planar [C, H, W].
     A box is top, left, height, width, whether to mirror it, and how much of its outermost pixels
     is left out at the top, left, bottom and right.
     """

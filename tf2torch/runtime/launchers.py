@@ -74,6 +74,14 @@ def rank_among_several() -> int | None:
     return next((count_in(name) for name in names if name in os.environ), 0)
 
 
+def world_of_job() -> int:
+    """How many processes those numbers are of."""
+    if distributed := started_distributed():
+        return int(distributed.get_world_size())
+    launcher = launcher_of_several()
+    return max(1, count_in("WORLD_SIZE") or (count_in(launcher.processes) if launcher else 0))
+
+
 def process_began() -> float:
     """As `time.time` counts. One rank can finish a small job while another is still importing."""
     if sys.platform != "linux":

@@ -11,7 +11,8 @@ from tf2torch.runtime.launchers import rank_among_several
 from tf2torch.runtime.slots import in_worker
 
 _QUIET_SECONDS = 2.0
-_FORMAT = "tf2torch: {desc}: {percentage:3.0f}%, {elapsed_s:.0f} s"
+_SHARE = "tf2torch: {desc}: {percentage:3.0f}%, {elapsed_s:.0f} s"
+_COUNT = "tf2torch: {desc}: {n:,}, {elapsed_s:.0f} s"
 
 Advance = Callable[[int], object]
 
@@ -22,7 +23,7 @@ def is_first_rank() -> bool:
 
 
 @contextlib.contextmanager
-def meter(label: str, total: int) -> Iterator[Advance]:
+def meter(label: str, total: int | None) -> Iterator[Advance]:
     """Yields a function that any thread may call with the amount that it has done."""
     if not is_first_rank() or not ("ipykernel" in sys.modules or sys.stderr.isatty()):
         yield lambda amount: None
@@ -30,5 +31,7 @@ def meter(label: str, total: int) -> Iterator[Advance]:
     # Its own lock is a multiprocessing one, and making that would fix the start method.
     bar = type("Bar", (tqdm,), {"monitor_interval": 0})
     bar.set_lock(threading.RLock())  # type: ignore[attr-defined]
-    with bar(desc=label, total=total, delay=_QUIET_SECONDS, bar_format=_FORMAT) as shown:
+    with bar(
+        desc=label, total=total, delay=_QUIET_SECONDS, bar_format=_SHARE if total else _COUNT
+    ) as shown:
         yield shown.update

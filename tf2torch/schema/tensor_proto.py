@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tf2torch.native import _core
-from tf2torch.schema.encode import encode_field
+from tf2torch.schema.encode import encode_field, varint
 
 LARGEST_TENSOR = 1 << 30  # bytes, once a record's compact form is expanded
 _LIST_BYTES = 64
@@ -106,3 +107,17 @@ def _listed_values(runs: list[Any], dtype: np.dtype[Any]) -> Any:
             record = encode_field(number, record)
         parts.append(np.frombuffer(_core.decode_record(record)[0][b""][1], np.int64))
     return np.concatenate(parts).astype(dtype)
+
+
+def serialize_tensor(name: str, shape: Sequence[int], data: Any) -> bytes:
+    """The reverse of `parse_tensor`."""
+    code, listed_in = next(((n, t[2]) for n, t in _TYPES.items() if t[0] == name), (0, 0))
+    if not code:
+        raise TypeError(f"a serialized tensor cannot hold {name}")
+    dims = b"".join(encode_field(2, b"\x08" + varint(size)) for size in shape)
+    if name == "string":
+        texts = (text.encode() if isinstance(text, str) else bytes(text) for text in data)
+        contents = b"".join(encode_field(listed_in, text) for text in texts)
+    else:
+        contents = encode_field(4, data)
+    return bytes([8, code]) + encode_field(2, dims) + contents

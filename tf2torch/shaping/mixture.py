@@ -72,7 +72,7 @@ class Mixture(TaskSource[_Draw]):
         if self._transforms_each:
             options = replace(options, transform=None, tf_transform=None)
         super().__init__(members[0].schema, options)
-        self.members, self._weights, self._steps = members, weights, steps
+        self.members, self.weights, self._steps = members, weights, steps
         self._quotas, self._shares = Quotas(weights), [weight / sum(weights) for weight in weights]
         self.is_costly = any(member.is_costly for member in members)
         self.is_remote = any(member.is_remote for member in members)
@@ -112,7 +112,7 @@ class Mixture(TaskSource[_Draw]):
     def identity(self) -> dict[str, Any]:
         return {
             "sources": [member.identity() for member in self.members],
-            "weights": self._weights,
+            "weights": self.weights,
             "steps": self._steps,
             "seed": self.options.seed,
         }
@@ -226,7 +226,7 @@ class Mixture(TaskSource[_Draw]):
         slots = range(slots.stop, slots.stop + size * steps)
         taken, cutters = taken_in(slots, size, rank), {}
         needed = taken_in(range(slots.stop, slots.stop + size * steps_left), size, rank)
-        for number in np.flatnonzero(self._weights).tolist():
+        for number in np.flatnonzero(self.weights).tolist():
             member, shuffle = self.members[number], (position.shuffles or ())[number]
             units, plans = (
                 member.units.arranged(shuffle),

@@ -46,7 +46,7 @@ class Storage:
         self._remotes: dict[int, Remote] = {}  # by process, as a forked one must not use its locks
 
     @property
-    def _remote(self) -> "Remote":
+    def remote(self) -> "Remote":
         from tf2torch.storage.remote import Remote  # asyncio is slow to import
 
         if (process := os.getpid()) not in self._remotes:
@@ -59,7 +59,7 @@ class Storage:
     def stat(self, path: str) -> DataFile | str:
         """The file, or the path of the folder."""
         if is_url(path):
-            return self._remote.stat(path)
+            return self.remote.stat(path)
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
             return path
@@ -77,12 +77,12 @@ class Storage:
 
     def children(self, folder: str) -> Sequence[Entry]:
         if is_url(folder):
-            return self._remote.children(folder)
+            return self.remote.children(folder)
         return [self._entry(os.path.join(folder, n)) for n in os.listdir(folder) if n[0] != "."]
 
     def glob(self, pattern: str) -> Sequence[Entry]:
         if is_url(pattern):
-            return self._remote.glob(pattern)
+            return self.remote.glob(pattern)
         return [self._entry(os.path.abspath(path)) for path in local_glob(pattern)]
 
     def _entry(self, path: str) -> Entry:
@@ -104,7 +104,7 @@ class Storage:
         if size <= 0:
             return b""
         if file.remote:
-            return self._remote.read(file, start, size, self.cache_bytes if keep else 0)
+            return self.remote.read(file, start, size, self.cache_bytes if keep else 0)
         with open(file.path, "rb") as opened:
             opened.seek(start)
             data = opened.read(size)
@@ -144,7 +144,7 @@ class Storage:
 
     def write(self, path: str, data: bytes) -> None:
         if is_url(path):
-            self._remote.write(path, data)
+            self.remote.write(path, data)
         else:
             with replacing(path) as file:
                 file.write(data)

@@ -4,23 +4,19 @@ import contextlib
 import os
 import secrets
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
-from isal import isal_zlib
-
-WINDOW_BITS = {"gzip": 31, "zlib": 15}
-
-_BUFFER = 256 << 10
+from tf2torch.runtime.ahead import map_ahead
 
 
-def _hidden_name(path: str, suffix: str) -> str:
+def hidden_name(path: str, suffix: str) -> str:
     folder, name = os.path.split(path)
     # A character has up to 4 bytes, and a name up to 255.
     return os.path.join(folder, f".{name[:50]}.{secrets.token_hex(6)}.{suffix}")
 
 
-def _create(name: str, mode: int | None, like: str) -> BinaryIO:
+def create(name: str, mode: int | None, like: str) -> BinaryIO:
     """Without a `mode`, it has the mode and group of the file `like`, if that exists."""
     group = None
     if mode is None and os.path.exists(like):
@@ -44,9 +40,9 @@ def replacing(path: str | os.PathLike[str], mode: int | None = None) -> Iterator
     Without a `mode`, it keeps that of the file that it replaces, and a link is followed.
     """
     target = os.path.realpath(path) if mode is None else os.path.abspath(path)
-    hidden, owner = _hidden_name(target, "tmp"), os.getpid()
+    hidden, owner = hidden_name(target, "tmp"), os.getpid()
     try:
-        with _create(hidden, mode, target) as file:
+        with create(hidden, mode, target) as file:
             yield file
         os.replace(hidden, target)
     except BaseException:
@@ -56,60 +52,45 @@ def replacing(path: str | os.PathLike[str], mode: int | None = None) -> Iterator
         raise
 
 
-class HiddenFile:
-    """A new file beside `path`, with its mode. `size` counts bytes before any compression."""
-
-    def __init__(self, path: str, compression: str | None) -> None:
-        self.name, self.size = _hidden_name(path, "tmp"), 0
-        bits = WINDOW_BITS[compression] if compression else None
-        self._compressor = isal_zlib.compressobj(3, wbits=bits) if bits else None
-        self._pending = bytearray()
-        self._file = _create(self.name, None, path)
-
-    def write(self, data: bytes) -> None:
-        self._pending += data
-        self.size += len(data)
-        if len(self._pending) >= _BUFFER:
-            self._flush()
-
-    def _flush(self) -> None:
-        data = self._compressor.compress(self._pending) if self._compressor else self._pending
-        self._file.write(data)
-        self._file.flush()  # or a forked child would write the buffer a second time
-        self._pending.clear()
-
-    def finish(self) -> None:
-        """Closes the file, once all of it is on the disk."""
-        with self._file:
-            self._flush()
-            self._file.write(self._compressor.flush() if self._compressor else b"")
-            self._file.flush()
-            os.fsync(self._file.fileno())
-        self._compressor = None  # whose buffers would add up over many shards
-
-    def discard(self) -> None:
-        with contextlib.suppress(OSError):
-            self._file.close()
-        with contextlib.suppress(OSError):
-            os.unlink(self.name)
+Move = tuple[str, str]  # from one name to another
 
 
-def publish(hidden: Sequence[str], paths: Sequence[str], older: Sequence[str]) -> None:
-    """Gives the `hidden` files their `paths` in place of the `older` ones, or changes nothing.
+def publish(
+    hidden: Sequence[Move],
+    older: Sequence[str],
+    last: Sequence[Move] = (),
+    move: Callable[[str, str], None] = os.replace,
+    remove: Callable[[str], None] = os.unlink,
+    threads: int = 0,
+) -> None:
+    """Gives the `hidden` files their names in place of the `older` ones, or changes nothing.
 
-    The older ones leave first, so even a kill between two renames cannot mix old and new.
+    The older ones leave first, so even a kill between two moves cannot mix old and new. They are
+    removed only after the `last` moves, which put in place the files that describe the new ones.
     """
-    aside = [_hidden_name(path, "old") for path in older]
-    done: list[tuple[str, str]] = []
-    try:
-        for before, after in zip([*older, *hidden], [*aside, *paths], strict=True):
-            os.replace(before, after)
-            done.append((before, after))
-    except BaseException:
-        for before, after in reversed(done):
-            with contextlib.suppress(OSError):
-                os.replace(after, before)
-        raise
-    for path in aside:
+    aside = [(path, hidden_name(path, "old")) for path in older]
+    done: list[Move] = []
+
+    def run(function: Callable[[Move], object], moves: Sequence[Move]) -> None:
+        list(map_ahead(function, moves, threads) if threads else map(function, moves))
+
+    def make(one: Move) -> None:
+        move(*one)
+        done.append(one)
+
+    def remove_older(one: Move) -> None:
         with contextlib.suppress(OSError):
-            os.unlink(path)
+            remove(one[1])
+
+    try:
+        run(make, aside)
+        run(make, hidden)
+        for one in last:
+            move(*one)
+    except BaseException:
+        # If a new file cannot be taken back, no older one may return to stand beside it.
+        with contextlib.suppress(OSError):
+            for before, after in reversed(done):
+                move(after, before)
+        raise
+    run(remove_older, aside)

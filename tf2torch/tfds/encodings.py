@@ -124,6 +124,7 @@ class Dynamic(Spec):
     contents: Spec
     dtype: torch.dtype
     deflated: bool
+    sizes: tuple[int | None, ...] = ()  # as declared, for writing
 
     def _parts(self) -> dict[str, Spec]:
         return {f"{self.key}/shape": self.shapes, f"{self.key}/value": self.contents}

@@ -2,11 +2,13 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from tf2torch.schema.dtypes import DType, as_dtype, numeric_dtype
+from tf2torch.schema.image.picture import Picture
 from tf2torch.schema.image.spec import CHANNELS, ExactImage, Image
 from tf2torch.schema.partitioned import Partitioned
 from tf2torch.schema.specs import Fixed, Simple, Spec, VarLen, set_fields
@@ -46,7 +48,10 @@ def spec_of(leaf: Leaf) -> Spec | None:
     if leaf.shape.count(-1) > 1:
         shapes = _listed(f"{key}/shape", lengths, torch.int64, (len(leaf.shape),))
         contents = _listed(f"{key}/value", lengths, bytes, ())
-        return shapes and contents and Dynamic(key, shapes, contents, dtype, encoding == "zlib")
+        sizes = tuple(None if size < 0 else size for size in leaf.shape)
+        return (
+            shapes and contents and Dynamic(key, shapes, contents, dtype, encoding == "zlib", sizes)
+        )
     raw = Raw(dtype, leaf.shape)
     return in_sequences(key, lengths, Deflated(raw) if encoding == "zlib" else raw)
 
@@ -80,6 +85,25 @@ def fitted(given: Image, leaf: Leaf) -> Image:
     if dtype == torch.uint8 or (dtype == torch.uint16 and converts):
         return given
     return ExactImage(dtype, leaf.channels, given)
+
+
+def over_pixels(given: Picture, leaf: Leaf) -> Picture:
+    """The user's `Image` or `Mask`, for a leaf that is no image. Strings may still be files."""
+    if leaf.kind != "Tensor" or leaf.dtype == "string":
+        return given
+    shape, stored = leaf.shape, spec_of(replace(leaf, lengths=()))
+    has_channels = [len(shape) == 3 and 1 <= shape[dim] <= 4 for dim in (0, -1)]
+    if leaf.dtype != "uint8" or not stored or not (len(shape) == 2 or any(has_channels)):
+        raise ValueError(
+            f"{leaf.key!r} is a {leaf.dtype} tensor of shape {shape}, but {type(given).__name__} "
+            "needs an image, or uint8 pixels with 1 to 4 channels first, last or not at all."
+        )
+    if all(has_channels) or (leaf.lengths and not isinstance(stored, (Fixed, Raw, Deflated))):
+        raise ValueError(
+            f"{leaf.key!r} has the shape {shape}, which leaves open where its channels are, or "
+            "varies too much within a sequence. Resize it in a transform."
+        )
+    return given.over(stored, is_planar=has_channels[0])
 
 
 def _listed(

@@ -24,6 +24,7 @@ _MOST_RUNS = 8  # of shards, in the advice of an error
 
 class TFDSDataset(TFRecordDataset):
     class_names: dict[str, list[str]]
+    declared: list[Leaf]  # what `to_tfds` declares again
 
 
 def from_tfds(
@@ -58,10 +59,10 @@ def from_tfds(
     leaves = _selected(leaves_of(found, survey), select)
     features: Any = bytes if overrides is bytes else specs_of(leaves, overrides, survey)
 
-    timed = [leaf for leaf in leaves if leaf.in_dataset] or [x for x in leaves if x.lengths]
+    timed = [leaf for leaf in leaves if leaf.dataset] or [x for x in leaves if x.lengths]
     keys = [leaf.key for leaf in timed if features is not bytes and leaf.key in features]
     dataset = TFDSDataset(known._replace(timestep_keys=keys), features, **dataset_options)
-    dataset.class_names = class_names_of(found, leaves)
+    dataset.class_names, dataset.declared = class_names_of(found, leaves), leaves
     return dataset
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 from tf2torch.schema.computed import Computed
 from tf2torch.schema.image.crop_box import CropBox
+from tf2torch.schema.image.picture import Picture
 from tf2torch.schema.image.spec import Image
 from tf2torch.schema.inference.infer import Declared, infer
 from tf2torch.schema.inference.survey import Survey, quoted, suggest
 from tf2torch.schema.specs import Simple, Spec, innermost, with_innermost
-from tf2torch.tfds.features import fitted, in_sequences, spec_of
+from tf2torch.tfds.features import fitted, in_sequences, over_pixels, spec_of
 from tf2torch.tfds.tree import Leaf, is_under
 
 _MOST_NAMED = 10
@@ -51,6 +52,8 @@ def _overriding(given: Any, leaf: Leaf) -> Any:
     if leaf.is_image and isinstance(given, Spec):
         item = innermost(given)
         given = with_innermost(given, fitted(item, leaf)) if type(item) is Image else given
+    elif isinstance(given, Spec) and isinstance(item := innermost(given), Picture):
+        given = with_innermost(given, over_pixels(item, leaf))
     if isinstance(given, Simple) and given.is_frame:
         return in_sequences(leaf.key, leaf.lengths, given)
     return given

@@ -17,7 +17,7 @@ class Leaf:
     key: str = ""
     file_stem: str = ""  # how TFDS names this feature's own files
     lengths: tuple[int, ...] = ()  # of the sequences around it, outermost first; -1 varies
-    in_dataset: bool = False  # the outermost is a Dataset, such as RLDS's steps
+    dataset: str = ""  # the key of the outermost, if that is a Dataset such as RLDS's steps
     kind: str = ""  # the TFDS class
     options: dict[str, Any] = field(default_factory=dict)
 
@@ -108,9 +108,9 @@ def _walk(node: dict[str, Any], outer: Leaf, depth: int) -> Iterator[Leaf]:
         length = -1 if options.get("length") is None else int(options["length"])
         # A proto leaves out a length of 0, and no one declares that.
         lengths = (*outer.lengths, length or -1)
-        in_dataset = outer.in_dataset or (kind == "Dataset" and not outer.lengths)
+        dataset = outer.key if kind == "Dataset" and not outer.lengths else outer.dataset
         yield from _walk(
-            options["feature"], replace(outer, lengths=lengths, in_dataset=in_dataset), depth + 1
+            options["feature"], replace(outer, lengths=lengths, dataset=dataset), depth + 1
         )
         return
     if kind == "Video":

@@ -1,113 +1,84 @@
-"""The name that a writer's files will take, and the check that taking it loses no records."""
+"""The name that a writer's files will take: what a folder and a store have in common."""
 
-import filecmp
+import contextlib
 import os
 import re
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 
 from tf2torch.discovery.shard_sets import few
-from tf2torch.runtime.launchers import process_began, rank_among_several
-from tf2torch.storage.locks import locked
-from tf2torch.storage.publish import publish
+from tf2torch.storage.access import Storage
+from tf2torch.storage.data_file import DataFile
+from tf2torch.storage.paths import public_name
+from tf2torch.writer.hidden_file import HiddenFile
 
 COMPRESSED_NAME = re.compile(r"\.(gz|gzip|zlib|zz)(-\d+-of-\d+)?$", re.IGNORECASE)
-
-_Version = tuple[int, int, int]  # of a file: its inode, size and modification time in ns
-
-_written_as: dict[_Version, int | None] = {}  # by this process, and under which rank
-_large_folders: dict[str, list[str]] = {}
-_LARGE_FOLDER = 1000
 
 
 class TakenError(FileExistsError):
     """Another writer has published other records under this name."""
 
+    def __init__(self, paths: Sequence[str]) -> None:
+        super().__init__(
+            f"Another writer has just written {few(paths)}, and its records would be lost. Give "
+            "each rank or process a name of its own, write on only one, or pass distributed=True. "
+            "To replace it, remove it before you open the writer."
+        )
 
-class Destination:
+
+class Destination(ABC):
     """One file, or a set of shards named `path-00000-of-00003`, where a ".gz" stays last."""
 
-    def __init__(self, path: str, is_sharded: bool) -> None:
-        self._path, self._is_sharded = os.path.abspath(path), is_sharded  # the cwd may change
-        self._real_path = os.path.realpath(path)
-        cut = found.start() if (found := COMPRESSED_NAME.search(self._path)) else len(self._path)
-        self._stem, self._suffix = self._path[:cut], self._path[cut:]
-        self._rank = rank_among_several()
-        os.makedirs(os.path.dirname(self._path), exist_ok=True)
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise ValueError(f"{path} is a pipe, socket or device. Write a file instead.")
-        self._found = self._versions()
-        if others := [name for name in self._found if (name == self._path) == is_sharded]:
-            raise FileExistsError(
-                f"Cannot write {path}{' in shards' * is_sharded} beside {few(others)}, as reading "
-                "the folder would give the records of both. Remove the older, or use another name."
-            )
-        # Hidden files are made beside this, and with its mode.
-        self.model = next(iter(self._found), self._path) if is_sharded else self._real_path
+    def __init__(self, path: str, is_sharded: bool, storage: Storage) -> None:
+        self.path, self.is_sharded, self.storage = path, is_sharded, storage
+        cut = found.start() if (found := COMPRESSED_NAME.search(path)) else len(path)
+        self._stem, self._suffix = path[:cut], path[cut:]
+        self.folder = path.rpartition("/")[0] or "/"
 
-    def _versions(self) -> dict[str, _Version]:
-        """Of the files that have this name, whole or in shards."""
-        folder, stem = os.path.split(self._stem)
+    def names(self, count: int) -> list[str]:
+        if not self.is_sharded:
+            return [self.path]
+        digits = max(5, len(str(count)))
+        return [f"{self._stem}-{n:0{digits}}-of-{count:05}{self._suffix}" for n in range(count)]
+
+    def _own_among(self, listed: Iterable[str]) -> list[str]:
+        """The paths, for these names in the folder, that a file or shard of this name may have."""
+        stem = os.path.basename(self._stem)
         shard = re.compile(rf"{re.escape(stem)}-\d{{5,}}-of-\d{{5,}}{re.escape(self._suffix)}")
-        listed = _shard_names(folder, self._is_sharded)
-        names = sorted(name for name in listed if name.startswith(stem))
-        paths = [self._path, *(os.path.join(folder, n) for n in names if shard.fullmatch(n))]
-        return {path: version for path in paths if (version := _version(path))}
+        names = sorted(name for name in listed if name.startswith(stem) and shard.fullmatch(name))
+        return [self.path, *(os.path.join(self.folder, name) for name in names)]
 
-    def publish(self, hidden: list[str]) -> list[str]:
-        """Gives the finished `hidden` files their names, and returns those."""
-        count, paths = len(hidden), [self._path]
-        if self._is_sharded:
-            paths = [f"{self._stem}-{n:05}-of-{count:05}{self._suffix}" for n in range(count)]
-        with locked(Path(self._path if self._is_sharded else self._real_path), 0o666):
-            present = self._versions()
-            is_taken = any(self._is_anothers(*pair) for pair in present.items())
-            # Ranks that all run one script write the same bytes, and one may be reading them.
-            if (is_taken or self._rank is not None) and _are_same(hidden, paths, list(present)):
-                for name in hidden:
-                    os.unlink(name)
-            elif is_taken:
-                raise TakenError(
-                    f"Another writer has just written {few(list(present))}, and its records would "
-                    "be lost. Give each rank or process a name of its own, or write on only one. "
-                    "To replace it, remove it before you open the writer."
-                )
-            else:
-                targets = paths if self._is_sharded else [self._real_path]
-                publish(hidden, targets, list(present) if self._is_sharded else [])
-                _written_as.update(dict.fromkeys(filter(None, map(_version, paths)), self._rank))
-        return paths
+    def _refuse_other_form(self, present: Iterable[str]) -> None:
+        if others := [path for path in present if (path == self.path) == self.is_sharded]:
+            raise FileExistsError(
+                f"Cannot write {public_name(self.path)}{' in shards' * self.is_sharded} beside "
+                f"{few(others)}, as reading the folder would give the records of both. Remove the "
+                "older, or use another name."
+            )
 
-    def _is_anothers(self, path: str, version: _Version) -> bool:
-        """Whether it was written since we opened, or by another rank of this job."""
-        if version != self._found.get(path):
-            return True
-        if self._rank is None:
-            return False
-        if version in _written_as:
-            return _written_as[version] not in (None, self._rank)
-        return version[2] > process_began() * 1e9
+    @abstractmethod
+    def open(self, compression: str | None) -> HiddenFile: ...
 
+    def stage(self, file: HiddenFile) -> str:
+        """Brings a finished file beside its place, and returns its hidden name there."""
+        return file.name
 
-def _shard_names(folder: str, afresh: bool) -> list[str]:
-    """Writing many single files must not list their ever larger folder for each."""
-    if not afresh and folder in _large_folders:
-        return _large_folders[folder]
-    names = os.listdir(folder)
-    shards = [name for name in names if "-of-" in name]
-    _large_folders.pop(folder, None)
-    if not afresh and len(names) > _LARGE_FOLDER:
-        _large_folders[folder] = shards
-    return shards
+    @abstractmethod
+    def move(self, hidden: str, other: str) -> None: ...
 
+    @abstractmethod
+    def discard(self, hidden: Sequence[str]) -> None:
+        """As far as it can."""
 
-def _version(path: str) -> _Version | None:
-    try:
-        status = os.stat(path)
-    except FileNotFoundError:
-        return None
-    return (status.st_ino, status.st_size, status.st_mtime_ns) if os.path.isfile(path) else None
+    def alone(self) -> contextlib.AbstractContextManager[None]:
+        """Keeps other writers from changing the folder, where that can be done."""
+        return contextlib.nullcontext()
 
+    @abstractmethod
+    def publish(
+        self, hidden: list[str], described: Mapping[str, bytes]
+    ) -> tuple[list[DataFile], list[str]]:
+        """Gives the staged files their names, and writes files, by name, that describe them.
 
-def _are_same(hidden: list[str], paths: list[str], present: list[str]) -> bool:
-    pairs = zip(hidden, paths, strict=True)
-    return present == paths and all(filecmp.cmp(*pair, shallow=False) for pair in pairs)
+        Returns the files, and the paths that they have replaced.
+        """

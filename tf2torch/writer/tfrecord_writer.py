@@ -1,57 +1,75 @@
 """`TFRecordWriter`."""
 
 import os
+import threading
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any
 
+import numpy as np
+
 from tf2torch.native import _core
-from tf2torch.runtime.arguments import megabytes
-from tf2torch.storage.paths import is_url, normalize, public_name
-from tf2torch.storage.publish import WINDOW_BITS, HiddenFile
-from tf2torch.writer.destination import COMPRESSED_NAME, Destination, TakenError
-from tf2torch.writer.kinds import Encoder
+from tf2torch.runtime.arguments import flag, megabytes
+from tf2torch.storage.access import Storage
+from tf2torch.storage.paths import normalize, public_name
+from tf2torch.writer.destination import COMPRESSED_NAME
+from tf2torch.writer.encoder import Encoder, Kinds
+from tf2torch.writer.hidden_file import THREAD_NAME, WINDOW_BITS
+from tf2torch.writer.shards import Output, Shard
+
+_SERIALIZED = (bytes, bytearray, memoryview)
 
 
 class TFRecordWriter:
     """Writes records to a hidden file, which takes the name `path` when the writer is closed.
 
     If the `with` block raises, nothing is left and an older file of that name is untouched.
-    `compression` is "gzip" or "zlib". By default there is none, unless `path` ends in ".gz" or
-    ".zlib". Closing refuses to replace what another writer or rank has just written.
-
-    With `shard_mb`, the records go to files of at most that many MiB before compression, named
-    `path-00000-of-00003` and so on. They appear together, and replace an older such set. Once the
-    writer is closed, `paths` lists its files.
+    Closing refuses to replace what another writer or rank has just written. Once the writer is
+    closed, `paths` lists its files.
 
     >>> with TFRecordWriter("train.tfrecord") as writer:
     ...     writer.write({"x": torch.rand(4), "label": 3, "name": "first"})
+    ...     writer.write_batch({"x": torch.rand(2, 4), "label": [0, 1], "name": ["a", "b"]})
+
+    Args:
+        path: A file's name, or a URL.
+        features: Specs, by key. What is written reads back equal under them, or is refused.
+        compression: "gzip" or "zlib". By default none, unless `path` ends in ".gz" or ".zlib".
+        shard_mb: The records go to files of at most that many MiB before compression, named
+            `path-00000-of-00003` and so on. They appear together, and replace an older such set.
+        distributed: All ranks write one such set, in the order of the ranks. Each must close it.
+        storage_options: For fsspec.
     """
 
     def __init__(
         self,
         path: str | os.PathLike[str],
         *,
+        features: Mapping[str, Any] | None = None,
         compression: str | None = None,
         shard_mb: float | None = None,
+        distributed: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._files: list[HiddenFile] = []  # empty once closed
         self.path = normalize(path)
         self.paths: list[str] = []
-        if is_url(self.path):
-            raise ValueError(f"Write a local file and upload it to {public_name(self.path)}")
         if os.path.isdir(self.path) or not os.path.basename(self.path):
-            raise IsADirectoryError(f"{self.path} is a folder; name a file in it")
+            raise IsADirectoryError(f"{public_name(self.path)} is a folder; name a file in it")
         if compression is None and (suffix := COMPRESSED_NAME.search(self.path)):
             compression = "gzip" if suffix[1].lower().startswith("g") else "zlib"
-        self._compression = str(compression).lower() if compression else None
-        if self._compression not in (None, *WINDOW_BITS):
+        packing = str(compression).lower() if compression else None
+        if packing and packing not in WINDOW_BITS:
             raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
-        self._shard_bytes = None if shard_mb is None else megabytes("shard_mb", shard_mb)
-        self._encoder, self._owner = Encoder(), os.getpid()
-        self._destination = Destination(self.path, bool(self._shard_bytes))
-        self._files.append(HiddenFile(self._destination.model, self._compression))
+        shard_bytes = None if shard_mb is None else megabytes("shard_mb", shard_mb)
+        self._encoder = Encoder(specs_of(features))
+        self._output = Output(
+            self.path,
+            packing,
+            shard_bytes,
+            flag("distributed", distributed),
+            Storage(storage_options),
+        )
 
     def write(
         self,
@@ -62,59 +80,45 @@ class TFRecordWriter:
 
         With `feature_lists`, another dict, it writes a SequenceExample whose context is `record`.
 
-        Values are numbers, strings, lists, arrays or tensors, and are flattened. Integers are
-        stored as int64, floats as float32, and None as missing. Each feature list is a sequence
-        of such values. A feature keeps its first type, so integers may follow floats, but not
-        floats integers. A record that is refused leaves the file as it was.
+        Values are numbers, strings, lists, arrays or tensors, and are flattened. Without a spec,
+        integers are stored as int64, floats as float32, and None as missing. Each feature list is
+        a sequence of such values. A feature keeps its first type, so integers may follow floats,
+        but not floats integers. A record that is refused leaves the file as it was.
         """
-        if not self._files:
-            raise ValueError(f"the writer of {self.path} is closed")
+        self._require_open()
         if isinstance(record, Mapping):
-            payload = self._encoder.encode(record, feature_lists)
-        elif isinstance(record, (bytes, bytearray, memoryview)) and feature_lists is None:
-            payload = bytes(record)
+            self._output.add_one(self._encoder.record(record, feature_lists))
+        elif isinstance(record, _SERIALIZED) and feature_lists is None:
+            self._output.add_one(_framed(record))
         else:
             raise TypeError(f"a record must be a dict or bytes, not {type(record).__name__}")
-        if len(payload) > _core.MAX_PAYLOAD:
-            raise ValueError(f"the record has {len(payload)} bytes, and the limit is 2 GiB")
-        frame, file = _core.frame(payload), self._files[-1]
-        try:
-            if self._shard_bytes and file.size and file.size + len(frame) > self._shard_bytes:
-                file.finish()
-                self._files.append(file := HiddenFile(self._destination.model, self._compression))
-            file.write(frame)
-        except BaseException:
-            self._discard()
-            raise
+
+    def write_batch(self, batch: Mapping[str, Any] | Sequence[bytes]) -> None:
+        """Writes a record for each row of a `batch`, many times sooner than `write` would.
+
+        That is a dict of tensors, arrays, `Ragged`s and lists, on any device; or a list of
+        serialized records. A batch that is refused leaves the file as it was.
+        """
+        self._require_open()
+        if hasattr(batch, "items"):
+            self._output.add(*self._encoder.batch(batch))  # type: ignore[arg-type]
+        elif isinstance(batch, (list, tuple)) and all(isinstance(x, _SERIALIZED) for x in batch):
+            frames = list(map(_framed, batch))
+            self._output.add(b"".join(frames), np.array(list(map(len, frames)), np.int64))
+        else:
+            raise TypeError(
+                f"a batch must be a dict with a row for each record in each value, or a list of "
+                f"bytes, not {batch!r:.80}"
+            )
+
+    def _require_open(self) -> None:
+        if not self._output.is_open:
+            raise ValueError(f"the writer of {public_name(self.path)} is closed")
 
     def close(self) -> None:
         """Finishes the files, and gives them their names."""
-        if not self._files:
-            return
-        try:
-            self._files[-1].finish()
-            self.paths = self._destination.publish([file.name for file in self._files])
-        except TakenError as error:
-            kept = self._set_aside()
-            raise FileExistsError(f"{error} This writer's records are in {kept}") from None
-        except BaseException:
-            self._discard()
-            raise
-        self._files = []
-
-    def _set_aside(self) -> str:
-        """Keeps the finished files under hidden names, and returns a pattern for those."""
-        files, self._files = self._files, []
-        stem = files[0].name.removesuffix(".tmp")
-        numbers = [f"-{number:05}" for number in range(len(files))] if files[1:] else [""]
-        for file, number in zip(files, numbers, strict=True):
-            os.replace(file.name, f"{stem}{number}.unfinished")
-        return f"{stem}{'-*' if files[1:] else ''}.unfinished"
-
-    def _discard(self) -> None:
-        files, self._files = self._files, []
-        for file in files if self._owner == os.getpid() else ():
-            file.discard()
+        if self._output.is_open:
+            self.paths = self._output.close(self._encoder.filled_kinds(), _require_same_kinds)
 
     def __enter__(self) -> "TFRecordWriter":
         return self
@@ -128,15 +132,47 @@ class TFRecordWriter:
         if kind is None:
             self.close()
         else:
-            self._discard()
+            self._output.discard(error)
 
     def __del__(self) -> None:
         # It may have been dropped by an error, so its records cannot be taken to be complete.
-        if not self._files or self._owner != os.getpid():
+        output = getattr(self, "_output", None)
+        if not (output and output.is_open and output.is_ours):
             return
-        self._files[-1].finish()
-        warnings.warn(
-            f"{self.path} was not written, because its writer was never closed. The records "
-            f"are in {self._set_aside()}.",
-            stacklevel=1,
-        )
+        if threading.current_thread().name.startswith(THREAD_NAME):  # it would wait for itself
+            threading.Thread(target=self.__del__).start()
+        else:
+            warnings.warn(
+                f"{public_name(self.path)} was not written, because its writer was never closed. "
+                f"The records are in {output.abandon()}.",
+                stacklevel=1,
+            )
+
+
+def specs_of(features: Any) -> dict[str, Any]:
+    if features is None or features is bytes:
+        return {}
+    if not isinstance(features, Mapping):
+        raise TypeError(f"features must be a dict of specs, not {features!r:.80}")
+    from tf2torch.schema.inference.infer import Declared, resolve_features  # which imports torch
+
+    return resolve_features(Declared(features), lambda is_full: []) if features else {}
+
+
+def _framed(payload: bytes | bytearray | memoryview) -> bytes:
+    if len(payload := bytes(payload)) > _core.MAX_PAYLOAD:
+        raise ValueError(f"the record has {len(payload)} bytes, and the limit is 2 GiB")
+    return _core.frame(payload)
+
+
+def _require_same_kinds(shards: list[Shard], kinds_by_rank: list[Kinds]) -> dict[str, bytes]:
+    first: dict[tuple[str, bool], tuple[int, Any]] = {}
+    for rank, kinds in enumerate(kinds_by_rank):
+        for key, kind in kinds.items():
+            other, theirs = first.setdefault(key, (rank, kind))
+            if theirs != kind:
+                raise TypeError(
+                    f"Cannot write feature {key[0]!r}: it is {theirs.name.lower()} on rank "
+                    f"{other}, but {kind.name.lower()} on rank {rank}, and no spec reads both."
+                )
+    return {}

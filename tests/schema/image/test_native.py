@@ -54,7 +54,7 @@ def test_both_code_paths_resize_alike_and_within_a_level_of_torch(resample):
         results = np.zeros((2, pixels.shape[2], *size), np.uint8)
         for is_portable, planes in zip((True, False), results, strict=True):
             _pixels.use_portable_code(is_portable)
-            _pixels.resample([(pixels, box, planes)], resample)
+            _pixels.resample([(pixels, box, planes, False)], resample)
         assert np.array_equal(*results)
         errors = np.abs(results[0].astype(int) - by_torch(pixels, box, size, resample))
         assert errors.max() <= (resample != "nearest"), (pixels.shape, box, size)
@@ -71,9 +71,9 @@ def test_arrays_and_boxes_that_do_not_fit_are_refused():
         (noise(4, 6, 5), whole, np.zeros((5, 2, 2), np.uint8)),
     ]:
         with pytest.raises(ValueError, match="planes"):
-            _pixels.resample([job], "bilinear")
+            _pixels.resample([(*job, False)], "bilinear")
     with pytest.raises(TypeError):  # a converted copy would be written to, and lost
-        _pixels.resample([(pixels, whole, planes[:, :, ::-1])], "bilinear")
+        _pixels.resample([(pixels, whole, planes[:, :, ::-1], False)], "bilinear")
     with pytest.raises(ValueError, match="differ in size"):
         _pixels.copy([(pixels, planes)])
 

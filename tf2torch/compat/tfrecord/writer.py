@@ -5,12 +5,16 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from tf2torch.compat.tfrecord._extract import KINDS
 from tf2torch.native import _core
-from tf2torch.schema.encode import encode_feature, encode_feature_list, encode_record
+from tf2torch.schema.encode import BadItemError, Flat, encode_record, flat_rows, flat_value
 from tf2torch.writer import tfrecord_writer
 
 __all__ = ["TFRecordWriter"]
+
+_SINGLE = {"int": int, "float": float, "byte": bytes}  # which the encoder takes as they are
 
 Datum = Mapping[str, tuple[Any, str]]
 
@@ -42,15 +46,22 @@ class TFRecordWriter:
 
     @staticmethod
     def serialize_tf_sequence_example(context_datum: Datum, features_datum: Datum) -> bytes:
-        lists = {
-            name: encode_feature_list(encode_feature(step, KINDS[kind]) for step in steps)
-            for name, (steps, kind) in features_datum.items()
-        }
+        lists = {name: _list(list(steps), kind) for name, (steps, kind) in features_datum.items()}
         return encode_record(_features(context_datum), lists)
 
 
-def _features(datum: Datum) -> dict[str, bytes]:
-    return {name: encode_feature(value, KINDS[kind]) for name, (value, kind) in datum.items()}
+def _features(datum: Datum) -> dict[str, Any]:
+    return {
+        name: value if type(value) is _SINGLE[kind] else flat_value(value, KINDS[kind])
+        for name, (value, kind) in datum.items()
+    }
+
+
+def _list(steps: list[Any], kind: str) -> Flat:
+    try:
+        return flat_rows(steps, KINDS[kind])._replace(steps=np.array([0, len(steps)]))
+    except BadItemError as bad:
+        raise bad.error from None
 
 
 def _close(inner: tfrecord_writer.TFRecordWriter, owner: int) -> None:

@@ -97,7 +97,8 @@ class Pipeline(TaskSource[U]):
         self.store.warn_of_waste(world)
         units = self.units.arranged(shuffle)
         plan = Plan.of_epoch(units.cluster_edges(shuffle), shuffle, options.seed, epoch)
-        schedule = Schedule(plan, position.history, options.batching, rank, world, units.divide)
+        divide = units.divide if options.even and not options.drop_last else lambda plan, _: plan
+        schedule = Schedule(plan, position.history, options.batching, rank, world, divide)
         salt = derive_salt("layout", options.seed, epoch) if self.is_shuffled else None
         squeeze = options.batch_size is None and not setup.joined
         keep_steps, slot = world > 1 and options.even, setup.slot

@@ -46,9 +46,9 @@ class Unindexed(TaskSource[Records]):
                 "shuffle='global' needs record counts. Use shuffle=True or index=True."
             )
         super().__init__(parser.schema, options)
-        self.parser, self._storage = parser, storage
+        self.parser, self.storage = parser, storage
         self.is_remote = any(file.remote for file in parser.files)
-        self._buffer_bytes = buffer_bytes or default_buffer(0)
+        self.buffer_bytes = buffer_bytes or default_buffer(0)
         self.can_join = self.yields_records and self.has_plain_rows(parser)
 
     def __len__(self) -> int:
@@ -99,7 +99,7 @@ class Unindexed(TaskSource[Records]):
     def _chunks(self, numbers: Sequence[int]) -> Generator[Records, None, None]:
         for number in numbers:
             file = self.parser.files[number]
-            with contextlib.closing(iter(stream_of(file, self._storage))) as stream:
+            with contextlib.closing(iter(stream_of(file, self.storage))) as stream:
                 for part in stream:
                     if not isinstance(part, Gap):
                         yield records_in(part, number)
@@ -128,9 +128,7 @@ class Unindexed(TaskSource[Records]):
         with contextlib.closing(self._interleaved(files, _LANES)) as chunks:
             for number in itertools.count():
                 lot, held = [], 0
-                while (
-                    held < self._buffer_bytes // 2 and (records := next(chunks, None)) is not None
-                ):
+                while held < self.buffer_bytes // 2 and (records := next(chunks, None)) is not None:
                     lot.append(records)
                     held += records.nbytes + 2 * records.table.nbytes
                 if not lot:

@@ -52,6 +52,13 @@ inline Span slice(Span whole, int64_t start, int64_t size) {
 
 inline nb::bytes to_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
 
+inline nb::bytes new_bytes(size_t size, uint8_t*& out) {
+  PyObject* bytes = PyBytes_FromStringAndSize(nullptr, size);
+  if (!bytes) throw nb::python_error();
+  out = reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(bytes));
+  return nb::steal<nb::bytes>(bytes);
+}
+
 void bind_frames(nb::module_& module);
 void bind_messages(nb::module_& module);
 void bind_orders(nb::module_& module);
@@ -60,5 +67,6 @@ void bind_lots(nb::module_& module);
 void bind_schemas(nb::module_& module);
 void bind_jobs(nb::module_& module);
 void bind_packs(nb::module_& module);
+void bind_encoding(nb::module_& module);
 
 }  // namespace tf2torch

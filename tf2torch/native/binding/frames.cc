@@ -7,13 +7,6 @@
 namespace tf2torch {
 namespace {
 
-nb::bytes new_bytes(size_t size, uint8_t*& out) {
-  PyObject* bytes = PyBytes_FromStringAndSize(nullptr, size);
-  if (!bytes) throw nb::python_error();
-  out = reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(bytes));
-  return nb::steal<nb::bytes>(bytes);
-}
-
 Scan scan(nb::bytes data, int64_t start) {
   const Span whole = span_of(data);
   return scan_frames(slice(whole, start, whole.size() - start));

@@ -9,12 +9,6 @@
 namespace tf2torch {
 namespace {
 
-nb::bytes varints(Integers values) {
-  Buffer out;
-  const size_t size = encode_varints(values.data(), values.size(), out.reserve(10 * values.size()));
-  return nb::bytes(out.data(), size);
-}
-
 nb::list fields(nb::bytes message) {
   nb::list found;
   for (Span in = span_of(message); !in.empty();) {
@@ -76,7 +70,7 @@ nb::list tallies(const Survey& survey) {
 }  // namespace
 
 void bind_messages(nb::module_& module) {
-  module.def("varints", varints).def("fields", fields).def("decode_record", decode_record);
+  module.def("fields", fields).def("decode_record", decode_record);
   module.def("is_other_message", is_no_example);
   nb::class_<Survey>(module, "Survey")
       .def(nb::init<>())

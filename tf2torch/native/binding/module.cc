@@ -36,4 +36,5 @@ NB_MODULE(_core, module) {
   bind_schemas(module);
   bind_jobs(module);
   bind_packs(module);
+  bind_encoding(module);
 }

@@ -7,19 +7,21 @@
 namespace tf2torch {
 namespace {
 
-using Resampling = std::tuple<ImageArray<const uint8_t>, BoxFields, ImageArray<uint8_t>>;
+using Resampling = std::tuple<ImageArray<const uint8_t>, BoxFields, ImageArray<uint8_t>, bool>;
 using Copying = std::tuple<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>,
                            nb::ndarray<nb::c_contig, nb::device::cpu>>;
 
 void resample_all(const std::vector<Resampling>& images, std::string_view filter_name) {
   const Filter filter = filter_of(filter_name);
   nb::gil_scoped_release release;
-  for (const auto& [pixels, fields, planes] : images) {
+  for (const auto& [pixels, fields, planes, is_planar] : images) {
     const Box box = box_of(fields);
     const Planes out = planes_of(planes);
-    if (pixels.shape(2) != out.channels || !box.lies_within(pixels.shape(0), pixels.shape(1)))
+    const size_t rows = pixels.shape(is_planar), columns = pixels.shape(is_planar + 1);
+    if (pixels.shape(is_planar ? 0 : 2) != out.channels || !box.lies_within(rows, columns))
       throw nb::value_error("the pixels do not fit the box or the planes");
-    resample(pixels.data(), pixels.shape(1), box, filter, out);
+    if (is_planar) resample_planes(pixels.data(), rows, columns, box, filter, out);
+    else resample(pixels.data(), columns, box, filter, out);
   }
 }
 

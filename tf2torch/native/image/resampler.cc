@@ -5,6 +5,17 @@
 
 namespace tf2torch {
 
+namespace {
+
+// Compilers vectorise this.
+void join_row(const uint8_t* a, const uint8_t* b, const uint8_t* c, const uint8_t* d, size_t width,
+              uint8_t* __restrict out) {
+  for (size_t x = 0; x < width; ++x)
+    out[4 * x] = a[x], out[4 * x + 1] = b[x], out[4 * x + 2] = c[x], out[4 * x + 3] = d[x];
+}
+
+}  // namespace
+
 Resampler::Resampler(const Box& box, size_t step, Filter filter, const Planes& out)
     : height_(box.height),
       format_{step, out.channels},
@@ -58,6 +69,24 @@ void resample(const uint8_t* pixels, size_t columns, const Box& box, Filter filt
   for (size_t i = 0; i < last; ++i)
     std::memcpy(&copy[i * size], rows + (box.height - last + i) * stride, size);
   resampler.add(copy.data(), size, last);
+}
+
+void resample_planes(const uint8_t* pixels, size_t rows, size_t columns, const Box& box, Filter filter,
+                     const Planes& out) {
+  const uint8_t* planes[4];  // of which those beyond the channels do not count
+  for (size_t c = 0; c < 4; ++c)
+    planes[c] = pixels + (std::min(c, out.channels - 1) * rows + box.top) * columns + box.left;
+  Resampler resampler(box, 4, filter, out);
+  const size_t size = 4 * box.width;
+  std::vector<uint8_t> joined(2 * size + kRowSlack);
+  for (size_t y = 0; y < box.height; y += 2) {
+    const size_t count = std::min<size_t>(2, box.height - y);
+    for (size_t i = 0; i < count; ++i) {
+      const size_t at = (y + i) * columns;
+      join_row(planes[0] + at, planes[1] + at, planes[2] + at, planes[3] + at, box.width, &joined[i * size]);
+    }
+    resampler.add(joined.data(), size, count);
+  }
 }
 
 }  // namespace tf2torch

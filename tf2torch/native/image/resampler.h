@@ -49,5 +49,8 @@ class Resampler {
 // Writes the box of `pixels`, which are [rows, columns, out.channels] and hold it.
 void resample(const uint8_t* pixels, size_t columns, const Box& box, Filter filter,
               const Planes& out);
+// The same for `pixels` that are [out.channels, rows, columns].
+void resample_planes(const uint8_t* pixels, size_t rows, size_t columns, const Box& box, Filter filter,
+                     const Planes& out);
 
 }  // namespace tf2torch

@@ -136,14 +136,4 @@ size_t decode_varints(Span& in, int64_t* out, size_t room) {
   return portable(in, out, room);
 }
 
-size_t encode_varints(const int64_t* values, size_t count, uint8_t* out) {
-  uint8_t* p = out;
-  for (size_t i = 0; i < count; ++i) {
-    auto value = static_cast<uint64_t>(values[i]);
-    for (; value >= 0x80; value >>= 7) *p++ = static_cast<uint8_t>(value | 0x80);
-    *p++ = static_cast<uint8_t>(value);
-  }
-  return static_cast<size_t>(p - out);
-}
-
 }  // namespace tf2torch

@@ -17,7 +17,4 @@ inline uint64_t join_groups(uint64_t word) {
 // many were. Needs kSlack.
 size_t decode_varints(Span& in, int64_t* out, size_t room);
 
-// Writes at most 10 bytes a value, and returns how many bytes it wrote.
-size_t encode_varints(const int64_t* values, size_t count, uint8_t* out);
-
 }  // namespace tf2torch

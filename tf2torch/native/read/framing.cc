@@ -15,13 +15,16 @@ Damage check_frame(Span frame) {
 }
 
 void write_frame(Span payload, uint8_t* out) {
-  const uint64_t length = payload.size();
-  std::memcpy(out, &length, 8);
-  const uint32_t length_crc = mask_crc(crc32c(out, 8));
-  const uint32_t payload_crc = mask_crc(crc32c(payload.begin, length));
-  std::memcpy(out + 8, &length_crc, 4);
   std::copy(payload.begin, payload.end, out + kHeaderSize);
-  std::memcpy(out + kHeaderSize + length, &payload_crc, 4);
+  seal_frame(out, payload.size());
+}
+
+void seal_frame(uint8_t* frame, uint64_t length) {
+  std::memcpy(frame, &length, 8);
+  const uint32_t length_crc = mask_crc(crc32c(frame, 8));
+  const uint32_t payload_crc = mask_crc(crc32c(frame + kHeaderSize, length));
+  std::memcpy(frame + 8, &length_crc, 4);
+  std::memcpy(frame + kHeaderSize + length, &payload_crc, 4);
 }
 
 Scan scan_frames(Span data) {

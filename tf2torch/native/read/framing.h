@@ -24,6 +24,8 @@ inline Span payload_of(Span frame) { return {frame.begin + kHeaderSize, frame.en
 
 // Writes `payload.size() + kFrameOverhead` bytes.
 void write_frame(Span payload, uint8_t* out);
+// The same for a payload that is already in its place.
+void seal_frame(uint8_t* frame, uint64_t length);
 
 struct Scan {
   std::vector<int64_t> sizes;  // of the whole frames at the front of the data

@@ -19,7 +19,7 @@ class Canvas:
 
     def __init__(self, resample: str) -> None:
         self._resample = resample
-        self._waiting: list[tuple[Pixels, Box, Any]] = []
+        self._waiting: list[tuple[Pixels, Box, Any, bool]] = []
         self._waiting_bytes = 0
         self._copies: list[tuple[Any, Any]] = []
 
@@ -32,7 +32,9 @@ class Canvas:
             resized = resize(box.of(pixels), target.shape[-2:], self._resample)
             target[...] = (mirror(resized) if box.flipped else resized).transpose(2, 0, 1)
             return
-        self._waiting.append((np.ascontiguousarray(pixels), box, target))
+        is_planar = not pixels.flags.c_contiguous and pixels.transpose(2, 0, 1).flags.c_contiguous
+        laid_out = pixels.transpose(2, 0, 1) if is_planar else np.ascontiguousarray(pixels)
+        self._waiting.append((laid_out, box, target, is_planar))
         self._waiting_bytes += pixels.nbytes
         if self._waiting_bytes >= _MOST_WAITING_BYTES:
             self._draw_waiting()

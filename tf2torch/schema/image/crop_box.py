@@ -96,6 +96,8 @@ def _first_size(encoded: Any) -> Size:
     """(0, 0) if there is no usable image. The picture's own spec reports a damaged one."""
     if isinstance(encoded, list):
         return next((size for size in map(_first_size, encoded) if size[0]), (0, 0))
+    if isinstance(encoded, EncodedImage):
+        return encoded.shape
     with contextlib.suppress(BadImageError):
         return EncodedImage(encoded).shape
     return 0, 0

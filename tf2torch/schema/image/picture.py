@@ -1,9 +1,11 @@
 """What `Image` and `Mask` share: a size, a crop, and the making of a batch."""
 
+import copy
 import functools
 import itertools
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,7 +18,8 @@ from tf2torch.schema.image.canvas import Canvas
 from tf2torch.schema.image.codecs import BadImageError, EncodedImage, require_codecs
 from tf2torch.schema.image.crops import NAMED, Box, CenterCrop, Crop, RandomCrop, Size, by_name
 from tf2torch.schema.image.resize import Pixels
-from tf2torch.schema.specs import Simple, set_fields
+from tf2torch.schema.image.stored_pixels import StoredPixels
+from tf2torch.schema.specs import Simple, Spec, set_fields
 
 Layout = tuple[tuple[int, ...], torch.dtype]  # of one decoded picture, channels first
 
@@ -26,6 +29,9 @@ _torch_dtype = functools.cache(numeric_dtype)  # NumPy is slow to name a dtype
 class Picture(Simple):
     size: Size | None
     crop: Crop | None
+    # Where the pixels are a tensor rather than a file: its spec, and whether channels come first.
+    stored = cast(Spec | None, None)
+    is_planar = False
 
     def __init__(self, size: int | Size | None = None, crop: Crop | None = None) -> None:
         sides = None if size is None else as_shape(size, 1)
@@ -78,12 +84,35 @@ class Picture(Simple):
     def is_frame(self) -> bool:
         return True
 
+    def over(self, stored: Spec, is_planar: bool) -> "Picture":
+        """This spec, for pixels that are the uint8 tensors which `stored` reads."""
+        set_fields(bound := copy.copy(self), stored=stored, is_planar=is_planar)
+        return bound
+
     def column(self) -> Column:
+        if isinstance(self.stored, Simple):
+            return self.stored.column()
         require_codecs()
         return Column(Kind.BYTES)
 
+    def columns(self, key: str) -> dict[str, Column]:
+        return self.stored.columns(key) if self.stored else super().columns(key)
+
+    def build(self, stored: Mapping[str, Any], rows: int, context: Context) -> Any:
+        if self.stored:
+            return self._as_images(self.stored.build(stored, rows, context), context)
+        return super().build(stored, rows, context)
+
     def assemble(self, stored: Stored, count: int, context: Context) -> Any:
+        if isinstance(self.stored, Simple):
+            return self._as_images(self.stored.assemble(stored, count, context), context)
         return stored.values
+
+    def _as_images(self, value: Any, context: Context) -> list[StoredPixels]:
+        assert self.stored
+        tensors = self.stored.finish(value, context)
+        arrays = tensors.numpy() if isinstance(tensors, torch.Tensor) else map(np.asarray, tensors)
+        return [StoredPixels(array, self.is_planar) for array in arrays]
 
     def box(self, stored: Size, item: int, context: Context) -> Box:
         """The part to keep of an item of this size."""

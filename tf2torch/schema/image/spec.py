@@ -101,7 +101,7 @@ class Image(Picture):
         return image.decode(self.mode, self._shrink(box))
 
     def _shrink(self, box: Box) -> int:
-        if self.size is None or self.resample == "nearest":
+        if self.size is None or self.resample == "nearest" or self.stored:
             return 1
         spare = min(box.height // self.size[0], box.width // self.size[1])
         return next(n for n in (8, 4, 2, 1) if n <= max(spare, 1))

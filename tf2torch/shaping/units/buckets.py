@@ -27,8 +27,6 @@ _FEWEST_BATCHES = 2  # in a group
 
 
 class BucketUnits(DealtUnits):
-    """With `divisible`, batches are split to give the ranks equal steps."""
-
     noun = "batches"
     is_batch = True
 
@@ -38,10 +36,9 @@ class BucketUnits(DealtUnits):
         parser: Parser,
         keys: Sequence[str],
         max_tokens: int,
-        divisible: bool,
     ) -> None:
         require_timesteps(parser.schema, keys, "measure")
-        self._max_tokens, self._divisible = max_tokens, divisible
+        self._max_tokens = max_tokens
         narrow = parser.schema.narrowed(keys)
         super().__init__(records, RecordLengths(records, parser, keys, narrow, longest=True))
 
@@ -76,7 +73,7 @@ class BucketUnits(DealtUnits):
         return super().make_shuffle(choice, world, share)
 
     def divide(self, plan: Plan, world: int) -> Plan:
-        return self._buckets.divide(plan, world) if self._divisible else plan
+        return self._buckets.divide(plan, world)
 
     def spans(self, ids: Ids, salt: int | None) -> Spans:
         records, edges = self._buckets.records(ids, salt)

@@ -1,5 +1,6 @@
 """How to shuffle and read units that are made from groups of records."""
 
+import copy
 from abc import abstractmethod
 from dataclasses import replace
 
@@ -36,6 +37,12 @@ class GroupedUnits(Units):
     @lazy
     def size(self) -> int:
         return int(self.edges()[-1])
+
+    def with_buffer(self, size: int | None) -> "GroupedUnits":
+        other = copy.copy(self)
+        other.records = self.records.with_buffer(size)
+        vars(other).pop("_arrangements", None)  # which have the old one
+        return other
 
     def make_shuffle(self, choice: ShuffleChoice, world: int, share: float = 1.0) -> Shuffle:
         if not choice or choice == "global":

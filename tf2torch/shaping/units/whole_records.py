@@ -47,6 +47,9 @@ class RecordUnits(Units):
         chosen = self.chosen if len(ids) == self.size else self.record_ids(ids)
         return RecordUnits(self.store, self._buffer_bytes, chosen)
 
+    def with_buffer(self, size: int | None) -> "RecordUnits":
+        return RecordUnits(self.store, size, self.chosen)
+
     def record_ids(self, ids: Ids) -> Ids:
         """The store's ids for these units."""
         return ids if self.chosen is None else self.chosen[ids]

@@ -138,6 +138,22 @@ class Backend:
     def write(self, url: str, data: bytes) -> None:
         self._at_length(lambda fs: fs.pipe_file(url, data))
 
+    def upload(self, path: str, url: str) -> None:
+        def put(fs: Any) -> None:
+            if not fs.async_impl:  # an object store has no folders, and this would make a bucket
+                fs.makedirs(url.rpartition("/")[0], exist_ok=True)
+            fs.put_file(path, url)
+
+        self._at_length(put)
+
+    def copy_or_move(self, url: str, target: str) -> None:
+        """An object store can only copy."""
+        self._at_length(lambda fs: fs.cp_file(url, target) if fs.async_impl else fs.mv(url, target))
+
+    def remove(self, url: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._at_length(lambda fs: fs.rm_file(url))
+
     def _entries(self, url: str, infos: Iterable[Info]) -> list[DataFile | str]:
         # A backend's names lack the protocol. Some keep the host, and Azure the part before its @.
         protocol, _, rest = url.partition("://")

@@ -139,10 +139,30 @@ class Remote:
         return b"".join(parts)
 
     def write(self, url: str, data: bytes) -> None:
+        self._change(url, lambda backend: backend.write(url, data), is_patient=False)
+
+    def upload(self, path: str, url: str) -> None:
+        self._change(url, lambda backend: backend.upload(path, url))
+
+    def move(self, url: str, target: str) -> None:
+        self._change(target, lambda backend: backend.copy_or_move(url, target))
+        self.remove(url)
+
+    def remove(self, url: str, is_patient: bool = True) -> None:
+        self._change(url, lambda backend: backend.remove(url), is_patient)
+
+    def _change(
+        self, url: str, request: Callable[[Backend], None], is_patient: bool = True
+    ) -> None:
+        """A writer `is_patient` with an outage, once it has found that the address works."""
         if is_http(url):
             raise ValueError(f"Cannot write to {public_name(url)}: HTTP is read-only")
-        self._ask(url, lambda backend, url: backend.write(url, data))
+        backend, progress = backend_for(url, self._options), int if is_patient else None
         self._listings.clear()
+        try:
+            with_retries(lambda: request(backend), url, backend, self._retry_seconds, progress)
+        except OSError as error:
+            raise type(error)(str(error).replace("Could not read", "Could not write")) from None
 
 
 def read_through_cache(

@@ -73,7 +73,7 @@ class Indexer:
             return index_format.encode({"": self.loaded(file, index)}) if is_shared else b""
 
         def accept(file: DataFile, data: bytes) -> None:
-            built[file] = self._keep(file, index_format.decode(data)[""])
+            built[file] = self.keep(file, index_format.decode(data)[""])
             advance(file.size)
 
         parts = [
@@ -118,7 +118,7 @@ class Indexer:
         fresh = scan_file(file, self._storage, self._skip)
         if (fresh.count, fresh.jumps) != (index.count, index.jumps) or fresh.sizes is None:
             raise file.changed()
-        self._keep(file, fresh)
+        self.keep(file, fresh)
         return index_format.read_sizes(fresh, self.read)
 
     @staticmethod
@@ -126,9 +126,9 @@ class Indexer:
         return cache_path(f"index-{index_format.VERSION}", cache_name(file.path))
 
     def _scan(self, file: DataFile, reached: Callable[[int], None]) -> FileIndex:
-        return self._keep(file, scan_file(file, self._storage, self._skip, reached))
+        return self.keep(file, scan_file(file, self._storage, self._skip, reached))
 
-    def _keep(self, file: DataFile, index: FileIndex, text: DataFile | None = None) -> FileIndex:
+    def keep(self, file: DataFile, index: FileIndex, text: DataFile | None = None) -> FileIndex:
         """Once it is in the cache, an index's sizes need not stay in memory."""
         stamped = replace(index, stamp=_cache_stamp(file, text))
         stored = store(self._cache_path(file), index_format.encode({"": stamped}))
@@ -185,7 +185,7 @@ class Indexer:
             if found and name != index_format.NAME:
                 with _ignoring(found):
                     sizes = text_index.read_text_index(found, file, self._storage)
-                    return self._keep(file, index_of_sizes(file, self._storage, sizes), found)
+                    return self.keep(file, index_of_sizes(file, self._storage, sizes), found)
         return None
 
 
