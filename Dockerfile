@@ -22,7 +22,7 @@ COPY tf2torch tf2torch
 # tensorflow-cpu has no GPU code at all, so it cannot take the GPU from torch.
 ARG TENSORFLOW="tensorflow-cpu==2.22.*"
 RUN /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt \
-    ".[image,s3,gcs,http,array-record]" "${TENSORFLOW}"
+    ".[image,audio,arrow,s3,gcs,http,array-record]" "${TENSORFLOW}"
 
 FROM python
 COPY --from=build /opt/venv /opt/venv

@@ -19,6 +19,8 @@ NUMBERS = [f"number_{i}" for i in range(11)]
 STRINGS = [f"string_{i}" for i in range(23)]
 BUCKETS = 100_000
 EPISODE_STEPS = 40
+CLIP_FRAMES = 150
+CLASS_SHARES = 1 / np.arange(1, 101) / (1 / np.arange(1, 101)).sum()
 WINDOW = 4
 ACTIONS = 8
 WORDS = [b"w%x" % (i * 2654435761 % 16 ** (2 + i % 7)) for i in range(5000)]
@@ -99,6 +101,30 @@ def robot(rng):
     return ({"steps/image": frames, "steps/action": rng.random((EPISODE_STEPS, 7), np.float32)},)
 
 
+def frames(rng):
+    return ({"frames": [photo(rng, 256, 340, 7) for _ in range(CLIP_FRAMES)], "label": 0},)
+
+
+def mp4(rng):
+    """A photograph that is panned across, in H.264 with a keyframe each second."""
+    import av
+    import PIL.Image
+
+    scene = np.asarray(PIL.Image.open(io.BytesIO(photo(rng, 256, 340 + CLIP_FRAMES, 7))))
+    with av.open(encoded := io.BytesIO(), "w", format="mp4") as container:
+        stream = container.add_stream("libx264", 30, {"g": "30"}, height=256, width=340)
+        for at in range(CLIP_FRAMES):
+            frame = av.VideoFrame.from_ndarray(scene[:, at : at + 340].copy(), format="rgb24")
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return ({"video": encoded.getvalue()},)
+
+
+def labelled(rng):
+    """100 classes, of which the largest is 100 times the smallest."""
+    return ({**tabular(rng)[0], "label": int(rng.choice(100, p=CLASS_SHARES))},)
+
+
 def log_normal_lengths(rng, count):
     return np.clip(rng.lognormal(np.log(500), 1, count), 1, 4096).astype(np.uint32)
 
@@ -130,8 +156,13 @@ WORKLOADS = {
     "episodes": Workload(episodes, 100, 64),
     "robot": Workload(robot, 40, 64),
 }
-# Those that are only measured against ourselves.
-OTHERS = {"documents": Workload(documents, 12_500, 64)}
+# Those that only `benchmarks.details` reads.
+OTHERS = {
+    "documents": Workload(documents, 12_500, 64),
+    "frames": Workload(frames, 24, 8),
+    "mp4": Workload(mp4, 16, 8),
+    "labelled": Workload(labelled, 50_000, 1024),
+}
 
 
 def data_folder():

@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     from tf2torch.schema.image.crops import CenterCrop as CenterCrop, RandomCrop as RandomCrop
     from tf2torch.schema.image.mask import Mask as Mask
     from tf2torch.schema.image.spec import Image as Image
+    from tf2torch.schema.media.audio import Audio as Audio
+    from tf2torch.schema.media.video import Video as Video
+    from tf2torch.schema.payload import Payload as Payload
     from tf2torch.schema.ragged import Ragged as Ragged
     from tf2torch.schema.specs import FeatureList as FeatureList, Fixed as Fixed, VarLen as VarLen
     from tf2torch.schema.tensors import Raw as Raw, Serialized as Serialized
@@ -58,6 +61,9 @@ _HOMES = {
     "schema.image.crops": ("CenterCrop", "RandomCrop"),
     "schema.image.mask": ("Mask",),
     "schema.image.spec": ("Image",),
+    "schema.media.audio": ("Audio",),
+    "schema.media.video": ("Video",),
+    "schema.payload": ("Payload",),
     "schema.ragged": ("Ragged",),
     "schema.specs": ("FeatureList", "Fixed", "VarLen"),
     "schema.tensors": ("Raw", "Serialized"),

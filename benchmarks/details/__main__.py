@@ -5,6 +5,7 @@ import sys
 from benchmarks.details import (
     cluster,
     dataloader,
+    drawing,
     entry_points,
     host,
     memory,
@@ -17,7 +18,7 @@ from benchmarks.details import (
 from benchmarks.measure import in_process
 from benchmarks.workloads import WORKLOADS, files_of
 
-MODULES = [speed, host, scale, memory, cluster, shaping, writing]
+MODULES = [speed, host, scale, memory, cluster, shaping, drawing, writing]
 MODULES += [side_effects, entry_points, dataloader]
 MEASUREMENTS = {f.__name__: f for module in MODULES for f in module.MEASUREMENTS}
 

@@ -36,8 +36,9 @@ def path(tmp_path):
 def test_every_kind_of_value_keeps_one_type_from_batch_to_batch(path, batch_size):
     dataset = TFRecordDataset(path, FEATURES, batch_size=batch_size)
     batches = plain(list(dataset.with_options(batch_size=batch_size or 9)))
-    table = dataset.to_arrow().read_all()
-    assert table.to_pydict() == {k: [row for b in batches for row in b[k]] for k in FEATURES}
+    table, unpadded = dataset.to_arrow().read_all(), [list(range(n)) for n in range(5)]
+    expected = {k: [row for b in batches for row in b[k]] for k in FEATURES}
+    assert table.to_pydict() == expected | ({} if batch_size else {"padded": unpadded})
     assert str(table.schema.field("n").type) == "int32"
 
 

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from tests.support.array_records import write_array_documents, write_array_record
 from tests.support.documents import small_groups, write_documents
 from tests.support.helpers import at_epoch, example, flat, flip, ints, plain, write_raw
-from tests.support.kinds import ALL, KINDS, LENGTHS, assert_once_each, rows_of, shaped
+from tests.support.kinds import ALL, KINDS, LENGTHS, WITH_MEDIA, assert_once_each, rows_of, shaped
 from tests.support.server import Server
 from tf2torch import CorruptRecordError, Loader, ResidentLoader, TFRecordDataset, mix
 from tf2torch.formats.array_record import array_store as store, reader
@@ -69,7 +69,7 @@ def test_records_are_shuffled_seeded_and_summed_as_in_tfrecord_files(arrays, twi
 
 
 @pytest.mark.parametrize("has_large_groups", [False, True])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in WITH_MEDIA])
 def test_every_unit_comes_once_in_equal_steps_and_after_a_resize(
     tmp_path, arrays, monkeypatch, kind, has_large_groups
 ):

@@ -45,6 +45,17 @@ def fit(data):
     assert counts == [first_fit(sorted(group)[::-1], capacity)[1] for group in groups]
 
 
+def fit_together(data):
+    lengths = numbers(data, 24, 9).reshape(-1, 2).astype(np.uint32)
+    capacities, rooms = numbers(data, 2, 12).astype(np.uint32), []
+    used = _core.first_fit_together(lengths, capacities, rows := np.empty(len(lengths), np.int64))
+    for own, row in zip(lengths, rows, strict=True):
+        rooms.append(capacities.copy())
+        assert row == next(n for n, room in enumerate(rooms) if (own <= room).all())
+        rooms[row] -= own
+    assert used == rows.max() + 1
+
+
 def layout(data):
     """The segments, edges and rows, and the length of a row."""
     segments = np.stack([numbers(data, 4, most) for most in (2, 8, 8)])
@@ -75,7 +86,7 @@ def fill(data):
     for row, got in zip(rows, np.stack([positions, ids], -1), strict=True):
         expected, real = [], 0
         for source, _, count in segments_of(segments, edges, row):
-            real += source >= 0 and count > 0
+            real += source >= 0
             expected += [[n, real] if source >= 0 else [0, 0] for n in range(count)]
         assert got.tolist() == expected + [[0, 0]] * (length - len(expected))
 
@@ -119,7 +130,7 @@ def copy(data):
 def one_input(content):
     data = atheris.FuzzedDataProvider(content)
     try:
-        data.PickValueInList([fit, fill, pad, permute, copy])(data)
+        data.PickValueInList([fit, fit_together, fill, pad, permute, copy])(data)
     except REFUSED as error:
         # Only the native function may refuse; an error in the comparison is a finding.
         assert str(error).startswith(("the arrays", "vector")), error

@@ -9,7 +9,7 @@ import torch
 from tests.support.documents import FEATURES, small_groups, tokens_of, write_documents
 from tests.support.helpers import flat, flip, plain, write
 from tests.support.server import Server
-from tf2torch import Fixed, Loader, ResidentLoader, SchemaError, TFRecordDataset, VarLen, mix
+from tf2torch import Fixed, Loader, ResidentLoader, SchemaError, Seed, TFRecordDataset, VarLen, mix
 from tf2torch.order import bucketing, packing
 from tf2torch.order.groups import Groups
 
@@ -183,3 +183,25 @@ def test_buckets_are_divided_dropped_or_left_uneven(tmp_path):
     assert sizes(2, drop_last=True) == [[10, 10], [10, 10]]
     assert sizes(2, even=False) == [[10, 10, 10], [10, 10]]
     assert sorted(flat(sizes(17))) == [2] * 4 + [3] * 10 + [4] * 3
+
+
+def test_a_pair_has_one_segment_id_even_if_a_side_is_empty_and_a_row_has_a_seed(tmp_path):
+    pairs = [{"a": [1, 2, 3], "b": []}, {"a": [4], "b": [5, 6]}, {"a": [7, 8], "b": [9]}]
+    features = {"a": VarLen(torch.int64), "b": VarLen(torch.int64), "seed": Seed()}
+    dataset = TFRecordDataset(write(tmp_path / "a", pairs), features, batch_size=9)
+    packs = dataset.pack({"a": 4, "b": 2}, whole=True)
+    (batch,), (again,) = packs, packs
+    assert {key: value.tolist() for key, value in batch.items() if key != "seed"} == {
+        "a": [[4, 1, 2, 3], [7, 8, 0, 0]],
+        "position_ids/a": [[0, 0, 1, 2], [0, 1, 0, 0]],
+        "segment_ids/a": [[1, 2, 2, 2], [1, 1, 0, 0]],
+        "b": [[5, 6], [9, 0]],
+        "position_ids/b": [[0, 1], [0, 0]],
+        "segment_ids/b": [[1, 1], [1, 0]],
+    }
+    assert len({*batch["seed"].tolist(), *again["seed"].tolist()}) == 4
+    assert dataset.pack({"a": 6, "b": 5}).records[0]["segment_ids/b"].tolist() == [2, 2, 3, 0, 0]
+    with pytest.raises(SchemaError, match=r"record 1 .* 'b' has 2 values, but its length is 1"):
+        len(dataset.pack({"a": 4, "b": 1}))
+    with pytest.raises(SchemaError, match="give pack a mapping"):
+        len(dataset.pack(["a", "b"], 4))

@@ -10,9 +10,9 @@ from torch.utils.data import DataLoader
 
 from tests.support.documents import small_groups, write_documents
 from tests.support.helpers import at_epoch, flat, plain
-from tests.support.kinds import ALL, KINDS, LENGTHS, assert_once_each, rows_of, shaped
+from tests.support.kinds import ALL, KINDS, LENGTHS, WITH_MEDIA, assert_once_each, rows_of, shaped
 from tests.support.server import Server
-from tf2torch import Loader, ResidentLoader, TFRecordDataset, mix
+from tf2torch import Loader, ResidentLoader, TFRecordDataset, collate, mix
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -31,17 +31,14 @@ def test_once_each_in_equal_steps_and_resumed_from_every_step(
     tmp_path_factory, monkeypatch, kind, lengths, compression, shuffle, batch, world, later_world
 ):
     small_groups(monkeypatch)
-    folder = write_documents(tmp_path_factory.mktemp("data"), lengths, 2, compression)
-    options = {"shuffle": shuffle, "batch_size": None if kind == "buckets" else batch}
+    folder = write_documents(
+        tmp_path_factory.mktemp("data"), lengths, 2, compression, kind in WITH_MEDIA
+    )
+    options = {"shuffle": shuffle, "batch_size": None if "buckets" in kind else batch}
 
     def ranks(size):
-        datasets = (
-            TFRecordDataset(
-                folder, ALL, rank=r, world_size=size, shuffle_buffer_mb=0.002, **options
-            )
-            for r in range(size)
-        )
-        loaders = [Loader(KINDS[kind].shape(dataset)) for dataset in datasets]
+        each = ({"rank": r, "world_size": size, "shuffle_buffer_mb": 0.002} for r in range(size))
+        loaders = [Loader(shaped(kind, folder, **options, **own)) for own in each]
         for loader in loaders:
             loader.set_epoch(3)
         return loaders
@@ -74,7 +71,7 @@ def test_once_each_in_equal_steps_and_resumed_from_every_step(
 @pytest.mark.parametrize("kind", KINDS)
 def test_workers_and_threads_change_nothing(tmp_path, monkeypatch, kind):
     small_groups(monkeypatch)
-    folder = write_documents(tmp_path, LENGTHS, 3, "gzip")
+    folder = write_documents(tmp_path, LENGTHS, 3, "gzip", kind in WITH_MEDIA)
     dataset = shaped(kind, folder, threads=1)
     alone = list(dataset)
     assert not assert_once_each(kind, LENGTHS, rows_of(kind, alone), 1)
@@ -91,7 +88,7 @@ def test_workers_and_threads_change_nothing(tmp_path, monkeypatch, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_remote_data_gives_every_unit_once(tmp_path, monkeypatch, kind, compression):
     small_groups(monkeypatch)
-    write_documents(tmp_path, LENGTHS, 2, compression)
+    write_documents(tmp_path, LENGTHS, 2, compression, kind in WITH_MEDIA)
     with Server(tmp_path) as server, pytest.warns() if compression else monkeypatch.context():
         urls = [f"{server.url}/part-{n:05}" for n in range(2)]
         ranks = [list(shaped(kind, urls, rank=rank, world_size=2)) for rank in range(2)]
@@ -99,17 +96,15 @@ def test_remote_data_gives_every_unit_once(tmp_path, monkeypatch, kind, compress
     assert not assert_once_each(kind, LENGTHS, rows_of(kind, flat(ranks)), 2)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "buckets"])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "buckets" not in kind])
 def test_a_view_a_resident_loader_and_a_mix_have_the_same_units(tmp_path, monkeypatch, kind):
     small_groups(monkeypatch)
-    folder = write_documents(tmp_path, LENGTHS, 2, "gzip")
+    folder = write_documents(tmp_path, LENGTHS, 2, "gzip", kind in WITH_MEDIA)
     dataset = shaped(kind, folder, batch_size=1)
     in_order = rows_of(kind, shaped(kind, folder, shuffle=False))
-    looked_up = [
-        {k: v[None] for k, v in row.items() if k in ("n", "tokens")} for row in dataset.records
-    ]
-    assert rows_of(kind, looked_up) == in_order
-    with monkeypatch.context() if "packs" in kind else pytest.warns(match="for each epoch"):
+    assert rows_of(kind, (collate([row]) for row in dataset.records)) == in_order
+    dataset.set_epoch(0)
+    with pytest.warns(match="for each epoch"):
         assert rows_of(kind, ResidentLoader(dataset, 7, shuffle=False, device="cpu")) == in_order
     mixed = Loader(mix([dataset], [1], steps=len(dataset)))
     rounds = [rows_of(kind, mixed) for _ in range(2)]
@@ -121,8 +116,14 @@ def test_no_kind_of_unit_takes_the_state_of_another(tmp_path):
     folder = write_documents(tmp_path, LENGTHS)
     base = TFRecordDataset(folder, ALL)
     datasets = [
-        *(kind.shape(base) for kind in KINDS.values()),
+        *(
+            kind.shape(base)
+            for name, kind in KINDS.items()
+            if kind.features is ALL and name != "stated buckets"
+        ),
         base,
+        base.resample(lambda b: b["n"] % 2, keys="n"),
+        base.windows({"tokens": [0]}, per_record=3),
         base.subset(range(30)),
         base.subset(range(1, 31)),
         base.windows({"tokens": [0, 1]}, pad="edge"),

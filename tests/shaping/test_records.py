@@ -166,7 +166,8 @@ def test_a_result_that_varies_only_after_the_sample_loses_nothing(dataset):
     ("late", "message"),
     [
         (None, "returned None. It must return a dict"),
-        ({"x": "text"}, "'x' from derive's function is a str"),
+        ({"x": "text"}, "'x' from derive's function is str .* other records torch.int64"),
+        ({"x": {}}, "'x' from derive's function is a dict"),
         ({"y": 1}, r"the keys \['y'\], but for others \['x'\]"),
         ({"x": 1.5}, "is torch.float32 .* other records torch.int64"),
         ({"x": torch.tensor([1])}, r"of shape \(1,\)"),
@@ -186,7 +187,7 @@ def test_derive_must_keep_the_steps_of_a_per_step_feature(tmp_path):
         list(dataset.derive(lambda r: {"x": r["x"][1:]}, keys=["x"]))
     renamed = dataset.derive(lambda r: {"y": r["x"][1:]}, keys=["x"])
     assert plain(list(renamed)) == [{"x": [1, 2, 3], "y": [2, 3]}]
-    with pytest.raises(SchemaError, match=r"'y' has 2 steps, but 'x' has 3. derive must keep"):
+    with pytest.raises(SchemaError, match=r"'y' has 2 steps, but 'x' has 3. To leave it whole"):
         list(renamed.windows({"y": [0]}))
 
 
@@ -282,9 +283,9 @@ def test_what_cannot_be_shaped_says_why(tmp_path, dataset):
     ]:
         with pytest.raises(ValueError, match="index=True"):
             call()
-    with pytest.raises(ValueError, match="not features=bytes"):
+    with pytest.raises(ValueError, match=r"features=bytes|Payload"):
         TFRecordDataset(tmp_path, bytes).filter(bool, keys="n")
-    with pytest.raises(AttributeError, match="first, then one of windows"):
+    with pytest.raises(AttributeError, match="first; then resample"):
         dataset.pack("tokens", 4).filter(bool, keys="n")
 
 

@@ -127,7 +127,7 @@ def test_a_long_scan_shows_progress_to_a_person_on_one_rank(
             ).windows(1)
         )
     ends = re.findall(r"\rtf2torch: (\w+): 100%, \d+ s *\n", slow.getvalue())
-    assert (quick.getvalue(), ends) == ("", ["indexing", "filtering", "measuring"] * is_shown)
+    assert (quick.getvalue(), ends) == ("", ["indexing", "measuring", "measuring"] * is_shown)
     assert is_shown or not slow.getvalue()
 
 

@@ -9,7 +9,7 @@ import torch
 
 from tests.support.documents import FEATURES, tokens_of
 from tests.support.helpers import flat
-from tf2torch import Seed, StepId, TFRecordDataset
+from tf2torch import Audio, Payload, RecordId, Seed, StepId, TFRecordDataset, Video, parse
 
 ALL = {**FEATURES, "step": StepId(), "seed": Seed()}
 
@@ -18,6 +18,9 @@ class Kind(NamedTuple):
     shape: Callable  # a dataset of records -> the dataset to check
     expected: Callable  # the records' lengths -> the atoms that an epoch yields once each
     units: Callable  # a batch -> each row's atoms
+    # Where an epoch draws its units, an atom is a pair, and only its first part is as expected.
+    is_drawn: bool = False
+    features: dict = ALL
 
 
 def odd_or_first(dataset):
@@ -49,6 +52,51 @@ def windows(batch):
 
 def packed(batch):
     return [[token for token in row if token] for row in batch["tokens"].tolist()]
+
+
+def copies(batch):
+    """A third of the records come twice, a third in half of the epochs, and a third never."""
+    pairs = zip(batch["n"].tolist(), batch["seed"].tolist(), strict=True)
+    return [[(-1 if n % 3 else n, seed)] for n, seed in pairs]
+
+
+def resampled(dataset, counts=(2, 0.5, 0)):
+    return dataset.resample(lambda b: torch.tensor(counts)[b["n"] % 3], keys="n")
+
+
+def anchors(batch):
+    rows = zip(batch["n"].tolist(), batch["step"].tolist(), batch["tokens"].tolist(), strict=True)
+    return [
+        [(n, step)] if first == tokens_of(n, step + 1)[-1] else [] for n, step, (first,) in rows
+    ]
+
+
+def later(anchor, length, seed):
+    return torch.stack([anchor, anchor + seed % (length - anchor)], 1)
+
+
+def goals(batch):
+    rows = batch["tokens"].tolist()
+    return [[(now, goal)] if 0 <= goal - now < 13 else [] for now, goal in rows]
+
+
+def halved(dataset):
+    return dataset.derive(lambda r: {"half": -r["tokens"][1::2]}, keys="tokens")
+
+
+def paired(batch):
+    return [
+        [token for token in row if token]
+        for row in torch.cat([batch["tokens"], batch["half"]], 1).tolist()
+    ]
+
+
+def from_payload(record):
+    return {key: value[0] for key, value in parse([record["whole"]], {"n": ALL["n"]}).items()}
+
+
+def all_tokens(lengths):
+    return flat(itertools.starmap(tokens_of, enumerate(lengths)))
 
 
 KINDS = {
@@ -83,7 +131,53 @@ KINDS = {
         packed,
     ),
     "buckets": Kind(lambda d: d.bucket("tokens", 20), lambda lengths: range(len(lengths)), records),
+    "stated buckets": Kind(
+        lambda d: d.derive(lambda r: {"size": 9 - r["n"] % 7}, keys="n").bucket("size", 20),
+        lambda lengths: range(len(lengths)),
+        records,
+    ),
+    "copies": Kind(
+        resampled,
+        lambda lengths: [*range(0, len(lengths), 3)] * 2 + [-1] * round(len(lengths[1::3]) / 2),
+        copies,
+        is_drawn=True,
+    ),
+    "drawn windows": Kind(
+        lambda d: d.windows({"tokens": [0]}, per_record=2),
+        lambda lengths: flat([n] * min(2, length) for n, length in enumerate(lengths)),
+        anchors,
+        is_drawn=True,
+    ),
+    "chosen steps": Kind(lambda d: d.windows({"tokens": later}), all_tokens, goals, is_drawn=True),
+    "paired packs": Kind(
+        lambda d: halved(d).pack({"tokens": 14, "half": 6}),
+        lambda lengths: [*all_tokens(lengths), *(-t for t in all_tokens(lengths) if t % 2)],
+        paired,
+    ),
+    "payloads": Kind(
+        lambda d: odd_or_first(d.derive(from_payload, keys="whole")),
+        lambda lengths: [n for n, _ in kept(lengths)],
+        records,
+        features={"whole": Payload(), "id": RecordId(), "seed": Seed()},
+    ),
+    "audio windows": Kind(
+        lambda d: d.windows(3, stride=3, pad=True),
+        all_tokens,
+        lambda batch: packed({"tokens": (batch["audio"] * 2**17).long()}),
+        features={"audio": Audio(), "seed": Seed()},
+    ),
+    "copies of video clips": Kind(
+        lambda d: resampled(d, (2, 1, 0)).windows({"video": [0, 0]}, per_record=1),
+        lambda lengths: flat([(n, True)] * (2 - n % 3) for n in range(len(lengths))),
+        lambda b: [
+            [((int(n), bool((clip == step).all())), int(seed))]
+            for n, clip, step, seed in zip(b["n"], b["video"], b["step"], b["seed"], strict=True)
+        ],
+        is_drawn=True,
+        features={**ALL, "video": Video()},
+    ),
 }
+WITH_MEDIA = ["audio windows", "copies of video clips"]
 
 
 def rows_of(kind, batches):
@@ -93,7 +187,8 @@ def rows_of(kind, batches):
 def assert_once_each(kind, lengths, rows, world):
     """Only where arithmetic forbids that are fewer than `world` units repeated."""
     distinct = collections.Counter(map(tuple, rows))
-    assert sorted(flat(distinct)) == sorted(KINDS[kind].expected(lengths))
+    atoms = [atom[0] if KINDS[kind].is_drawn else atom for atom in flat(distinct)]
+    assert sorted(atoms) == sorted(KINDS[kind].expected(lengths))
     assert len(rows) - len(distinct) < world
     return len(rows) - len(distinct)
 
@@ -102,5 +197,6 @@ LENGTHS = [(7 * n) % 13 for n in range(60)]
 
 
 def shaped(kind, paths, **options):
-    options = {"batch_size": None if kind == "buckets" else 4, "shuffle": True, **options}
-    return KINDS[kind].shape(TFRecordDataset(paths, ALL, shuffle_buffer_mb=0.004, **options))
+    size = None if "buckets" in kind else 4
+    options = {"batch_size": size, "shuffle": True, "shuffle_buffer_mb": 0.004, **options}
+    return KINDS[kind].shape(TFRecordDataset(paths, KINDS[kind].features, **options))

@@ -224,3 +224,56 @@ def test_the_bridge_folder_is_filtered_and_rewritten_as_rlds(tfds, tmp_path, kee
         for name in (camera.rpartition("/")[2] for camera in cameras):
             step["observation"][name] = np.moveaxis(step["observation"][name], 0, 2).tolist()
     assert 0 < len(found) < 6 and found == expected
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_a_record_keeps_no_padding_and_a_float_all_of_its_digits(tmp_path, batch_size):
+    rows = [[1], [1, 2, 3], [4, 5]]
+    path = write(tmp_path / "a", [{"t": row} for row in rows])
+    padded = TFRecordDataset(path, {"t": VarLen(torch.int64, pad=0)}, batch_size=batch_size)
+    to_tfds(padded, tmp_path / "t", "train")
+    assert plain([each["t"] for each in from_tfds(tmp_path / "t", "train")]) == rows
+    assert batch_size or padded.to_arrow().read_all()["t"].to_pylist() == rows
+    to_tfds([{"time": 1700000031.25}], tmp_path / "f", "train")
+    assert plain(list(from_tfds(tmp_path / "f", "train"))) == [{"time": 1700000031.25}]
+
+
+def test_a_sources_lookup_names_its_classes_and_labels_stay_among_them(tmp_path):
+    path, folder = write(tmp_path / "a", [{"y": "dog"}]), tmp_path / "pets"
+    to_tfds(TFRecordDataset(path, {"y": Lookup(["cat", "dog"])}), folder, "train")
+    assert from_tfds(folder, "train").class_names == {"y": ["cat", "dog"]}
+    with pytest.raises(ValueError, match="other class names"):
+        to_tfds(TFRecordDataset(path, {"y": Lookup(["dog", "cat"])}), folder, "test")
+    with pytest.raises(ValueError, match="in row 1: it is a label, so it must be below 2"):
+        to_tfds([{"y": -1}, {"y": 2}], folder, "test")
+
+
+def test_a_transform_keeps_rlds_and_any_image_file_is_readable(tfds, tmp_path):
+    steps = ({"x": encoded(picture(4, 5), kind)} for kind in ("TIFF", "BMP"))
+    to_tfds([{"steps": steps}], tmp_path / "a", "train", features={"steps/x": Image()})
+    expected = [{"steps": [{"x": np.array(picture(4, 5)).tolist()}] * 2}]
+    assert read_by_tfds(tfds, tmp_path / "a", "train") == expected
+    to_tfds(from_tfds(tmp_path / "a", "train", transform=dict), tmp_path / "b", "train")
+    features = tfds.builder_from_directory(tmp_path / "b").info.features
+    assert isinstance(features["steps"], tfds.features.Dataset)
+    deep = [{"x": PIL.Image.new("I;16", (2, 1), 1000)}]
+    with pytest.raises(TypeError, match="more than 8 bits"):
+        to_tfds(deep, tmp_path / "c", "train", features={"x": Image()})
+
+
+@pytest.mark.parametrize("features", [None, {"x": Raw(torch.float64, ("a", "b"))}])
+def test_a_split_that_does_not_fit_the_others_is_sent_to_a_new_folder(tmp_path, features):
+    to_tfds([{"x": np.ones((8, 8))}], tmp_path, "train")
+    with pytest.raises(ValueError, match="in a new folder"):
+        to_tfds([{"x": np.ones((9, 9))}], tmp_path, "test", features=features)
+
+
+def test_one_ranks_share_is_not_taken_for_the_whole(tmp_path, monkeypatch):
+    path = write(tmp_path / "a", [{"n": n} for n in range(5)])
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    dataset = TFRecordDataset(path)
+    with pytest.raises(ValueError, match="only this rank's share"):
+        to_tfds((each for each in dataset), tmp_path / "b", "train")
+    to_tfds((each for each in dataset.with_options(rank=0, world_size=1)), tmp_path / "b", "train")
+    assert len(from_tfds(tmp_path / "b", "train").records) == 5

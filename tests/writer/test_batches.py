@@ -240,3 +240,14 @@ def test_a_batch_is_cut_among_shards_as_its_records_would_be(tmp_path):
     paths = written(tmp_path / "all/a", batch, shard_mb=0.002)
     assert [open(p, "rb").read() for p in paths] == [open(p, "rb").read() for p in writer.paths]  # noqa: SIM115
     assert len(paths) > 5
+
+
+def test_a_frames_integers_stay_exact_beside_a_missing_one(tmp_path):
+    import pandas
+    import pyarrow
+
+    ids = [123456789, None, 123456791]
+    for n, column in enumerate([pandas.Series(ids, dtype="Int64"), pyarrow.array(ids)]):
+        paths = written(tmp_path / str(n), {"id": column})
+        (batch,) = TFRecordDataset(paths, {"id": Fixed(int, default=-1)}, batch_size=3)
+        assert batch["id"].tolist() == [123456789, -1, 123456791]

@@ -68,5 +68,5 @@ def test_images_that_are_decoded_once(tmp_path):
     assert (
         distance(next(iter(from_tfds("pixels", "train")))["image/encoded"], picture(256, 256)) == 0
     )
-    (shard,) = (tmp_path / "pixels").glob("*-of-*")
+    (shard,) = (tmp_path / "pixels/1.0.0").glob("*-of-*")
     assert round(shard.stat().st_size / 2000) == 197

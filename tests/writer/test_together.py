@@ -121,6 +121,7 @@ def rank_of(rank):
     found = [outcome("out/a", [list(range(7)), [], [7, 8]][rank])]
     found += [outcome("out/a", [100], lambda: 1 / (rank - 1))]
     found += [outcome("out/a", [100 if rank else 0.5])]
+    found += [outcome("out/a", [100], lambda: list(TFRecordDataset("out").subset(range(8))))]
     longer = lambda record: {"t": torch.arange(1 + int(record["id"]) // 6)}
     derived = TFRecordDataset("out", batch_size=2, drop_last=True).derive(longer, keys="id")
     found += [len(tf2torch.to_tfds(derived, "tfds", "train"))]
@@ -139,10 +140,11 @@ def test_ranks_write_one_set_in_their_order_or_none(tmp_path):
     assert ids_of(TFRecordDataset(tmp_path / "out")) == list(range(9))
     copied = [(int(r["id"]), r["t"].tolist()) for r in from_tfds(tmp_path / "tfds", "train")]
     assert copied == [(n, [0, 1] if n > 5 else [0]) for n in range(9)]
-    for rank, (shards, raised, mixed, splits, *died) in enumerate(ranks):
+    for rank, (shards, raised, mixed, repeated, splits, *died) in enumerate(ranks):
         assert (shards, splits) == (4, 3)
         assert "division by zero" in raised and ("rank 1 failed" in raised) == (rank != 1)
         assert "float on rank 0, but int64 on rank 1" in mixed
+        assert "would repeat a record" in repeated
         assert rank == 2 or "rank 2 has shown no sign of life" in died[0]
 
 

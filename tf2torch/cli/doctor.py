@@ -37,6 +37,9 @@ result = {"version": tf.__version__, "gpus": len(tf.config.list_physical_devices
 }
 _EXTRAS = {
     "image": ("simplejpeg", "pillow"),
+    "audio": ("soundfile", "soxr"),
+    "video": ("av",),
+    "arrow": ("pyarrow",),
     "s3": ("s3fs",),
     "gcs": ("gcsfs",),
     "http": ("aiohttp",),

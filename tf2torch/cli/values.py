@@ -18,16 +18,32 @@ _IMAGES = {
     "TIFF": re.compile(rb"II\*\0|MM\0\*"),
 }
 IMAGE_FORMATS = frozenset(_IMAGES)
+_SOUNDS = {
+    "WAV": re.compile(rb"(RIFF|RF64)....WAVE", re.DOTALL),
+    "FLAC": re.compile(rb"fLaC"),
+    "Ogg": re.compile(rb"OggS\0"),
+    "MP3": re.compile(
+        rb"ID3[\2-\4]\0|\xff[\xe2\xe3\xf2\xf3\xfa\xfb].{2,40}(Xing|Info|LAME)", re.DOTALL
+    ),
+}
+_VIDEOS = {
+    "MP4": re.compile(rb"\0\0..ftyp(?!M4A|avif|heic|mif1)", re.DOTALL),
+    "WebM": re.compile(rb"\x1a\x45\xdf\xa3.{,40}webm", re.DOTALL),
+    "Matroska": re.compile(rb"\x1a\x45\xdf\xa3"),
+    "AVI": re.compile(rb"RIFF....AVI ", re.DOTALL),
+}
+SOUND_FORMATS, VIDEO_FORMATS = frozenset(_SOUNDS), frozenset(_VIDEOS)
+_FILES = _IMAGES | _SOUNDS | _VIDEOS
 TENSOR = "serialized tensor of "
 # Names that say that a feature holds a record's class.
 LABEL_NAME = re.compile(r"label|class|categor|target|(^|[/_])y$", re.IGNORECASE)
 
 
 def content_of(value: bytes) -> str:
-    """An image format, TENSOR and a dtype, "text", "binary" or "empty"."""
+    """The format of an image, sound or video, TENSOR and a dtype, "text", "binary" or "empty"."""
     if not value:
         return "empty"
-    for name, magic in _IMAGES.items():
+    for name, magic in _FILES.items():
         if magic.match(value):
             return name
     if value[:1] == b"\x08" and value[2:3] == b"\x12":

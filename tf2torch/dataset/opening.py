@@ -16,6 +16,7 @@ from tf2torch.formats.sample import sample_records
 from tf2torch.formats.store import Piece
 from tf2torch.schema.computed import RecordId
 from tf2torch.schema.inference.infer import Features, resolve_features
+from tf2torch.schema.media.video import Video
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import FeatureList
 from tf2torch.shaping.units.whole_records import RecordUnits
@@ -78,5 +79,6 @@ def open_files(
     else:
         source = Unindexed(parser, storage, buffer, options)
     lists = [key for key, spec in (schema.given or {}).items() if isinstance(spec, FeatureList)]
-    timed = lists if known.timestep_keys is None else known.timestep_keys
+    videos = [key for key, spec in (schema.given or {}).items() if isinstance(spec, Video)]
+    timed = [*(lists if known.timestep_keys is None else known.timestep_keys), *videos]
     return Made(name, source, parser, records, timed)

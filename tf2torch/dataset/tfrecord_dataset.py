@@ -31,11 +31,13 @@ from tf2torch.shaping.mixture import Mixture
 from tf2torch.shaping.moments import moments_of
 from tf2torch.shaping.units.buckets import BucketAssembler, BucketUnits
 from tf2torch.shaping.units.grouped import GroupedUnits
-from tf2torch.shaping.units.packs import PackAssembler, PackUnits
+from tf2torch.shaping.units.packs.filling import PackAssembler
+from tf2torch.shaping.units.packs.pack_units import PackUnits, PairedPackUnits, Track
+from tf2torch.shaping.units.resampled import CopyUnits, counts_by
 from tf2torch.shaping.units.whole_records import RecordUnits
 from tf2torch.shaping.units.windows.anchors import WindowUnits
 from tf2torch.shaping.units.windows.cutting import WindowAssembler
-from tf2torch.shaping.units.windows.window_shape import WindowShape
+from tf2torch.shaping.units.windows.window_shape import Size, WindowShape
 from tf2torch.storage.access import Storage
 
 D = TypeVar("D", bound="TFRecordDataset")
@@ -54,7 +56,8 @@ class TFRecordDataset(BaseDataset):
     ...     batch["label"]
 
     `subset`, `filter`, `random_split` and `derive` each return a new dataset, and chain in any
-    order. One of `windows`, `pack` and `bucket` may follow. The transforms always run last.
+    order. Then may follow `resample`, `windows` or both; or else `pack` or `bucket`. The transforms
+    always run last.
 
     Args:
         paths: A file, glob, folder, URL or `name@N` shard set, or a list of them. Local
@@ -68,7 +71,7 @@ class TFRecordDataset(BaseDataset):
         even: Give every rank the same number of steps.
         transform: Called on each item, on the CPU.
         tf_transform: A TensorFlow function, called on each item before `transform`.
-        on_error: "skip" warns of damaged records and undecodable images, and leaves them out.
+        on_error: "skip" warns of records that are damaged or undecodable, and leaves them out.
         index: False starts without counting records, and gives up `len`, equal steps, an
             order that is independent of the workers, and resuming within an epoch.
         threads: For reading and decoding. By default, this process's share of the cores.
@@ -199,11 +202,12 @@ class TFRecordDataset(BaseDataset):
         keys: Keys,
         version: Version = None,
     ) -> D:
-        """Adds or replaces features: `fn` gets one whole record's `keys`, and returns tensors.
+        """Adds or replaces features: `fn` gets one whole record's `keys`, and returns a dict.
 
-        It is tried on a few records now, and runs again whenever a record is read, perhaps in
-        several threads. It must give a record the same result each time. With a `version`, which
-        is your word that `fn` is unchanged, what is measured through it is cached.
+        Its values are tensors, strings or lists of strings. `fn` is tried on a few records now, and
+        runs again whenever a record is read, perhaps in several threads. It must give a record the
+        same result each time. With a `version`, which is your word that `fn` is unchanged, what is
+        measured through it is cached.
 
         >>> dataset.derive(lambda r: {"earned": r["reward"].cumsum(0)}, keys=["reward"])
         """
@@ -211,6 +215,21 @@ class TFRecordDataset(BaseDataset):
         function = labelled(fn, version, self._made.source.options.ranks)
         parser = with_derivation(records, self._made.parser, function, names, self._made.timed)
         return self._of_records(f"derive(keys={list(dict.fromkeys(names))})", records, parser)
+
+    def resample(
+        self: D, fn: Callable[[dict[str, Any]], Any], *, keys: Keys, version: Version = None
+    ) -> D:
+        """Each record comes as often in an epoch as `fn`, given a batch of `keys`, says.
+
+        A count of 2.5 gives two copies, and a third in half of the epochs; all epochs have the same
+        total. Each copy has its own `Seed` and random crop. `fn` and `version` are as in `filter`.
+
+        >>> dataset.resample(lambda batch: 500 / class_sizes[batch["label"]], keys="label")
+        """
+        records, names = self._counted("resample"), self._schema.named("keys", keys)
+        function = labelled(fn, version, self._made.source.options.ranks)
+        counts = counts_by(records, self._made.parser, function, names)
+        return self._of_records(f"resample(keys={names})", CopyUnits(records, counts))
 
     def statistics(self, keys: Keys) -> dict[str, Statistics]:
         """For each of `keys`: `count`; `mean`, `std`, `min`, `max`, `q01` and `q99` by position.
@@ -225,12 +244,13 @@ class TFRecordDataset(BaseDataset):
 
     def windows(
         self,
-        size: int | Mapping[str, Iterable[int]],
+        size: Size,
         *,
         stride: int = 1,
         pad: bool | Literal["edge"] = False,
         keys: Iterable[str] | None = None,
         where: str | None = None,
+        per_record: int | None = None,
     ) -> "TFRecordDataset":
         """A dataset of a few steps of a record at a time, as [B, steps, ...].
 
@@ -239,47 +259,63 @@ class TFRecordDataset(BaseDataset):
 
         Args:
             size: A number of consecutive steps; or for each key or prefix, offsets from an anchor
-                step. Other per-step features then give the anchor alone, as [B, ...].
+                step. Other per-step features then give the anchor alone, as [B, ...]. In place of
+                offsets, None leaves a feature whole; and a function takes (anchor, length, seed),
+                each int64 [n], and gives the steps themselves, [n, k].
             stride: Windows start, or are anchored, at its multiples.
             pad: False leaves out windows that reach outside their record. True fills them with
                 zeros and "edge" with the nearest step; both add masks that are True for real steps.
-            keys: The per-step features, or their prefixes. TFDS and `FeatureList` specs imply them.
-                With offsets, these are added to the implied ones.
+            keys: The per-step features, or their prefixes. TFDS, `FeatureList` and `Video` imply
+                them. With offsets, these are added to the implied ones.
             where: A per-step bool feature that says which steps may be anchors.
+            per_record: Each epoch draws that many of a record's anchors, or all if it has fewer.
         """
         records = self._counted("windows")
-        shape = WindowShape.of(self._schema, self._made.timed, size, stride, pad, keys, where)
+        arguments = size, stride, pad, keys, where, per_record
+        shape = WindowShape.of(self._schema, self._made.timed, *arguments)
         refuse_derivations_by_unit("windows", self._schema)
         units = WindowUnits(records, self._made.parser, shape)
         assemble = WindowAssembler(self._made.parser, units)
-        return self._of_units(f"windows({shape.given})", units, assemble, self._made.source.options)
+        call = f"windows({shape.given!s:.200})"
+        return self._of_units(call, units, assemble, self._made.source.options)
 
-    def pack(self, keys: Keys, length: int, *, whole: bool = False) -> "TFRecordDataset":
+    def pack(
+        self, keys: Keys | Mapping[str, int], length: int | None = None, *, whole: bool = False
+    ) -> "TFRecordDataset":
         """A dataset of rows of `length` values, filled from several records and padded with 0.
 
         A batch has [B, length] of each of `keys`, of "position_ids" (from 0 in each segment) and of
         "segment_ids" (from 1 in each row; 0 is padding). Records are joined end to end and cut
-        where a row ends, unless they are to stay `whole`.
+        where a row ends, unless they are to stay `whole`. A `Seed` is kept, with one for each row.
+
+        A mapping gives each key a length of its own, and "position_ids/<key>" and
+        "segment_ids/<key>". A record then stays whole, and has one segment id in all of its keys.
 
         >>> documents.pack("tokens", 4096, whole=True)
+        >>> pairs.pack({"inputs": 512, "targets": 128})
         """
         records, names = self._counted("pack"), self._schema.named("keys", keys)
         refuse_derivations_by_unit("pack", self._schema.narrowed(names))
-        units = PackUnits(
-            records,
-            self._made.parser,
-            names,
-            integer("length", length, 1, _LONGEST),
-            flag("whole", whole),
-        )
+        if isinstance(keys, Mapping) == (length is not None):
+            raise TypeError(
+                "pack takes keys and one length, or only a mapping from keys to lengths"
+            )
+        units: PackUnits
+        if isinstance(keys, Mapping):
+            lengths = {key: integer("a length", keys[key], 1, _LONGEST) for key in names}
+            units, call = PairedPackUnits(records, self._made.parser, lengths), f"pack({lengths})"
+        else:
+            track = Track(tuple(names), integer("length", length, 1, _LONGEST))
+            units = PackUnits(records, self._made.parser, [track], flag("whole", whole))
+            call = f"pack({names}, {length}{', whole=True' if whole else ''})"
         assemble = PackAssembler(self._made.parser, units)
-        call = f"pack({names}, {length}{', whole=True' if whole else ''})"
         return self._of_units(call, units, assemble, self._made.source.options)
 
     def bucket(self, key: Keys, max_tokens: int) -> "TFRecordDataset":
         """A dataset of batches of similar length, where rows x the longest is at most `max_tokens`.
 
-        `key` names the feature whose length counts. If it is a list, the longest of them does.
+        `key` names the feature whose length counts, or an integer scalar that states the length.
+        If it is a list, the longest of them counts.
 
         >>> pairs.bucket(["source", "target"], 4096)
         """
@@ -307,7 +343,9 @@ class TFRecordDataset(BaseDataset):
         return self._like(reconfigured(self._made, options))
 
     def to_arrow(self) -> Any:
-        """This rank's next epoch, as a `pyarrow.RecordBatchReader` that shares the batches' memory.
+        """This rank's batches, as a `pyarrow.RecordBatchReader` that shares their memory.
+
+        They are those of the epoch that comes next, which this does not advance.
 
         >>> dataset.to_arrow().read_pandas()
         """
@@ -328,20 +366,19 @@ class TFRecordDataset(BaseDataset):
         if isinstance(self._made.source, Unindexed):
             needs = "need" if method == "windows" else "needs"
             raise ValueError(f"{method} {needs} record counts. Create the dataset with index=True.")
-        if self._made.records is None:
+        records = self._made.records
+        if records is None or (isinstance(records, CopyUnits) and method != "windows"):
             raise AttributeError(
                 f"It is too late for {method!r}. Call subset, filter, random_split, derive and "
-                "statistics first, then one of windows, pack and bucket, and then mix"
+                "statistics first; then resample, windows or both, or else pack or bucket; and "
+                "then mix"
             )
-        return self._made.records
+        return records
 
     def _of_records(self: D, call: str, records: RecordUnits, parser: Parser | None = None) -> D:
-        name, source, parser = (
-            f"{self._made.name}.{call}",
-            self._made.source,
-            parser or self._made.parser,
-        )
-        source = Pipeline(records.store, records, RecordAssembler(parser), source.options)
+        name, parser = f"{self._made.name}.{call}", parser or self._made.parser
+        options = self._made.source.options
+        source = Pipeline(records.store, records, RecordAssembler(parser), options)
         return self._like(Made(name, source, parser, records, self._made.timed))
 
     def _like(self: D, made: Made) -> D:

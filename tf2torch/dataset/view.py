@@ -143,7 +143,7 @@ class RecordView(Dataset[Any]):
             ids = ids % size
         steps = range(len(bounds) - 1)
         with _index_errors_hidden():
-            material = self._material(ids, bench)
+            material = self._material(ids, epoch, bench)
         return Task(material, steps, bounds, epoch, squeeze, keep_steps=True)
 
     def _look_up(self, indices: Sequence[int], epoch: int, bench: Workbench) -> list[Any]:
@@ -157,7 +157,7 @@ class RecordView(Dataset[Any]):
         count_rows(items[0], "the transform's result")
         return [walk(lambda one, _: only_row(one[0], None), [x], columns=True) for x in items]
 
-    def _material(self, ids: Ids, bench: Workbench) -> Any:
+    def _material(self, ids: Ids, epoch: int, bench: Workbench) -> Any:
         pipeline, store = self._pipeline, self._pipeline.store
         if not store.access.has_streams:
 
@@ -165,15 +165,15 @@ class RecordView(Dataset[Any]):
                 return store.quick_look_ups(store.threads)
 
             if len(ids) == 1 or not (look_up := bench.keep(store, quick)):
-                return pipeline.material_of(ids, bench)
-            spans = pipeline.units.spans(ids, None)
+                return pipeline.material_of(ids, epoch, bench)
+            spans = pipeline.spans_of(ids, epoch)
             return pipeline.assemble.prepare(spans, look_up(spans.records), bench)
         budget = pipeline.units.read_budget(shuffled=True)
         if self._inflated is None and store.access.total_size <= budget:
             everything = np.arange(store.pieces[:, 2].sum())
             (self._inflated,) = store.read(iter([everything]), bench.pools, budget)
         if self._inflated is not None:
-            spans = pipeline.units.spans(ids, None)
+            spans = pipeline.spans_of(ids, epoch)
             return pipeline.assemble.prepare(spans, self._inflated[spans.records], bench)
         if not (self._warned or store.keeps_copies()):
             self._warned = True
@@ -183,7 +183,7 @@ class RecordView(Dataset[Any]):
                 "it all fits, inflated.",
                 stacklevel=3,
             )
-        return pipeline.material_of(ids, bench)
+        return pipeline.material_of(ids, epoch, bench)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_inflated": None}

@@ -20,7 +20,7 @@ class RecordAssembler(Assemble[Records]):
         self.parser, self.schema, self.is_native = parser, parser.schema, parser.schema.is_final
 
     def prepare(self, spans: Spans, records: Records, bench: Workbench) -> Records:
-        return records
+        return records.as_copies(spans.copies)
 
     def start(self, task: Task[Records], bench: Workbench) -> Iterator[Any]:
         parsing = self.parser.start(task.material, task.bounds, bench, as_items=True)

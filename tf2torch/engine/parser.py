@@ -46,7 +46,7 @@ class Parser:
     ) -> None:
         self.files, self._store, self.schema = files, store, schema
         self.skip, self.seed = skip, seed
-        self.report_unexpected = False
+        self.report_unexpected, self.reads_headers = False, True
         self.warned: dict[str, object] = {}  # shared with the parsers made from this one
         self.member: tuple[int, ...] = ()  # its number in a mixture, to give it its own `Seed`s
 
@@ -121,7 +121,8 @@ class Parser:
         def salt(row: int) -> int:
             file, number = records.table[[FILE, NUMBER], row].tolist()
             start = 0 if starts is None else int(starts[row])
-            return derive_salt("crop", self.seed, occasion, file, number, start)
+            copy = [] if records.copies is None else [int(records.copies[row])]
+            return derive_salt("crop", self.seed, occasion, file, number, start, *copy)
 
         def numbers(numbering: Numbering) -> Ids:
             timesteps = np.zeros(len(records), np.int64) if starts is None else starts
@@ -130,16 +131,21 @@ class Parser:
             if numbering == "record":
                 assert self._store
                 return self._store.ids_of(records)
-            seeds = scramble(
-                derive_salt("seed", self.seed, occasion, *self.member), records.table[FILE]
-            )
-            return scramble(0, scramble(0, seeds ^ records.table[NUMBER]) ^ timesteps)
+            return self.seeds(records, occasion, timesteps)
 
         place_of = functools.partial(self.place, records)
         dropped: dict[int, str] | None = {} if self.skip else None
-        return Context(
-            place_of, salt, numbers, bench.allocate, dropped, self._warn_once, {}, bench.share
-        )
+        needs = place_of, salt, numbers, bench.allocate, dropped, self._warn_once
+        return Context(*needs, {}, bench.share, reads_headers=self.reads_headers)
+
+    def seed_salt(self, occasion: int) -> int:
+        return derive_salt("seed", self.seed, occasion, *self.member)
+
+    def seeds(self, records: Records, occasion: int, timesteps: Ids) -> Ids:
+        """The `Seed` of each record's unit at that timestep."""
+        seeds = scramble(self.seed_salt(occasion), records.table[FILE])
+        seeds = scramble(0, scramble(0, seeds ^ records.table[NUMBER]) ^ timesteps)
+        return seeds if records.copies is None else scramble(0, seeds ^ records.copies)
 
     def item_of(
         self,

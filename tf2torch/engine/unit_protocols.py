@@ -11,7 +11,7 @@ from tf2torch.engine.tasks import Task, U
 from tf2torch.engine.workbench import Workbench
 from tf2torch.formats.records import Records
 from tf2torch.order.permutation import Ids
-from tf2torch.order.plan import Plan
+from tf2torch.order.plan import Draw, Plan
 from tf2torch.order.shuffle import Shuffle
 from tf2torch.schema.schema import Schema
 
@@ -27,6 +27,9 @@ class Spans(NamedTuple):
     # Rising ids, `records` among them, that are read with these because later lots need them.
     neighbours: Ids | None = None
     share: float = 1.0  # of the buffer, which a mixture's members divide
+    copies: Ids | None = None  # for each unit, as in `Records`
+    ids: Ids | None = None  # of the units, if no one record stands for each
+    epoch: int = 0  # of the `Draw`
 
 
 class Units(Protocol):
@@ -34,6 +37,7 @@ class Units(Protocol):
 
     noun: str  # in the plural
     is_batch: bool = False  # whether each unit is a whole batch
+    are_drawn: bool = False  # whether each epoch has other ones
 
     @property
     def size(self) -> int: ...
@@ -59,7 +63,7 @@ class Units(Protocol):
         """The units that a pass yields, if the shuffle decides which records make one."""
         return self
 
-    def cluster_edges(self, shuffle: Shuffle) -> Ids:
+    def cluster_edges(self, shuffle: Shuffle, draw: Draw) -> Ids:
         """The first id in each file, episode or group, whatever is best read whole; then `size`."""
 
     def lot_size(self, shuffle: Shuffle, share: float = 1.0) -> int:
@@ -74,8 +78,7 @@ class Units(Protocol):
     def read_budget(self, shuffled: bool) -> int:
         """The bytes of records to hold while they are read and used."""
 
-    def spans(self, ids: Ids, salt: int | None) -> Spans:
-        """`salt` shuffles how records are combined into units. It is None without a shuffle."""
+    def spans(self, ids: Ids, draw: Draw) -> Spans: ...
 
     def divide(self, plan: Plan, world: int) -> Plan:
         """May split units, so that the ranks can have as many each."""

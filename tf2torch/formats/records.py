@@ -1,7 +1,7 @@
 """A list of records that are located but not yet checked or parsed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, cast
 
 import numpy as np
@@ -38,6 +38,7 @@ class Records:
     table: Integers
     buffers: tuple[Memory | Spilled, ...] = ()
     tokens: tuple[object, ...] = ()  # weak references to these tell when the buffers are let go
+    copies: Integers | None = None  # where an epoch has a record several times: which time this is
 
     @classmethod
     def of(
@@ -58,9 +59,12 @@ class Records:
         return int(self.table.shape[1])
 
     def __getitem__(self, index: slice | Integers) -> "Records":
-        if isinstance(index, slice):
-            return Records(self.table[:, index], self.buffers, self.tokens)
-        return Records(self.table.take(index, axis=1), self.buffers, self.tokens)
+        table = self.table[:, index] if isinstance(index, slice) else self.table.take(index, axis=1)
+        copies = None if self.copies is None else self.copies[index]
+        return Records(table, self.buffers, self.tokens, copies)
+
+    def as_copies(self, copies: Integers | None) -> "Records":
+        return self if copies is None else replace(self, copies=copies)
 
     @property
     def sizes(self) -> Integers:
@@ -84,7 +88,9 @@ class Records:
                 np.add(row, len(buffers), out=row, where=row != ON_DISK)
             buffers += part.buffers
             at += len(part)
-        return Records(table, tuple(buffers), tuple(t for part in parts for t in part.tokens))
+        tokens = tuple(token for part in parts for token in part.tokens)
+        copies = [part.copies for part in parts if part.copies is not None]
+        return Records(table, tuple(buffers), tokens, np.concatenate(copies) if copies else None)
 
     def compact(self) -> "Records":
         """The same records in memory, holding no bytes but their own."""
@@ -100,7 +106,7 @@ class Records:
                 buffers.append(buffer.gather(starts, sizes))
             table[BUFFER, selected] = len(buffers) - 1
             table[START, selected] = np.cumsum(sizes) - sizes
-        return Records(table, tuple(buffers))
+        return Records(table, tuple(buffers), copies=self.copies)
 
     def for_parsing(self) -> tuple[tuple[Memory, ...], Integers]:
         """The buffers and the table that the native code takes, with spilled records read back."""

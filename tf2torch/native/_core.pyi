@@ -272,6 +272,11 @@ class Batches:
 def first_fit(lengths: NDArray[np.uint32], capacity: int, rows: NDArray[np.int64], /) -> int:
     """Puts each length in turn into the first row with room. Fills `rows`; returns their number."""
 
+def first_fit_together(
+    lengths: NDArray[np.uint32], capacities: NDArray[np.uint32], rows: NDArray[np.int64], /
+) -> int:
+    """As `first_fit`, for [records, keys] lengths and a row's capacity for each key."""
+
 def count_fits(
     lengths: NDArray[np.uint32], edges: NDArray[np.int64], capacity: int, /
 ) -> list[int]:

@@ -1,11 +1,12 @@
 """Which segments of which records make each row of a packed dataset."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from tf2torch.native import _core
-from tf2torch.order.groups import Groups
+from tf2torch.order.groups import Groups, Lengths
 from tf2torch.order.permutation import Ids, derive_salt, noise
 from tf2torch.order.sequences import edges_of, owner_of, ranges
 from tf2torch.order.steps import divide_up
@@ -120,3 +121,50 @@ class Packing:
     def _not_empty(self, group: int, salt: int | None) -> Ids:
         records = self.groups.members(group, salt)
         return records[self.groups.lengths[records] > 0]
+
+
+def shares_of(lengths: Lengths, capacities: Lengths) -> Lengths:
+    """How much of a row each record needs in its fullest key, in terms of the largest capacity."""
+    scaled = lengths.astype(np.int64) * int(capacities.max())
+    shares: Lengths = (-(-scaled // capacities)).max(1, initial=0).astype(np.uint32)
+    return shares
+
+
+class PairedPacking(Packing):
+    """A row has room of its own for each key, and a record's keys all go into one row.
+
+    The groups' lengths are `shares_of` the records. `lengths_at` gives their own, [records, keys].
+    """
+
+    def __init__(
+        self,
+        groups: Groups,
+        lengths_at: Callable[[Ids], Lengths],
+        capacities: Lengths,
+        threads: int,
+    ) -> None:
+        self._lengths_at, self._capacities = lengths_at, capacities
+        super().__init__(groups, int(capacities.max()), True, threads)
+
+    def _count_whole_rows(self, first: int) -> Ids:
+        groups = range(first, min(first + _COUNTED_AT_ONCE, len(self.groups)))
+        return np.array([self._fit_roughly(group, None, 0)[2] for group in groups], np.int64)
+
+    def _fit(self, group: int, salt: int | None) -> tuple[Ids, Ids]:
+        first_row, stop_row = self.edges[group : group + 2].tolist()
+        # The number of rows depends on the order of equal shares too, so the last try has no salt.
+        for jitter in (0,) if salt is None else (*_JITTERS, *_JITTERS[1:] * 2, 0):
+            records, rows, count = self._fit_roughly(group, salt if jitter else None, jitter)
+            if count == stop_row - first_row:
+                break
+            salt = derive_salt(salt or 0, "again")
+        return records, first_row + rows
+
+    def _fit_roughly(self, group: int, salt: int | None, jitter: float) -> tuple[Ids, Ids, int]:
+        """The records, the row of each, and the number of rows."""
+        records = self._not_empty(group, salt)
+        errors = noise(derive_salt(salt or 0, group, "jitter"), len(records)) / 2.0**63
+        order = np.argsort(self.groups.lengths[records] * -(1 + jitter * errors), kind="stable")
+        records, rows = records[order], np.empty_like(records)
+        count = _core.first_fit_together(self._lengths_at(records), self._capacities, rows)
+        return records, rows, count

@@ -10,6 +10,7 @@ import bisect
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,24 @@ from tf2torch.order.steps import divide_up, share_edges
 
 _RAMP = 4  # a stretch's first lots are 1/16, 1/16, 1/8, 1/4 and 1/2 of a whole one
 _FEWEST_LANES_TO_RAMP = 32  # with fewer, a small lot would mix badly
+
+
+class Draw(NamedTuple):
+    """Decides what each id stands for in one epoch, or in one round of a mixture's member."""
+
+    seed: int
+    epoch: int
+    is_shuffled: bool
+
+    @property
+    def salt(self) -> int:
+        """For which copies and anchors are drawn."""
+        return derive_salt("draw", self.seed, self.epoch)
+
+    @property
+    def layout(self) -> int | None:
+        """Shuffles how records are combined into units. None leaves them in their order."""
+        return derive_salt("layout", self.seed, self.epoch) if self.is_shuffled else None
 
 
 @dataclass(frozen=True)

@@ -33,3 +33,8 @@ class Shuffle:
     splits_clusters: bool = False  # a lane may start anywhere, so one cluster can have many
     ramps: bool = False  # a pass's first lots are small, so that they soon arrive
     grouping: Grouping = Grouping()
+
+    @property
+    def follows_streams(self) -> bool:
+        """Whether it keeps the ids of each file together, where clusters could be smaller."""
+        return self.lanes > 1 or self.is_staggered

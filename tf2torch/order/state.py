@@ -10,7 +10,7 @@ from tf2torch.order.shuffle import Grouping, Shuffle
 VERSION = 1
 
 # Keys that only some kinds of dataset save. Where this one saves none, the state must have none.
-_KINDS = ("fingerprint", "subset", "windows", "packs", "buckets", "sources", "source")
+_KINDS = ("fingerprint", "subset", "resample", "windows", "packs", "buckets", "sources", "source")
 
 _COUNTS = {"records": "count of records", "files": "count of files"}
 

@@ -5,10 +5,12 @@ others hanging if one failed.
 """
 
 import collections
+import contextlib
 import os
 import pickle
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tf2torch.ranks.meeting import Pulse, get_large, job_store, peek, put_large, store_may_be_gone
@@ -17,13 +19,46 @@ from tf2torch.runtime.slots import in_worker
 
 PATIENCE = 30.0  # seconds without a sign of life, after which a rank is taken to be dead
 _TO_ARRIVE = 1800.0  # for one that has not begun, as long as torch.distributed waits
+_WORTH_A_WORD = 15.0
+_ALONE = (
+    "Every rank must take part. To write on one alone, leave out distributed=True, and read all of "
+    "a dataset by with_options(rank=0, world_size=1)."
+)
 _LONGEST_PAUSE = 0.1
 
 _begun: collections.Counter[str] = collections.Counter()  # by name
+_open: set[object] = set()  # each `Together` of several ranks that has not ended
+_alone: set[object] = set()  # a token for each `writing_all_alone` block
 
 
 class RankFailedError(RuntimeError):
     pass
+
+
+@contextlib.contextmanager
+def writing_all_alone() -> Iterator[None]:
+    """For a block that takes what it reads for all that there is."""
+    _alone.add(token := object())
+    try:
+        yield
+    finally:
+        _alone.remove(token)
+
+
+def refuse_pass_while_writing(is_a_share: bool, has_repeat: bool = False) -> None:
+    """What is written from a pass would silently lack records, or have one twice."""
+    if is_a_share and _alone:
+        raise ValueError(
+            "to_tfds would write only this rank's share of a dataset. Pass it the dataset itself, "
+            "with any work in a transform, so that the ranks write together; or on one rank, read "
+            "all of it by with_options(rank=0, world_size=1)."
+        )
+    if has_repeat and _open:
+        raise ValueError(
+            "This rank would repeat a record to keep in step with the others, so a distributed "
+            "writer that is open might get it twice. Give the dataset even=False; or, if the "
+            "ranks must take equal steps, drop_last=True."
+        )
 
 
 def _key_for(name: str) -> str:
@@ -54,6 +89,7 @@ class Together:
         self._pulse: Any = None
         if self._store is not None:
             self._pulse = Pulse(self._store, self._pulse_of(self.rank), PATIENCE)
+            _open.add(self)
 
     def _pulse_of(self, rank: int) -> str:
         return f"{self._key}/alive/{rank}"
@@ -85,12 +121,17 @@ class Together:
 
     def _await(self, key: str, rank: int) -> Any:
         pause, problem = 0.001, f"rank {rank} has shown no sign of life"
+        patient_until = time.monotonic() + _WORTH_A_WORD
         try:
             while not (listed := peek(self._store, key).decode()):
                 if failure := peek(self._store, f"{self._key}/failure").decode():
                     problem = failure
                 if failure or self._pulse.is_silent(self._pulse_of(rank), _TO_ARRIVE):
                     break
+                if time.monotonic() > patient_until:
+                    patient_until = float("inf")
+                    if not self._store.add(self._pulse_of(rank), 0):
+                        warnings.warn(f"Waiting for rank {rank} to begin. {_ALONE}", stacklevel=1)
                 time.sleep(pause := min(1.5 * pause, _LONGEST_PAUSE))
             else:
                 data = get_large(self._store, keys := listed.split("\0"))
@@ -110,5 +151,6 @@ class Together:
         self.end()
 
     def end(self) -> None:
+        _open.discard(self)
         if self._pulse:
             self._pulse.end()

@@ -40,6 +40,7 @@ class Context(NamedTuple):
     levels: tuple[Tensor, ...] = ()  # the offsets that group items into rows, outermost first
     made: dict[int, Any] | None = None  # see `Spec.is_reusable`
     first_row: int = 0  # if the value being decoded is only a part of the batch
+    reads_headers: bool = True  # of sound and video, while assembling, so that lengths are known
 
     def of(self, name: str) -> "Context":
         return self._replace(name=name, levels=())

@@ -15,6 +15,7 @@ from tf2torch.native import Column
 from tf2torch.runtime.callables import Portable
 from tf2torch.schema.batch.rows import lengths_of
 from tf2torch.schema.context import Context
+from tf2torch.schema.dtypes import DType, dtype_name
 from tf2torch.schema.ragged import Ragged
 from tf2torch.schema.specs import Repeated, Spec, in_decoding_order
 
@@ -23,7 +24,7 @@ from tf2torch.schema.specs import Repeated, Spec, in_decoding_order
 class Derived(Spec):
     """The form of a `Derivation`'s result, as a sample showed it. A size of -1 varies."""
 
-    dtype: torch.dtype
+    dtype: DType
     shape: tuple[int, ...]
 
     def columns(self, key: str) -> dict[str, Column]:
@@ -36,11 +37,15 @@ class Derived(Spec):
     def has_timesteps(self) -> bool:
         return bool(self.shape)
 
-    def blank(self) -> Tensor:
+    def blank(self) -> Any:
+        if not isinstance(self.dtype, torch.dtype):
+            return [] if self.shape else self.dtype()
         return torch.zeros([max(0, size) for size in self.shape], dtype=self.dtype, device="cpu")
 
-    def batch_of(self, rows: Sequence[Tensor]) -> Any:
+    def batch_of(self, rows: Sequence[Any]) -> Any:
         """A tensor; a `Ragged` if one size varies, in the sample or here; a list if several do."""
+        if not isinstance(self.dtype, torch.dtype):
+            return list(rows)
         if not rows:
             return self.batch_of([self.blank()])[:0]
         shapes = zip(self.shape, *{row.shape for row in rows}, strict=True)
@@ -50,7 +55,10 @@ class Derived(Spec):
         return Ragged.from_rows(rows, varying[0]) if varying else torch.stack(list(rows))
 
     def __repr__(self) -> str:
-        return f"derived {self.dtype}{f' {self.shape}' if self.shape else ''}"
+        return f"derived {dtype_name(self.dtype)}{f' {self.shape}' if self.shape else ''}"
+
+
+_NO_STRINGS = Derived(bytes, (0,))
 
 
 @dataclass(frozen=True)
@@ -76,8 +84,10 @@ class Derivation:
         ]
         if not tried:
             raise ValueError("derive has no sound record to try its function on")
-        first = tried[0][2]
-        forms = {key: Derived(value.dtype, tuple(value.shape)) for key, value in first.items()}
+        forms = {key: _form_of(value) for key, value in tried[0][2].items()}
+        for _, _, result in tried:  # an empty list does not say whether it is of str or bytes
+            unknown = [key for key in result if forms.get(key) == _NO_STRINGS]
+            forms |= {key: _form_of(result[key]) for key in unknown}
         for row, _, result in tried:
             _check(result, forms, context, row)
         sequences = [
@@ -88,11 +98,15 @@ class Derivation:
         records, results = [each[1] for each in tried], [each[2] for each in tried]
         shortened = _tried_shorter(function, records, sequences, forms, context)
         for key, form in forms.items():
-            by_dim = zip(*(result[key].shape for result in results + shortened), strict=True)
+            by_dim = zip(
+                *(_form_of(result[key]).shape for result in results + shortened), strict=True
+            )
             shape = [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in by_dim]
             # A result that is as long as a sequence varies with it, even if no trial does.
             lengths = [len(result[key]) for result in results] if shape else None
-            if any(lengths == [len(record[name]) for record in records] for name in sequences):
+            if (shape and not isinstance(form.dtype, torch.dtype)) or any(
+                lengths == [len(record[name]) for record in records] for name in sequences
+            ):
                 shape[0] = -1
             forms[key] = Derived(form.dtype, tuple(shape))
         return cls(function, inputs, forms, timed & forms.keys())
@@ -105,10 +119,10 @@ class Derivation:
             result = _call(self.function, record, context, row)
             _check(result, self.outputs, context, row)
             for key, value in result.items():
-                if key in lengths and value.shape[:1] != (lengths[key][row],):
+                if key in lengths and (shape := _form_of(value).shape)[:1] != (lengths[key][row],):
                     raise context.of(key).error(
                         row,
-                        f"from derive's function has the shape {tuple(value.shape)}, but the "
+                        f"from derive's function has the shape {shape}, but the "
                         f"record has {lengths[key][row]} steps.",
                         "derive must keep the number of steps of a per-step feature. Give any "
                         "other result a name of its own.",
@@ -123,7 +137,7 @@ def _tried_shorter(
     sequences: list[str],
     forms: Mapping[str, Derived],
     context: Context,
-) -> list[dict[str, Tensor]]:
+) -> list[dict[str, Any]]:
     """Results for a record whose sequences are cut short, as the sample's may all be alike."""
     results = []
     for kept in (slice(-1), slice(2)) if sequences else ():
@@ -153,13 +167,16 @@ def _records(
     for row, values in enumerate(zip(*columns, strict=True)):
         if row not in (context.dropped or ()):
             # The function may change its input in place.
-            copies = (value.clone() if isinstance(value, Tensor) else value for value in values)
-            yield row, dict(zip(specs, copies, strict=True))
+            yield row, dict(zip(specs, map(_copy_of, values), strict=True))
 
 
-def _call(
-    function: Portable, record: dict[str, Any], context: Context, row: int
-) -> dict[str, Tensor]:
+def _copy_of(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(value)
+    return value.clone() if isinstance(value, Tensor) else value
+
+
+def _call(function: Portable, record: dict[str, Any], context: Context, row: int) -> dict[str, Any]:
     try:
         result = function(dict(record))
     except MemoryError:
@@ -173,8 +190,11 @@ def _call(
             'It must return a dict of tensors, such as {"name": tensor}.',
             place=context.place_of(row),
         )
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for key, value in result.items():
+        if (strings := _as_strings(value)) is not None:
+            tensors[key] = strings
+            continue
         is_numeric = isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf"
         if is_numeric or isinstance(value, (bool, int, float)):
             value = value.copy() if isinstance(value, np.ndarray) else value
@@ -182,13 +202,34 @@ def _call(
         if not (isinstance(value, Tensor) and value.is_cpu):
             found = value.device if isinstance(value, Tensor) else type(value).__name__
             problem = f"from derive's function is a {found} value."
-            raise context.of(key).error(row, problem, "Return a tensor on the CPU.")
+            raise context.of(key).error(
+                row, problem, "Return a tensor on the CPU, a string, or a list of strings."
+            )
         tensors[key] = value.detach() if value.requires_grad else value
     return tensors
 
 
+def _as_strings(value: Any) -> Any:
+    """A string, or a list of str or of bytes. None for anything else."""
+    kind: Any
+    for kind in (str, bytes):
+        if isinstance(value, kind):
+            return kind(value)
+        if isinstance(value, (list, tuple)) and all(isinstance(item, kind) for item in value):
+            return list(map(kind, value))
+    return None
+
+
+def _form_of(value: Any) -> Derived:
+    if isinstance(value, Tensor):
+        return Derived(value.dtype, tuple(value.shape))
+    if isinstance(value, list):
+        return Derived(type(value[0]), (len(value),)) if value else _NO_STRINGS
+    return Derived(type(value), ())
+
+
 def _check(
-    result: dict[str, Tensor], forms: Mapping[str, Derived], context: Context, row: int
+    result: dict[str, Any], forms: Mapping[str, Derived], context: Context, row: int
 ) -> None:
     if result.keys() != forms.keys():
         raise SchemaError(
@@ -197,11 +238,12 @@ def _check(
             place=context.place_of(row),
         )
     for key, value in result.items():
-        dtype, dims = forms[key].dtype, len(forms[key].shape)
-        if (value.dtype, value.ndim) != (dtype, dims):
+        own, dtype, dims = _form_of(value), forms[key].dtype, len(forms[key].shape)
+        are_strings = not any(isinstance(each, torch.dtype) for each in (own.dtype, dtype))
+        if len(own.shape) != dims or (own.dtype != dtype and not (are_strings and dims)):
             raise context.of(key).error(
                 row,
-                f"from derive's function is {value.dtype} of shape {tuple(value.shape)}, but for "
-                f"other records {dtype} with {dims} dimension(s).",
+                f"from derive's function is {dtype_name(own.dtype)} of shape {own.shape}, but for "
+                f"other records {dtype_name(dtype)} with {dims} dimension(s).",
                 "Return one dtype and one number of dimensions.",
             )

@@ -178,6 +178,12 @@ def as_kind(flat: Flat, kind: Kind, where: str, converts: bool = True) -> Flat:
         is_changed = (floats >= 2.0**63) | (
             floats.clip(None, 2.0**62).astype(np.int64) != flat.values
         )
+        rounded = TypeError(
+            f"it is int64 here, but float {where}, and float32 would round it. To keep it, give "
+            "the feature Raw(torch.float64, ()) in features="
+        )
+        with within(flat.edges):
+            refuse(is_changed, rounded)
     with within(flat.edges):
         error = TypeError(
             f"it is {flat.kind.name.lower()} here, but {kind.name.lower()} {where}, and no spec "

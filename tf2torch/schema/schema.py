@@ -20,6 +20,7 @@ from tf2torch.schema.inference.survey import (
     stored_name,
     suggest,
 )
+from tf2torch.schema.payload import Payload
 from tf2torch.schema.ragged import unchecked_ragged
 from tf2torch.schema.specs import (
     FeatureList,
@@ -32,6 +33,7 @@ from tf2torch.schema.specs import (
 )
 
 WHOLE_RECORD = ""
+_NAMED_PAYLOAD = 'features={"record": Payload()}'
 
 
 class Schema:
@@ -84,7 +86,7 @@ class Schema:
     def named(self, argument: str, keys: str | Iterable[str]) -> list[str]:
         """Checks a user's one or more names of features."""
         if self.specs is None:
-            raise ValueError(f"{argument} needs parsed features, not features=bytes")
+            raise ValueError(f"{argument} needs a name. In place of bytes, pass {_NAMED_PAYLOAD}.")
         names = [keys] if isinstance(keys, str) or not isinstance(keys, Iterable) else list(keys)
         if not names or not all(isinstance(name, str) for name in names):
             raise ValueError(f"{argument} must name at least one feature, not {keys!r}")
@@ -119,7 +121,9 @@ class Schema:
         self.columns[place] = column
 
     def native(self) -> _core.Schema:
-        return _core.Schema(self.columns, self.specs is None, from_dlpack, unchecked_ragged)
+        specs = (self.given or {}).values()
+        is_whole = self.given is None or any(isinstance(spec, Payload) for spec in specs)
+        return _core.Schema(self.columns, is_whole, from_dlpack, unchecked_ragged)
 
     def assemble(self, parsed: dict[str, Any], rows: int, context: Context) -> dict[str, Any]:
         stored = {name: Stored(*value) for name, value in parsed.items() if type(value) is tuple}

@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tf2torch.errors import Place
 from tf2torch.hosts.tensorflow import as_numpy
 from tf2torch.native import Column, Form, Kind
 from tf2torch.schema.batch.rows import in_rows, items_of, pad_lists, reshape_list
@@ -40,6 +41,10 @@ class Spec(ABC):
 
     def among(self, specs: Mapping[str, "Spec"]) -> "Spec":
         """This spec, knowing what it needs to about the other features of its dataset."""
+        return self
+
+    def settled(self, name: str, sample: Iterable[tuple[Place, bytes]]) -> "Spec":
+        """With what it leaves open taken from some of its strings, which are read only if used."""
         return self
 
     @abstractmethod

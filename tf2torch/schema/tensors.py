@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tf2torch.errors import Place, SchemaError
 from tf2torch.native import Column, Form, Kind
 from tf2torch.schema.batch.rows import reshape_list
 from tf2torch.schema.context import Context, Stored
@@ -196,6 +197,19 @@ class Serialized(Simple):
     def __init__(self, dtype: Any, shape: Any = None) -> None:
         shape = None if shape is None else as_shape(shape, -1)
         set_fields(self, dtype=as_dtype(dtype), shape=shape)
+
+    def settled(self, name: str, sample: Iterable[tuple[Place, bytes]]) -> Spec:
+        shapes = set()
+        for place, value in sample if self.shape is None else ():
+            try:
+                shapes.add(parse_tensor(value, expand=False)[1])
+            except ValueError as error:
+                problem = f"feature {name!r} is not a serialized tensor: {error}."
+                raise SchemaError(problem, place=place, feature=name) from None
+        if len(set(map(len, shapes))) != 1:
+            return self
+        by_dim = zip(*shapes, strict=True)
+        return Serialized(self.dtype, [sizes[0] if len({*sizes}) == 1 else -1 for sizes in by_dim])
 
     def column(self) -> Column:
         return Column(Kind.BYTES)

@@ -1,6 +1,5 @@
 """Chooses among a dataset's records: by id, by a function, or at random."""
 
-import contextlib
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -10,18 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tf2torch.engine.parser import Parsed, Parser
-from tf2torch.engine.workbench import Workbench
+from tf2torch.engine.parser import Parser
 from tf2torch.errors import Place
 from tf2torch.order.permutation import Permutation, derive_salt
 from tf2torch.order.sequences import chunks
 from tf2torch.runtime.callables import Portable
-from tf2torch.runtime.meter import Advance, meter
-from tf2torch.schema.context import Context
-from tf2torch.shaping.keeping import Keeping
-from tf2torch.shaping.measure import measure, scan
-from tf2torch.shaping.scalars import are_scalars, scalar_chunks
-from tf2torch.shaping.trials import count_to_check
+from tf2torch.shaping.asking import Question, as_vector, ask
 from tf2torch.shaping.units.whole_records import RecordUnits
 
 
@@ -46,7 +39,7 @@ def by_ids(units: RecordUnits, given: Iterable[int]) -> RecordUnits:
     if (repeated := ids[1:] == ids[:-1]).any():
         raise ValueError(
             f"ids has {ids[repeated.argmax()]} more than once, but an epoch yields each record "
-            "once. Pass set(ids); to draw some records more often, mix() subsets with weights."
+            "once. Pass set(ids); to have some records come more often, use resample()."
         )
     if units.chosen is None:
         return units.only(ids.astype(np.int64))
@@ -59,73 +52,22 @@ def by_ids(units: RecordUnits, given: Iterable[int]) -> RecordUnits:
 def by_function(
     units: RecordUnits, parser: Parser, function: Portable, keys: Sequence[str]
 ) -> RecordUnits:
-    specs = {key: (parser.schema.specs or {})[key] for key in keys}
-    parser = parser.with_schema(parser.schema.narrowed(keys))
-
-    def flags_of(chunk: Parsed, context: Context | None = None) -> NDArray[np.bool_]:
-        """False for a record that cannot be decoded."""
-        context = context or parser.context(chunk.records, 0, bench)
-        batch = {key: spec.finish(chunk.batch[key], context.of(key)) for key, spec in specs.items()}
-        flags, rows = np.zeros(len(chunk.rows), bool), np.arange(len(chunk.rows))
-        batch, rows, _ = parser.without_dropped(Parsed(batch, rows, chunk.records), context)
-        if len(rows):
-            flags[rows] = _as_flags(function(batch), len(rows), lambda: context.place_of(0))
-        return flags
-
-    def in_order(ids: range, advance: Advance = lambda amount: None) -> NDArray[np.bool_]:
-        flags = np.zeros(len(ids), bool)
-        with contextlib.closing(scan(units, parser, ids, bench, advance)) as scanned:
-            for chunk in scanned:
-                flags[chunk.rows - ids.start] = flags_of(chunk)
-        return flags
-
-    def divided() -> NDArray[np.bool_]:
-        return measure(units, parser, purpose, np.dtype(bool), flags_of, function=function)
-
-    purpose = "filter", list(specs)
-    keeping = Keeping(units, parser, purpose, function)
-    with contextlib.closing(Workbench(units.store.threads)) as bench:
-        if keeping.lasts:
-            kept = divided()
-        elif are_scalars(parser.schema):
-            kept = np.zeros(units.size, bool)
-            for chunk, context in scalar_chunks(units, parser, bench):
-                kept[chunk.rows] = flags_of(chunk, context)
-        else:
-            # A function that draws at random, or drops what it has seen, must see every record.
-            head = range(count_to_check(units) if keeping.is_shared else 0)
-            first = in_order(head)
-            if keeping.is_shared and np.array_equal(first, in_order(head)):
-                kept = divided()
-            else:
-                with meter("filtering", units.size) as advance:
-                    kept = np.append(first, in_order(range(head.stop, units.size), advance))
+    kept = ask(units, parser, function, keys, Question("filter", np.dtype(bool), _as_flags))
     if not kept.any():
+        specs = {key: (parser.schema.specs or {})[key] for key in keys}
+        has_version = bool(function.label and function.label.version is not None)
         raise ValueError(
             f"The filter keeps none of the {units.size} records. Its function must return True "
             f"for those to keep; it gets a batch of {specs}."
             + " Once you have changed it, give it a new version."
-            * keeping.lasts
+            * has_version
         )
     return units.only(np.flatnonzero(kept))
 
 
-def _as_flags(result: Any, rows: int, place: Callable[[], Place]) -> NDArray[np.bool_]:
-    flags = None
-    with contextlib.suppress(TypeError, ValueError, RuntimeError):
-        flags = np.asarray(result.cpu() if isinstance(result, Tensor) else result)
-    if flags is not None and flags.dtype == bool and flags.shape == (rows,):
-        return flags
-    is_bool = flags is not None and flags.dtype == bool
-    if flags is None or flags.dtype == object:
-        found = f"a {type(result).__name__}"
-    else:
-        found = f"{flags.dtype} of shape {flags.shape}"
-    raise (ValueError if is_bool else TypeError)(
-        f"{place()}: for the batch of {rows} records that starts here, filter's function returned "
-        f"{found}. It must return one bool for each record, of shape ({rows},), as "
-        'batch["label"] > 0 does.'
-    )
+def _as_flags(result: Any, rows: int, place: Callable[[int], Place]) -> NDArray[np.bool_]:
+    wanted = f'one bool for each record, of shape ({rows},), as batch["label"] > 0 does'
+    return as_vector(result, rows, "b", place, "filter", wanted)
 
 
 def at_random(units: RecordUnits, fractions: Iterable[float], seed: int) -> list[RecordUnits]:

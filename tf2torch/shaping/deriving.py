@@ -1,11 +1,12 @@
 """Adds a user's function to what a dataset's parser makes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tf2torch.engine.parser import Parser
+from tf2torch.engine.parser import Parsed, Parser
 from tf2torch.engine.workbench import Workbench
+from tf2torch.order.permutation import Ids
 from tf2torch.runtime.callables import Portable
 from tf2torch.schema.batch.rows import join_rows
 from tf2torch.schema.computed import StepId
@@ -14,6 +15,8 @@ from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import innermost
 from tf2torch.shaping.trials import first_records
 from tf2torch.shaping.units.whole_records import RecordUnits
+
+_EPOCHS_TRIED = 4
 
 
 def with_derivation(
@@ -41,3 +44,24 @@ def refuse_derivations_by_unit(method: str, schema: Schema) -> None:
                     f"derive takes {key!r}, which is {spec!r} and so differs between units, "
                     f"but {method} derives once for a record. Do that work in a transform."
                 )
+
+
+def refuse_lengths_by_chance(
+    records: RecordUnits, parser: Parser, lengths_of: Callable[[Parsed], Ids]
+) -> None:
+    """Batches are planned once, so a derivation that draws at random must not change a length."""
+    inputs = (pair for each in parser.schema.derivations for pair in each.inputs.items())
+    if (key := next((k for k, spec in inputs if innermost(spec).is_random), None)) is None:
+        return
+    sample, bench = first_records(records), Workbench(0)
+    found = set()
+    for epoch in range(_EPOCHS_TRIED):
+        parsing = parser.start(sample, [0, len(sample)], bench)
+        parsing.wait(0)
+        found.add(lengths_of(parsing.assembled(0, epoch, bench)[0]).tobytes())
+        if len(found) > 1:
+            raise ValueError(
+                f"The length that derive gives depends on {key!r}, and so on the seed and the "
+                "epoch, but buckets are planned once. Give the result a new name, and bucket by "
+                "the feature that it is made from."
+            )

@@ -1,7 +1,7 @@
 """How long each record is, from stored lengths or a scan, and the check of that as it is read."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,11 +24,10 @@ from tf2torch.shaping.measure import measure, place_of
 from tf2torch.shaping.units.whole_records import RecordUnits
 
 BYTES_PREFIX = "bytes of/"
-_AGREE = "Name only keys that agree, with specs whose item is one step; or filter() first."
 _KEEP_STEPS = "derive must keep the number of steps. Give any other result a name of its own."
 _SAME_EACH_TIME = (
-    "derive's function must give a record the same length each time. If it has changed, give it a "
-    "new version."
+    "derive's function must give a record the same length each time, whatever its Seed. If it has "
+    "changed, give it a new version."
 )
 _STALE = (
     "The data has changed since it was measured. If its lengths are stored, write them again with "
@@ -69,10 +68,12 @@ def _stored_per_timestep(spec: Spec) -> int | None:
 
 
 class RecordLengths:
-    """Each record's length in `keys`, which must agree; or their `longest`, which need not.
+    """Each record's length in `keys`, which must agree. If they do not, a key gets `advice`.
 
     `schema` is what to measure. It may have fewer of the keys than a batch that is checked.
     """
+
+    way: object = False  # tells its measurements from those of a subclass
 
     def __init__(
         self,
@@ -80,9 +81,9 @@ class RecordLengths:
         parser: Parser,
         keys: Sequence[str],
         schema: Schema,
-        longest: bool = False,
+        advice: Callable[[str], str] = str,
     ) -> None:
-        self._units, self._parser, self._longest = units, parser.with_schema(schema), longest
+        self._units, self._parser, self._advice = units, parser.with_schema(schema), advice
         self._derived = [k for k in keys if isinstance((parser.schema.specs or {})[k], Derived)]
         # Stored keys first, so that a disagreement is blamed on a derived one.
         self._keys = sorted(keys, key=self._derived.__contains__)
@@ -90,21 +91,22 @@ class RecordLengths:
 
     @lazy
     def values(self) -> Lengths:
-        purpose, dtype = ("lengths", self._keys, self._longest), np.dtype("<u4")
-        return measure(self._units, self._parser, purpose, dtype, self.of, self._stored())
+        purpose, known = ("lengths", self._keys, self.way), self._stored()
+        return measure(self._units, self._parser, purpose, self.dtype, self.of, known)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype("<u4")
 
     def of(self, parsed: Parsed) -> Ids:
         keys = [key for key in self._keys if key in parsed.batch]
-        if self._longest:
-            longest: Ids = np.max([lengths_of(parsed.batch[key]) for key in keys], axis=0)
-            return longest
         wanted = count_timesteps(parsed.batch[keys[0]])
         for key in keys[1:]:
             if (differs := (found := count_timesteps(parsed.batch[key])) != wanted).any():
                 row = int(differs.argmax())
                 raise SchemaError(
                     f"feature {key!r} has {found[row]} steps, but {keys[0]!r} has {wanted[row]}.",
-                    _KEEP_STEPS if key in self._derived else _AGREE,
+                    self._advice(key),
                     place=self._parser.place(parsed.records, row),
                     feature=key,
                 )
@@ -114,7 +116,7 @@ class RecordLengths:
         """Raises unless the records that were read are as long as the plan took them to be."""
         if not (differs := (found := self.of(parsed)) != measured).any():
             return
-        key, row = self._keys[0], int(differs.argmax())
+        key, row = self._keys[0], int(differs.reshape(len(differs), -1).any(1).argmax())
         cause = f"feature {key!r} has {found[row]} steps, but {measured[row]} were measured."
         place = self._parser.place(parsed.records, row)
         if key in self._derived:
@@ -131,30 +133,78 @@ class RecordLengths:
             for key, spec in given.items()
             if (width := _stored_per_timestep(spec))
         }
-        needed = len(given) if self._longest else 1
         if not widths:
             return []
         return [
-            np.max([counts // widths[name] for name, counts in stored.items()], axis=0)
-            if len(stored) >= needed
-            else None
+            self._combined([counts // widths[name] for name, counts in stored.items()])
             for stored in self._units.store.stored_lengths(list(widths))
         ]
 
-    def refuse_longer(self, limit: int, argument: str) -> None:
-        if self.values.max(initial=0) <= limit:
+    def _combined(self, by_key: list[Lengths]) -> Lengths | None:
+        """From the stored lengths of some keys, if those are enough."""
+        return np.max(by_key, axis=0) if by_key else None
+
+    def refuse_longer(self, limit: int, argument: str, column: int | None = None) -> None:
+        values = self.values if column is None else self.values[:, column]
+        if values.max(initial=0) <= limit:
             return
-        too_long = np.flatnonzero(self.values > limit)
-        key = self._keys[0]
-        subject = f"feature {key!r}" if len(self._keys) == 1 else f"the longest of {self._keys}"
+        too_long, key = np.flatnonzero(values > limit), self._keys[column or 0]
+        is_one = len(self._keys) == 1 or column is not None
+        subject = f"feature {key!r}" if is_one else f"the longest of {self._keys}"
         raise SchemaError(
-            f"{subject} has {self.values[too_long[0]]} values, but {argument} is {limit}.",
-            f"{len(too_long)} record(s) are too long, the longest with {self.values.max()}. Raise "
+            f"{subject} has {values[too_long[0]]} values, but {argument} is {limit}.",
+            f"{len(too_long)} record(s) are too long, the longest with {values.max()}. Raise "
             f"{argument}, leave them out with filter(), or derive() a shorter copy under a new "
             "name.",
             place=place_of(self._units, self._parser, int(too_long[0])),
             feature=key,
         )
+
+
+class LongestLengths(RecordLengths):
+    """The longest of the keys counts. One that is an integer scalar states a length."""
+
+    way = True
+
+    def of(self, parsed: Parsed) -> Ids:
+        longest: Ids = np.max([self._of_key(key, parsed) for key in self._keys], axis=0)
+        return longest
+
+    def _of_key(self, key: str, parsed: Parsed) -> Ids:
+        if not (isinstance(value := parsed.batch[key], Tensor) and value.ndim == 1):
+            return lengths_of(value)
+        stated: Ids = value.numpy().astype(np.int64)
+        if (is_bad := (stated < 0) | (stated >= 2**31)).any():
+            raise SchemaError(
+                f"feature {key!r} is {stated[is_bad][0]}, which is no length.",
+                "Leave such records out with filter().",
+                place=self._parser.place(parsed.records, int(is_bad.argmax())),
+                feature=key,
+            )
+        return stated
+
+    def _combined(self, by_key: list[Lengths]) -> Lengths | None:
+        return super()._combined(by_key) if len(by_key) == len(self._keys) else None
+
+
+class SeparateLengths(RecordLengths):
+    """`values` is [records, keys], with the keys in the order of `columns`."""
+
+    way = "each"
+
+    @property
+    def columns(self) -> list[str]:
+        return self._keys
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(("<u4", (len(self._keys),)))
+
+    def of(self, parsed: Parsed) -> Ids:
+        return np.stack([count_timesteps(parsed.batch[key]) for key in self._keys], axis=1)
+
+    def _stored(self) -> list[Lengths | None]:
+        return []
 
 
 LOST = -1

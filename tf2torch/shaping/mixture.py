@@ -20,16 +20,18 @@ from tf2torch.engine.tasks import Cutter, Material, Task, steps_per_task, thread
 from tf2torch.engine.workbench import Workbench
 from tf2torch.formats.records import PLACE_BYTES, Records
 from tf2torch.order.permutation import Ids, Permutation, derive_salt, permutation_salts
-from tf2torch.order.plan import Plan
+from tf2torch.order.plan import Draw, Plan
 from tf2torch.order.quotas import Quotas
 from tf2torch.order.rounds import cycle
 from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.state import History, Position
 from tf2torch.schema.batch.rows import count_rows, join_rows, take_rows
+from tf2torch.schema.media.audio import Audio
+from tf2torch.schema.specs import innermost
 from tf2torch.shaping.agreement import Agreement
 
 
-class _Draw(NamedTuple):
+class _Taken(NamedTuple):
     """Some steps' units."""
 
     # A member's number, some of its units, and where each step's begin among those and then end.
@@ -37,7 +39,7 @@ class _Draw(NamedTuple):
     salts: list[int]  # for the order of each batch's rows
     is_mixed: list[bool]  # a batch of one member's rows keeps their order
 
-    def compact(self) -> "_Draw":
+    def compact(self) -> "_Taken":
         return self._replace(parts=[(n, part.compact(), bounds) for n, part, bounds in self.parts])
 
     def of_step(self, step: int) -> dict[int, Material]:
@@ -56,13 +58,14 @@ class _Parts(NamedTuple):
     salt: int
 
 
-class Mixture(TaskSource[_Draw]):
+class Mixture(TaskSource[_Taken]):
     """The members carry on across epochs, so a position's history counts from epoch 0."""
 
     def __init__(
         self, members: list[Pipeline[Any]], weights: list[float], steps: int, seed: int
     ) -> None:
         _require_same_options(members)
+        _require_same_rates(members)
         members = [_as_member(member, number) for number, member in enumerate(members)]
         options = replace(members[0].options, shuffle=True, seed=seed, even=True, drop_last=False)
         functions = [{name: f.function for name, f in m.transforms().items()} for m in members]
@@ -93,7 +96,8 @@ class Mixture(TaskSource[_Draw]):
         bench, squeeze = Workbench(0), self.options.batch_size is None
         for number, member in enumerate(self.members):
             if member.units.size:
-                task = Task(member.material_of(np.arange(1), bench), range(1), [0, 1], 0, squeeze)
+                material = member.material_of(np.arange(1), 0, bench)
+                task = Task(material, range(1), [0, 1], 0, squeeze)
                 if (item := next(member.start(task, bench))) is not None:
                     self._agreement.check(number, item, not squeeze, self._pads)
 
@@ -161,7 +165,7 @@ class Mixture(TaskSource[_Draw]):
             shapes = tuple(shape for shape in history(step) if shape[2])
             return replace(position, history=shapes, shuffles=shuffles)
 
-        def tasks(bench: Workbench, most: int) -> Generator[Task[_Draw], None, None]:
+        def tasks(bench: Workbench, most: int) -> Generator[Task[_Taken], None, None]:
             squeeze, slot = self.options.batch_size is None, setup.slot
             start = replace(position, history=history(first), shuffles=shuffles)
             weighed = zip(self.members, self._shares, strict=True)
@@ -181,9 +185,9 @@ class Mixture(TaskSource[_Draw]):
                     parts = _take(cutters, counts)
                     if slot.owns(at - first):
                         salts = [derive_salt(self.options.seed, before + n, rank) for n in steps]
-                        draw = _Draw(parts, salts, [size not in each for each in counts])
+                        taken = _Taken(parts, salts, [size not in each for each in counts])
                         # A record can come twice in an epoch, so the step seeds its crop.
-                        yield Task(draw, steps, [], before + at, squeeze, threads=threads)
+                        yield Task(taken, steps, [], before + at, squeeze, threads=threads)
 
         # Joining the members' rows copies them, so pinning those would be wasted.
         setup = setup if self._blends else setup._replace(pinned=None)
@@ -236,7 +240,7 @@ class Mixture(TaskSource[_Draw]):
             share = min(1.0, max(self._shares[number], units.buffer_share(shuffle)))
             own = [[counted[number] for counted in by_rank] for by_rank in earlier]
             rounds = cycle(plans, own, taken[number], rank, world, units.lot_size(shuffle, share))
-            ids = _with_salts(rounds, needed[number], self._seed_of(number))
+            ids = _with_draws(rounds, needed[number], self._seed_of(number))
             lots = member.read(ids, shuffle, bench, is_alone, share, needed[number] > units.size)
             cutters[number] = Cutter(stack.enter_context(contextlib.closing(lots)))
         reached = (counts(at, size, rank) for at in itertools.count(slots.stop, size))
@@ -246,23 +250,24 @@ class Mixture(TaskSource[_Draw]):
         member = self.members[number]
         if not member.units.size:
             raise ValueError(f"datasets[{number}] is empty, but its weight is not 0")
-        edges = member.units.arranged(shuffle).cluster_edges(shuffle)
-        return Plan.of_epoch(edges, shuffle, self._seed_of(number), round_number)
+        draw = Draw(self._seed_of(number), round_number, True)
+        edges = member.units.arranged(shuffle).cluster_edges(shuffle, draw)
+        return Plan.of_epoch(edges, shuffle, draw.seed, round_number)
 
     def _seed_of(self, number: int) -> int:
         return derive_salt("mix", self.options.seed, number, self.members[number].options.seed)
 
-    def start(self, task: Task[_Draw], bench: Workbench) -> Iterator[Any]:
+    def start(self, task: Task[_Taken], bench: Workbench) -> Iterator[Any]:
         if not self._blends:
             assert len(task.steps) == 1  # only paced tasks have more
             return self._start_apart(task, 0, bench)
-        draw, sources = task.material, []
-        for number, part, bounds in draw.parts:
+        own, sources = task.material, []
+        for number, part, bounds in own.parts:
             member = self.members[number]
             records = member.store.load(cast(Records, part))
             sources.append(member.assemble.parser.source(records, bounds, bench))
         size, parser = self.options.batching.size, self.members[0].assemble.parser
-        pairs = zip(draw.salts, draw.is_mixed, strict=True)
+        pairs = zip(own.salts, own.is_mixed, strict=True)
         salts = [permutation_salts(size, salt) if is_mixed else [] for salt, is_mixed in pairs]
         batches = parser.producer.start(sources, bench, as_items=True, salts=salts)
 
@@ -280,7 +285,7 @@ class Mixture(TaskSource[_Draw]):
 
         return result()
 
-    def _start_apart(self, task: Task[_Draw], step: int, bench: Workbench) -> Iterator[_Parts]:
+    def _start_apart(self, task: Task[_Taken], step: int, bench: Workbench) -> Iterator[_Parts]:
         """Has each member make its own rows of one of the task's steps."""
         started = {
             number: self.members[number].start(
@@ -324,7 +329,7 @@ class Mixture(TaskSource[_Draw]):
 def _take(
     cutters: dict[int, Cutter[Any]], dues: list[list[int]]
 ) -> list[tuple[int, Material, list[int]]]:
-    """The parts of a `_Draw`, given how many units each step takes of each member."""
+    """The parts of a `_Taken`, given how many units each step takes of each member."""
     taken = []
     for number, counts in enumerate(zip(*dues, strict=True)):
         bounds = [0, *itertools.accumulate(counts)]
@@ -339,12 +344,12 @@ def _take(
     return taken
 
 
-def _with_salts(
+def _with_draws(
     rounds: Iterator[tuple[int, Ids]], needed: int, seed: int
-) -> Iterator[tuple[Ids, int]]:
+) -> Iterator[tuple[Ids, Draw]]:
     """As many ids as are `needed`. Each round combines the records into packs anew."""
     for number, ids in rounds:
-        yield ids[:needed], derive_salt("layout", seed, number)
+        yield ids[:needed], Draw(seed, number, True)
         if (needed := needed - len(ids)) <= 0:
             return
 
@@ -364,4 +369,19 @@ def _require_same_options(members: list[Pipeline[Any]]) -> None:
                 raise ValueError(
                     f"The datasets must agree on {name}, but datasets[0] has {first} and "
                     f"datasets[{number}] has {own}. Give them the same arguments."
+                )
+
+
+def _require_same_rates(members: list[Pipeline[Any]]) -> None:
+    """A batch does not show its rate."""
+    rates: dict[str, int | None] = {}
+    for number, member in enumerate(members):
+        for key, spec in (member.schema.specs or {}).items():
+            if (
+                isinstance(sound := innermost(spec), Audio)
+                and (first := rates.setdefault(key, sound.sample_rate)) != sound.sample_rate
+            ):
+                raise ValueError(
+                    f"The datasets must agree on the sample rate of {key!r}, but it is {first} in "
+                    f"one and {sound.sample_rate} in datasets[{number}]. Give all Audio({first})."
                 )

@@ -38,7 +38,7 @@ def scalar_chunks(
     given = parser.schema.given or {}
     specs = {k: s for k, s in given.items() if isinstance(s, Fixed) and not isinstance(s, Computed)}
     table = _measure_scalars(units, parser, specs)
-    with meter("filtering", units.size) as advance:
+    with meter("measuring", units.size) as advance:
         yield from _from_table(table, specs, units, parser, bench, advance)
 
 

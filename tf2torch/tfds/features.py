@@ -10,6 +10,7 @@ import torch
 from tf2torch.schema.dtypes import DType, as_dtype, numeric_dtype
 from tf2torch.schema.image.picture import Picture
 from tf2torch.schema.image.spec import CHANNELS, ExactImage, Image
+from tf2torch.schema.media.audio import Audio
 from tf2torch.schema.partitioned import Partitioned
 from tf2torch.schema.specs import Fixed, Simple, Spec, VarLen, set_fields
 from tf2torch.schema.tensors import Raw
@@ -104,6 +105,26 @@ def over_pixels(given: Picture, leaf: Leaf) -> Picture:
             "varies too much within a sequence. Resize it in a transform."
         )
     return given.over(stored, is_planar=has_channels[0])
+
+
+def over_samples(given: Audio, leaf: Leaf) -> Audio:
+    """The user's `Audio`, for a leaf that holds numbers, as TFDS's Audio does by default."""
+    stored, rate = spec_of(leaf), int(leaf.options.get("sample_rate") or 0) or None
+    is_signed = leaf.dtype in ("int16", "int32", "int64", "float16", "float32", "float64")
+    if (
+        leaf.lengths
+        or len(leaf.shape) not in (1, 2)
+        or not (is_signed and isinstance(stored, Simple))
+    ):
+        raise ValueError(
+            f"{leaf.key!r} is a {leaf.kind} of {leaf.dtype}, but Audio needs a file, or one "
+            "recording's samples as 16-bit integers or floats. Leave it out of features=."
+        )
+    if given.resamples and not rate:
+        raise ValueError(
+            f"{leaf.key!r} has samples, but declares no rate to resample them from. Use Audio()."
+        )
+    return given.over(stored, rate)
 
 
 def _listed(

@@ -10,8 +10,11 @@ from tf2torch.schema.image.picture import Picture
 from tf2torch.schema.image.spec import Image
 from tf2torch.schema.inference.infer import Declared, infer
 from tf2torch.schema.inference.survey import Survey, quoted, suggest
+from tf2torch.schema.media.audio import Audio
+from tf2torch.schema.media.timeline import Timeline
+from tf2torch.schema.media.video import Video
 from tf2torch.schema.specs import Simple, Spec, innermost, with_innermost
-from tf2torch.tfds.features import fitted, in_sequences, over_pixels, spec_of
+from tf2torch.tfds.features import fitted, in_sequences, over_pixels, over_samples, spec_of
 from tf2torch.tfds.tree import Leaf, is_under
 
 _MOST_NAMED = 10
@@ -49,12 +52,16 @@ def specs_of(leaves: list[Leaf], overrides: Any, survey: Callable[[], Survey]) -
 
 
 def _overriding(given: Any, leaf: Leaf) -> Any:
+    if isinstance(given, Video) and leaf.is_image and leaf.lengths:  # TFDS stores a video's frames
+        given = given.frame
+    if isinstance(given, Audio) and leaf.dtype != "string" and not leaf.options.get("lazy_decode"):
+        return over_samples(given, leaf)
     if leaf.is_image and isinstance(given, Spec):
         item = innermost(given)
         given = with_innermost(given, fitted(item, leaf)) if type(item) is Image else given
     elif isinstance(given, Spec) and isinstance(item := innermost(given), Picture):
         given = with_innermost(given, over_pixels(item, leaf))
-    if isinstance(given, Simple) and given.is_frame:
+    if isinstance(given, Simple) and (given.is_frame or isinstance(given, Timeline)):
         return in_sequences(leaf.key, leaf.lengths, given)
     return given
 

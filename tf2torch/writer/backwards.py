@@ -27,7 +27,12 @@ from tf2torch.schema.encode import (
 )
 from tf2torch.schema.image.crop_box import CropBox
 from tf2torch.schema.image.picture import Picture
+from tf2torch.schema.media.audio import Audio
+from tf2torch.schema.media.media_file import BadMediaError
+from tf2torch.schema.media.sound_file import encode_wav
+from tf2torch.schema.media.timeline import Timeline
 from tf2torch.schema.partitioned import Partitioned
+from tf2torch.schema.payload import Payload
 from tf2torch.schema.sparse import Sparse
 from tf2torch.schema.specs import FeatureList, Fixed, Repeated, Spec, VarLen, innermost
 from tf2torch.schema.tensor_proto import serialize_tensor
@@ -56,6 +61,11 @@ def stored_columns(spec: Spec, key: str, rows: Any) -> dict[str, Flat]:
 def flatten(spec: Spec, items: Any) -> Flat:
     """A Feature for each item, or for a feature list its steps."""
     raise TypeError(f"{spec!r:.200} cannot be written. Leave it out of features=")
+
+
+@flatten.register
+def _payload(spec: Payload, items: Any) -> Flat:
+    raise TypeError("a Payload is a whole record. Pass its bytes, or a list of them, for the dict")
 
 
 @flatten.register(Computed)
@@ -222,6 +232,28 @@ def _picture(spec: Picture, items: Any) -> Flat:
         files = encode_pictures(spec, list(items))
         return Flat(Kind.BYTES, files, len(files), 1)
     return flatten(spec.stored, _as_stored(spec, items))
+
+
+@flatten.register
+def _timeline(spec: Timeline, items: Any) -> Flat:
+    """A file's bytes stay as they are. Samples become a WAV of floats."""
+    files = []
+    for number, item in enumerate(items):
+        with blaming(number):
+            if isinstance(item, bytes):
+                try:
+                    spec.open(item)
+                except BadMediaError as error:
+                    raise ValueError(f"it is not usable {spec.noun}: {error}") from None
+            elif not (isinstance(spec, Audio) and spec.sample_rate):
+                raise TypeError(f"{spec!r} takes a file's bytes; only an Audio with a rate encodes")
+            else:
+                require_shape((samples := as_tensor(item)).shape, spec.last_sizes())
+                if not (samples.is_floating_point() and (samples.abs() <= 1).all()):
+                    raise ValueError("its samples must be floats in [-1, 1]")
+                item = encode_wav(samples.float().numpy(), spec.sample_rate)
+            files.append(item)
+    return Flat(Kind.BYTES, files, len(files), 1)
 
 
 def _as_stored(spec: Picture, items: Any) -> Any:

@@ -36,7 +36,7 @@ def rows_of(value: Any) -> Any:
     if is_ragged(value):
         return value.cpu()
     if hasattr(value, "to_numpy"):  # a column of pandas, Polars or Arrow
-        value = np.asarray(value)
+        value = _column_of_frame(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "OSU" and value.ndim:
         return value.tolist()
     if isinstance(value, (list, tuple, range)):
@@ -47,6 +47,15 @@ def rows_of(value: Any) -> Any:
             "list, with a row for each record"
         )
     return value
+
+
+def _column_of_frame(column: Any) -> Any:
+    """NumPy would make floats of integers among which one is missing."""
+    array = np.asarray(column)
+    if not (array.dtype == object or (array.dtype.kind == "f" and np.isnan(array).any())):
+        return array
+    listed = column.to_pylist() if hasattr(column, "to_pylist") else list(column)
+    return [None if type(value).__name__ == "NAType" else value for value in listed]
 
 
 def split(rows: Any) -> tuple[Any, Offsets]:

@@ -21,8 +21,8 @@ class TakenError(FileExistsError):
     def __init__(self, paths: Sequence[str]) -> None:
         super().__init__(
             f"Another writer has just written {few(paths)}, and its records would be lost. Give "
-            "each rank or process a name of its own, write on only one, or pass distributed=True. "
-            "To replace it, remove it before you open the writer."
+            "each rank or process a name of its own, or write on only one; a TFRecordWriter also "
+            "takes distributed=True. To replace it, remove it before you open the writer."
         )
 
 

@@ -1,6 +1,7 @@
 """Encodes an `Image`'s or a `Mask`'s pixels without loss."""
 
 import io
+import os
 import struct
 from typing import Any
 
@@ -42,9 +43,13 @@ def _pixels(spec: Picture, item: Any) -> Any:
     """[height, width, channels], in a dtype that the spec reads back as it was given."""
     sizes, mode = spec.last_sizes(), getattr(spec, "mode", None)
     if hasattr(item, "getbands"):  # of Pillow, which the spec may resize and convert like a file
+        if mode and item.mode[0] in "IF":
+            raise TypeError(f"it has more than 8 bits, which {spec!r} cannot hold. Pass mode=None")
         if mode or not (isinstance(spec, Mask) or item.mode[0] in "ILFR"):
             item = item.convert(mode or ("RGBA" if item.has_transparency_data else "RGB"))
         return _narrowed(spec, np.atleast_3d(np.asarray(item)))
+    if isinstance(item, (str, os.PathLike)):
+        raise TypeError(f"it is a path. Give the file's bytes, as Path({str(item)!r}).read_bytes()")
     tensor = as_tensor(item)
     if isinstance(spec, Mask) or tensor.ndim == 2:
         tensor = tensor[None]

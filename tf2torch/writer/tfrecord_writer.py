@@ -34,7 +34,8 @@ class TFRecordWriter:
 
     Args:
         path: A file's name, or a URL.
-        features: Specs, by key. What is written reads back equal under them, or is refused.
+        features: Specs, by key. What is written reads back equal under them, or is refused; but
+            floats are rounded to the dtype.
         compression: "gzip" or "zlib". By default none, unless `path` ends in ".gz" or ".zlib".
         shard_mb: The records go to files of at most that many MiB before compression, named
             `path-00000-of-00003` and so on. They appear together, and replace an older such set.
@@ -97,7 +98,8 @@ class TFRecordWriter:
         """Writes a record for each row of a `batch`, many times sooner than `write` would.
 
         That is a dict of tensors, arrays, `Ragged`s and lists, on any device; or a list of
-        serialized records. A batch that is refused leaves the file as it was.
+        serialized records. A list has an item for each row, unlike one from `default_collate`, so
+        give a DataLoader `collate_fn=tf2torch.collate`. A refused batch leaves the file as it was.
         """
         self._require_open()
         if hasattr(batch, "items"):

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -116,6 +117,8 @@ def _item(key: str, profiles: Mapping[str, Profile]) -> Item | None:
         return None
     if profile.is_image:
         return _image(key, profile)
+    if profile.medium:
+        return _recording(profile)
     if len(contents) == 1 and contents[0].startswith(TENSOR):
         dtype = contents[0].removeprefix(TENSOR)
         return Item(f"Serialized({'bytes' if dtype == 'string' else f'torch.{dtype}'})")
@@ -144,6 +147,16 @@ def _image(key: str, profile: Profile) -> Item:
         return Item("Image(mode=None)", note)
     mode = "mode='RGBA'" if channels & {2, 4} else "mode='L'" if channels == {1} else ""
     return Item(f"Image({mode})", note)
+
+
+def _recording(profile: Profile) -> Item:
+    if profile.medium == "video":
+        varies = len({clip[-2:] for clip in profile.recordings}) > 1
+        return Item("Video()", "Sizes vary, so a batch is a list. Pass a size for one." * varies)
+    rates = Counter(sound.rate for sound in profile.recordings)
+    if len(rates) > 1:
+        return Item(f"Audio({rates.most_common(1)[0][0]})", "Rates vary, so it is resampled.")
+    return Item("Audio()")
 
 
 def _sized(key: str, profiles: Mapping[str, Profile]) -> Item | None:

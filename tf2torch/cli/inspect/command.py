@@ -15,6 +15,7 @@ from tf2torch.cli.inspect.feature_sets import compare_files
 from tf2torch.cli.inspect.listing import print_listing
 from tf2torch.cli.inspect.notes import notes_on, tfds_folders_of
 from tf2torch.cli.inspect.profile import MOST_RECORDS, Profile, can_read_images, profile_features
+from tf2torch.cli.inspect.recordings import can_read
 from tf2torch.cli.output import print_json, say
 from tf2torch.discovery.patterns import in_braces
 from tf2torch.errors import SchemaError
@@ -124,13 +125,12 @@ def _code(paths: list[str], data: Data, profiles: dict[str, Profile] | None) -> 
 
 def _missing_extras(data: Data, survey: Survey, profiles: dict[str, Profile]) -> list[str]:
     """Those that the printed code needs."""
-    if can_read_images():
-        return []
     if data.tfds:
         decodes = any(leaf.is_image for leaf in leaves_of(data.tfds, lambda: survey))
-    else:
-        decodes = any(p.is_image and len(p.seen.kinds) == 1 for p in profiles.values())
-    return ["image"] if decodes else []
+        return ["image"] * (decodes and not can_read_images())
+    decodes = any(p.is_image and len(p.seen.kinds) == 1 for p in profiles.values())
+    media = sorted({profile.medium for profile in profiles.values() if profile.medium})
+    return ["image"] * (decodes and not can_read_images()) + [m for m in media if not can_read(m)]
 
 
 def _print(report: dict[str, Any]) -> None:

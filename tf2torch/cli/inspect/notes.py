@@ -29,7 +29,7 @@ def notes_on(report: dict[str, Any]) -> Iterator[str]:
     for extra in report["missing_extras"]:
         yield (
             f"The code below needs the {extra} extra, which is not installed. Install it, and "
-            "inspect again to see the images' sizes and channels:\n"
+            "inspect again to see what those files hold:\n"
             f"  pip install 'tf2torch[{extra}]'"
         )
 

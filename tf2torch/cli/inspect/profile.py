@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf2torch.cli.inspect.base64_text import Base64Check
+from tf2torch.cli.inspect.recordings import Clip, Sound, can_read, describe, medium_of
 from tf2torch.cli.values import IMAGE_FORMATS, content_of, json_number, numbers_of
 from tf2torch.native import Kind, _core, name_to_text
 from tf2torch.schema.image.codecs import BadImageError, EncodedImage, require_codecs
@@ -16,6 +17,7 @@ from tf2torch.schema.inference.survey import Seen, Survey
 
 MOST_RECORDS = 4000
 _MOST_STRINGS = 100  # of one Feature, whose content is looked at
+_MOST_RECORDINGS = 200
 _MOST_DIMENSIONS = 5
 _MOST_CLASSES, _LONGEST_CLASS = 1000, 60
 
@@ -40,6 +42,7 @@ class Profile:
     texts: Counter[str] = field(default_factory=Counter)  # short ones, which may be classes
     base64: Base64Check = field(default_factory=Base64Check)
     headers: set[Header] = field(default_factory=set)
+    recordings: list[Sound | Clip] = field(default_factory=list)
     byte_lengths: set[tuple[int, int]] = field(default_factory=set)  # record, length
     # By record, if it is always the same number of integers, few enough to be a shape.
     integers: dict[int, list[int]] = field(default_factory=dict)
@@ -65,6 +68,8 @@ class Profile:
                     image = EncodedImage(value)
                     form = image.channels, image.dtype.name, image.has_palette
                     self.headers.add(Header(image.height, image.width, *form))
+            elif len(self.recordings) < _MOST_RECORDINGS and (found := describe(value, content)):
+                self.recordings.append(found)
 
     def _numbers(self) -> Any:
         return numbers_of(self.seen.kind, b"".join(self.numbers))
@@ -80,6 +85,12 @@ class Profile:
     def is_image(self) -> bool:
         is_readable = bool(self.headers) or not can_read_images()
         return bool(self.contents) and self.contents.keys() <= IMAGE_FORMATS and is_readable
+
+    @property
+    def medium(self) -> str | None:
+        """If all of its strings are of one, as in `medium_of`."""
+        medium = medium_of(self.contents)
+        return medium if medium and (self.recordings or not can_read(medium)) else None
 
     @property
     def is_deep(self) -> bool:

@@ -33,6 +33,9 @@ def describe_stored(key: str, profile: Profile, is_label: bool = False) -> dict[
             "channels": _extremes(header.channels for header in headers),
             "dtypes": sorted({"palette" if h.has_palette else h.dtype for h in headers}),
         }
+    if profile.medium and profile.recordings:
+        measures = [each._asdict() for each in profile.recordings]
+        found[profile.medium] = {k: _extremes(each[k] for each in measures) for k in measures[0]}
     counts = profile.counts()
     # Unless its name says so, a feature has classes if it is one of a few values that recur.
     recurs = 1 < len(counts) <= min(_FEW_CLASSES, counts.total() / 4)
@@ -54,7 +57,14 @@ def describe_returned(
 ) -> dict[str, Any]:
     """As `from_tfds` gives it. The shape is a record's, with None for a size that varies."""
     dtype, shape = leaf.returned or ("as stored", None)
-    found = {"feature": leaf.kind, "dtype": dtype, "shape": shape, "class_names": names}
+    found: dict[str, Any] = {
+        "feature": leaf.kind,
+        "dtype": dtype,
+        "shape": shape,
+        "class_names": names,
+    }
+    if leaf.kind == "Audio" and (rate := int(leaf.options.get("sample_rate") or 0)):
+        found["sample_rate"] = rate
     stored = profile and describe_stored(leaf.key, profile, leaf.kind == "ClassLabel")
     return {**found, "sample": stored}
 
@@ -76,6 +86,8 @@ def returned_row(key: str, feature: dict[str, Any]) -> Row:
     if dtype == "uint64":
         sample |= {"range": None, "classes": None}
     details = list(_details(sample, names))
+    if (rate := feature.get("sample_rate")) and "audio" not in sample:
+        details.insert(0, f"{rate} Hz")
     if names and not sample.get("classes"):
         details += _classes(len(names), names)
     sizes = ", ".join("?" if size is None else str(size) for size in shape or ())
@@ -96,6 +108,12 @@ def _details(feature: dict[str, Any], names: list[str] | None) -> Iterator[str]:
         elif "channels" in image:
             noun = "channels" if image["channels"][1] > 1 else "channel"
             yield f"{_span(image['channels'])} {noun} of {' or '.join(image['dtypes'])}"
+    if sound := feature.get("audio"):
+        yield from (f"{_span(sound['rate'])} Hz", f"{_span(sound['seconds'])} s")
+        yield f"{_span(sound['channels'])} channel{'s' * (sound['channels'][1] > 1)}"
+    if video := feature.get("video"):
+        yield from (f"{_span(video['rate'])} frames a second", f"{_span(video['seconds'])} s")
+        yield from (f"{name} {_span(video[name])}" for name in ("frames", "height", "width"))
     if classes := feature.get("classes"):
         named = {-1: "unlabelled", **dict(enumerate(names))} if names else {}
         counted = [f"{named.get(value, repr(value))} ({count:,})" for value, count in classes]

@@ -23,18 +23,19 @@ from tf2torch.engine.tasks import (
     steps_per_task,
     threads_for,
 )
-from tf2torch.engine.unit_protocols import Assemble, Units
+from tf2torch.engine.unit_protocols import Assemble, Spans, Units
 from tf2torch.engine.workbench import Workbench
 from tf2torch.errors import CorruptRecordError, Tf2TorchError
 from tf2torch.formats.records import PLACE_BYTES
 from tf2torch.formats.store import Store
 from tf2torch.order.permutation import Ids, Permutation, derive_salt
-from tf2torch.order.plan import Plan
+from tf2torch.order.plan import Draw, Plan
 from tf2torch.order.schedule import Schedule
 from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.state import Position
 from tf2torch.order.steps import divide_up
 from tf2torch.ranks.resolve import Ranks
+from tf2torch.ranks.together import refuse_pass_while_writing
 from tf2torch.runtime.ahead import keep_ahead
 from tf2torch.runtime.lazy import is_computed
 from tf2torch.schema.batch.collate import collate
@@ -96,16 +97,18 @@ class Pipeline(TaskSource[U]):
         rank, world = options.ranks.resolve()
         self.store.warn_of_waste(world)
         units = self.units.arranged(shuffle)
-        plan = Plan.of_epoch(units.cluster_edges(shuffle), shuffle, options.seed, epoch)
+        draw = Draw(options.seed, epoch, self.is_shuffled)
+        plan = Plan.of_epoch(units.cluster_edges(shuffle, draw), shuffle, options.seed, epoch)
         divide = units.divide if options.even and not options.drop_last else lambda plan, _: plan
         schedule = Schedule(plan, position.history, options.batching, rank, world, divide)
-        salt = derive_salt("layout", options.seed, epoch) if self.is_shuffled else None
+        ends_in_repeat = schedule.steps.repeats and not setup.omits_repeat
         squeeze = options.batch_size is None and not setup.joined
         keep_steps, slot = world > 1 and options.even, setup.slot
         is_alone = slot.total == 1 and not setup.start_workers
         steps = range(schedule.first, schedule.steps.count - setup.omits_repeat)
 
         def tasks(bench: Workbench, most: int) -> Generator[Task[U], None, None]:
+            refuse_pass_while_writing(world > 1 and options.ranks.given[1] is None, ends_in_repeat)
             size = slot.turn if setup.joined else options.batching.size
             step_bytes = size * (units.unit_bytes + PLACE_BYTES)
             most = min(most, steps_per_task(step_bytes, bench.is_paced and self.has_long_tasks))
@@ -113,7 +116,7 @@ class Pipeline(TaskSource[U]):
             ids, most = schedule.lots(lot_size), min(most, divide_up(shuffle.lot or lot_size, size))
             # A task keeps its lots in memory, so few run ahead if each takes much of the buffer.
             held = 0 if self.store.access.is_direct else step_bytes / units.read_budget(True)
-            lots = self.read(((lot, salt) for lot in ids), shuffle, bench, is_alone)
+            lots = self.read(((lot, draw) for lot in ids), shuffle, bench, is_alone)
             if setup.joined:
                 cut = cut_turns(lots, steps, most, slot)
             else:
@@ -138,21 +141,21 @@ class Pipeline(TaskSource[U]):
             count=steps.stop,
             first=schedule.first,
             slot=slot,
-            ends_in_repeat=schedule.steps.repeats and not setup.omits_repeat,
+            ends_in_repeat=ends_in_repeat,
             is_light=self.assemble.is_light and not (self.given() or self.schema.is_costly),
             is_native=self.assemble.is_native and not self.given(),
         )
 
     def read(
         self,
-        lots: Iterator[tuple[Ids, int | None]],
+        lots: Iterator[tuple[Ids, Draw]],
         shuffle: Shuffle,
         bench: Workbench,
         is_alone: bool = False,
         share: float = 1.0,
         repeats: bool = False,
     ) -> Generator[U, None, None]:
-        """The material of each lot of units, given as its ids and the salt for their `spans`.
+        """The material of each lot of units, given as its ids and the draw for their `spans`.
 
         Unless this process `is_alone` in parsing them, each worker reads its own plain records.
         They take only a `share` of the buffer. If the pass `repeats` them all and they fit into
@@ -175,8 +178,12 @@ class Pipeline(TaskSource[U]):
             prepared = keep_ahead(itertools.starmap(prepare, arriving), ahead, self.is_remote)
             yield from map(self.assemble.settle, prepared)
 
-    def material_of(self, ids: Ids, bench: Workbench) -> U:
-        spans, budget = self.units.spans(ids, None), self.units.read_budget(self.is_shuffled)
+    def spans_of(self, ids: Ids, epoch: int) -> Spans:
+        """For units that are looked up, and so are not shuffled."""
+        return self.units.spans(ids, Draw(self.options.seed, epoch, False))
+
+    def material_of(self, ids: Ids, epoch: int, bench: Workbench) -> U:
+        spans, budget = self.spans_of(ids, epoch), self.units.read_budget(self.is_shuffled)
         early = self.options.shuffle == "block"
         (records,) = self.store.read(iter([spans.records]), bench.pools, budget, early)
         return self.assemble.prepare(spans, records, bench)
@@ -204,7 +211,7 @@ class Pipeline(TaskSource[U]):
         candidates = order.take(np.arange(min(order.size, max(_MOST_PROBES, 2 * count))))
         sound: list[U] = []
         for at in range(0, len(candidates), count):
-            lot = self.material_of(candidates[at : at + count], bench)
+            lot = self.material_of(candidates[at : at + count], occasion, bench)
             alone = Task(lot, range(len(lot)), list(range(len(lot) + 1)), occasion, False)
             items = enumerate(self.assemble.start(alone, bench))
             sound += [lot[n : n + 1].compact() for n, item in items if item is not None]
@@ -224,10 +231,10 @@ class Pipeline(TaskSource[U]):
 
     @property
     def draws_at_random(self) -> bool:
-        """Whether a spec or the `tf_transform`, once it has run, gives other values each epoch."""
+        """Whether its units, specs or `tf_transform`, once that has run, differ in each epoch."""
         specs, traced = self.assemble.parser.schema.given or {}, self.options.tf_transform
         is_random = any(innermost(spec).is_random for spec in specs.values())
-        return is_random or bool(traced and traced.is_random)
+        return is_random or self.units.are_drawn or bool(traced and traced.is_random)
 
     def read_whole(self, epoch: int) -> Any:
         if self.units.is_batch:

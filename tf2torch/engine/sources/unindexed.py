@@ -26,6 +26,7 @@ from tf2torch.formats.tfrecord.stream import Gap
 from tf2torch.order.permutation import Permutation, derive_salt
 from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.state import Position
+from tf2torch.ranks.together import refuse_pass_while_writing
 from tf2torch.runtime.ahead import in_rotation
 from tf2torch.runtime.threads import thread_pool
 from tf2torch.storage.access import Storage
@@ -77,6 +78,7 @@ class Unindexed(TaskSource[Records]):
             options = replace(options, batch_size=setup.slot.turn, drop_last=False)
 
         def tasks(bench: Workbench, most: int) -> Generator[Task[Records], None, None]:
+            refuse_pass_while_writing(world > 1 and options.ranks.given[1] is None)
             salt = derive_salt(self.parser.seed, position.epoch)
             files = np.arange(len(self.parser.files))
             files = Permutation(len(files), salt).take(files) if self.is_shuffled else files

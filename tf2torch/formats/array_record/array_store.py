@@ -143,7 +143,7 @@ class ArrayRecordStore(Store):
         sizes = np.fromiter(map(len, frames), np.int64, len(frames))
         table[BUFFER, rows] = len(records.buffers)
         table[START, rows], table[SIZE, rows] = (sizes.cumsum() - sizes)[order], sizes[order]
-        return Records(table, (*records.buffers, b"".join(frames)))
+        return Records(table, (*records.buffers, b"".join(frames)), copies=records.copies)
 
     @lazy
     def _open_files(self) -> OpenFiles:

@@ -35,7 +35,7 @@ void PackRows::run_part(size_t part) noexcept {
   for (size_t row = part * rows_a_part_; row < stop; ++row) {
     int64_t place = row * length, number = 0;
     for (size_t at = edges[row]; at < edges[row + 1]; place += segments[at++].count)
-      if (segments[at].count) write(place, segments[at], segments[at].source < 0 ? 0 : ++number);
+      write(place, segments[at], segments[at].source < 0 ? 0 : ++number);
     if (const int64_t rest = (row + 1) * length - place) write(place, {-1, 0, rest}, 0);
   }
 }
@@ -43,6 +43,7 @@ void PackRows::run_part(size_t part) noexcept {
 // Stores that bypass the cache were no quicker, even for batches that do not fit there.
 void PackRows::write(size_t place, Segment segment, int64_t number) const {
   const auto [source, start, count] = segment;
+  if (!count) return;
   for (const auto& [sources, size, out] : targets) {
     if (size && number) std::memcpy(out + place * size, sources[source].begin + start * size, count * size);
     if (size && !number) std::memset(out + place * size, 0, count * size);

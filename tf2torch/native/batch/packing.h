@@ -29,6 +29,39 @@ inline size_t first_fit(const uint32_t* lengths, size_t count, uint32_t capacity
   return used;
 }
 
+// As `first_fit`, where a record has a length for each of `keys`, and a row has room for each.
+class JointFit {
+ public:
+  JointFit(const uint32_t* capacities, size_t keys, size_t most_rows) : keys_(keys) {
+    while (leaves_ < most_rows) leaves_ *= 2;
+    for (size_t node = 0; node < 2 * leaves_; ++node) room_.insert(room_.end(), capacities, capacities + keys);
+  }
+
+  // Returns the record's row. It must fit into an empty one.
+  size_t add(const uint32_t* lengths) { return put(lengths, 1) - leaves_; }
+
+ private:
+  // A node has the most room below it for each key, which may be in different rows. So the search
+  // can fail below a node that seems to fit, and then gives 0.
+  size_t put(const uint32_t* lengths, size_t node) {
+    uint32_t* const room = &room_[node * keys_];
+    for (size_t key = 0; key < keys_; ++key)
+      if (room[key] < lengths[key]) return 0;
+    if (node >= leaves_) {
+      for (size_t key = 0; key < keys_; ++key) room[key] -= lengths[key];
+      return node;
+    }
+    size_t leaf = put(lengths, 2 * node);
+    if (!leaf) leaf = put(lengths, 2 * node + 1);
+    const uint32_t* const left = &room_[2 * node * keys_];
+    for (size_t key = 0; leaf && key < keys_; ++key) room[key] = std::max(left[key], left[keys_ + key]);
+    return leaf;
+  }
+
+  size_t keys_, leaves_ = 1;
+  std::vector<uint32_t> room_;
+};
+
 // Sorts from the longest down, a byte at a time: comparing would mispredict at every step.
 inline void sort_falling(std::vector<uint32_t>& lengths, uint32_t longest) {
   std::vector<uint32_t> sorted(lengths.size());

@@ -25,6 +25,20 @@ size_t fit(Lengths lengths, uint32_t capacity, Array<int64_t, 1> rows) {
   return first_fit(lengths.data(), lengths.size(), capacity, rows.data());
 }
 
+size_t fit_together(Array<const uint32_t, 2> lengths, Lengths capacities, Array<int64_t, 1> rows) {
+  const size_t keys = capacities.size();
+  require(keys && lengths.shape(1) == keys && lengths.shape(0) == rows.size());
+  nb::gil_scoped_release release;
+  JointFit fit(capacities.data(), keys, rows.size());
+  size_t used = 0;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const uint32_t* own = lengths.data() + i * keys;
+    require(std::equal(own, own + keys, capacities.data(), std::less_equal<>()));
+    used = std::max<size_t>(used, (rows(i) = fit.add(own)) + 1);
+  }
+  return used;
+}
+
 std::vector<size_t> count_fits(Lengths lengths, Integers edges, uint32_t capacity) {
   nb::gil_scoped_release release;
   require_fit(lengths, capacity);
@@ -103,6 +117,7 @@ class PyPackRows {
 void bind_packs(nb::module_& module) {
   const auto exact = nb::arg().noconvert();  // a converted copy would swallow the result
   module.def("first_fit", fit, nb::arg(), nb::arg(), exact).def("count_fits", count_fits);
+  module.def("first_fit_together", fit_together, nb::arg(), nb::arg(), exact);
   module.attr("PACK_PART_VALUES") = PackRows::kPartValues;
   nb::class_<PyPackRows>(module, "PackRows")
       .def(nb::init<PyPool&, size_t, nb::list, nb::list, nb::list>())

@@ -51,7 +51,11 @@ def collate(records: Sequence[Any]) -> Any:
     return walk(lambda values, _: _collate_column(values), records, columns=True)
 
 
-def _collate_column(records: Sequence[Any]) -> Any:
+def collate_unpadded(records: Sequence[Any]) -> Any:
+    return walk(lambda values, _: _collate_column(values, False), records, columns=True)
+
+
+def _collate_column(records: Sequence[Any], pads: bool = True) -> Any:
     first = records[0]
     if isinstance(first, Ragged):
         lengths = torch.tensor([0, *map(len, records)], device=first.offsets.device)
@@ -59,13 +63,13 @@ def _collate_column(records: Sequence[Any]) -> Any:
     if isinstance(first, np.ndarray) and first.dtype.kind not in "OSU":
         return collate([torch.as_tensor(record, device="cpu") for record in records])
     if isinstance(first, Tensor):
-        return _collate_tensors(records)
+        return _collate_tensors(records, pads)
     if isinstance(first, (int, float, np.number, np.bool_)):
         return default_collate(list(records))
     return list(records)
 
 
-def _collate_tensors(rows: Sequence[Any]) -> Any:
+def _collate_tensors(rows: Sequence[Any], pads: bool) -> Any:
     first = rows[0]
     if not all(isinstance(row, Tensor) and row.ndim == first.ndim for row in rows):
         return list(rows)
@@ -77,4 +81,4 @@ def _collate_tensors(rows: Sequence[Any]) -> Any:
     if len(varying) > 1 or (dim is None and hasattr(first, _MARK)):
         return list(rows)
     ragged = Ragged.from_rows(rows, varying.pop())
-    return ragged if pad is None else ragged.to_padded(pad)
+    return ragged if pad is None or not pads else ragged.to_padded(pad)

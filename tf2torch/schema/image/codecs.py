@@ -64,7 +64,7 @@ class EncodedImage:
             except (KeyError, ValueError):
                 pass  # Pillow reads some that this refuses, and explains the others
         if not self._turbo:
-            image = self._open()
+            image = self.opened()
             self.width, self.height = image.size
             self.channels, self.dtype = _format_of(image)
             self.has_palette = image.mode == "P"
@@ -77,7 +77,8 @@ class EncodedImage:
     def shape(self) -> tuple[int, int]:
         return self.height, self.width
 
-    def _open(self) -> Any:
+    def opened(self) -> Any:
+        """As Pillow's image, which is not yet decoded."""
         import PIL.Image
 
         try:
@@ -108,7 +109,7 @@ class EncodedImage:
                     return pixels
         import PIL.Image
 
-        image = _loaded(self._open())
+        image = _loaded(self.opened())
         if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
             image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         if "transparency" in image.info:
@@ -119,7 +120,7 @@ class EncodedImage:
         """The stored channels and depth. A palette gives its colours, and CMYK gives RGB."""
         if self.dtype == _UINT8:
             return self.decode(_MODE_OF_CHANNELS[self.channels], shrink)
-        image = self._open()
+        image = self.opened()
         if not _HALVED.fullmatch(storage := _storage_of(image)):
             return np.atleast_3d(np.array(_loaded(image))).astype(self.dtype)
         # Pillow keeps only the high bytes of these, but can be told to take the others.
@@ -127,13 +128,13 @@ class EncodedImage:
             return _read_as(image, "RGBA").view(">u2").astype(np.uint16)
         is_big = storage[-1] == "B" or (storage[-1] == "N" and sys.byteorder == "big")
         low = _read_as(image, storage[:-1] + ("L" if is_big else "B"))
-        return np.array(_loaded(self._open())).astype(np.uint16) << 8 | low
+        return np.array(_loaded(self.opened())).astype(np.uint16) << 8 | low
 
     def decode_ids(self) -> Any:
         """As `decode_exactly`, but a palette gives its indices, and few bits are not scaled up."""
         if self._turbo:
             return self.decode_exactly()
-        image = self._open()
+        image = self.opened()
         if image.mode in ("P", "1"):
             return np.atleast_3d(np.array(_loaded(image))).astype(np.uint8)
         step = {"L;2": 85, "L;4": 17}.get(_storage_of(image))

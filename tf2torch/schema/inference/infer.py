@@ -2,12 +2,12 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 
-from tf2torch.errors import SchemaError
+from tf2torch.errors import Place, SchemaError
 from tf2torch.native import Column, Kind
 from tf2torch.schema.dtypes import STORED_AS, as_dtype, as_shape
 from tf2torch.schema.inference.survey import (
@@ -24,8 +24,7 @@ from tf2torch.schema.inference.survey import (
 from tf2torch.schema.partitioned import Partitioned
 from tf2torch.schema.sparse import Sparse
 from tf2torch.schema.specs import FeatureList, Fixed, Spec, VarLen, innermost, with_innermost
-from tf2torch.schema.tensor_proto import parse_tensor
-from tf2torch.schema.tensors import Raw, Serialized
+from tf2torch.schema.tensors import Raw
 
 Features = Mapping[str, Any] | Iterable[str] | type[bytes] | None
 
@@ -157,23 +156,17 @@ def _sparse(name: str, given: Any) -> Spec:
 
 
 def _settle(name: str, spec: Spec, survey: Callable[[], Survey]) -> Spec:
-    """Gives a `Serialized` without a shape the one that the sample shows."""
+    def strings() -> Iterator[tuple[Place, bytes]]:
+        is_list = isinstance(spec, FeatureList)
+        for sample, kind, values in survey().values_of(stored_name(name, is_list), is_list):
+            yield from ((sample.place, value) for value in values if kind == Kind.BYTES)
+
     leaf = innermost(spec)
-    if not isinstance(leaf, Serialized) or leaf.shape is not None:
-        return spec
-    is_list = isinstance(spec, FeatureList)
-    shapes = set()
-    for sample, kind, values in survey().values_of(stored_name(name, is_list), is_list):
-        for value in values if kind == Kind.BYTES else ():
-            try:
-                shapes.add(parse_tensor(value, expand=False)[1])
-            except ValueError as error:
-                problem = f"feature {name!r} is not a serialized tensor: {error}."
-                raise SchemaError(problem, place=sample.place, feature=name) from None
-    if len(set(map(len, shapes))) != 1:
-        return spec
-    shape = [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes, strict=True)]
-    return with_innermost(spec, Serialized(leaf.dtype, shape))
+    return (
+        spec
+        if (settled := leaf.settled(name, strings())) is leaf
+        else with_innermost(spec, settled)
+    )
 
 
 def _size_vectors(specs: Mapping[str, Spec], glance: Callable[[], Survey]) -> dict[str, Spec]:

@@ -20,7 +20,10 @@ def stored_name(key: str, is_list: bool) -> str:
 
 
 def not_an_example(place: Place) -> SchemaError:
-    advice = "To get the serialized records and parse them yourself, pass features=bytes."
+    advice = (
+        "To get the serialized records and parse them yourself, pass features=bytes; or, to filter "
+        'and derive too, features={"record": Payload()}.'
+    )
     return SchemaError("the record is not an Example or SequenceExample.", advice, place=place)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from tf2torch.engine.options import ShuffleChoice
 from tf2torch.engine.parser import Parsed, Parser
 from tf2torch.engine.tasks import Task
@@ -14,16 +16,25 @@ from tf2torch.formats.records import Records
 from tf2torch.order.bucketing import Buckets, usual_group
 from tf2torch.order.groups import Lengths
 from tf2torch.order.permutation import Ids, digest_of
-from tf2torch.order.plan import Plan
+from tf2torch.order.plan import Draw, Plan
 from tf2torch.order.sequences import edges_of, owner_of, ranges
 from tf2torch.order.shuffle import Shuffle
 from tf2torch.runtime.lazy import lazy
-from tf2torch.shaping.lengths import RecordLengths, require_timesteps
+from tf2torch.schema.specs import Spec
+from tf2torch.schema.words import Numbered
+from tf2torch.shaping.deriving import refuse_lengths_by_chance
+from tf2torch.shaping.lengths import LongestLengths, require_timesteps
 from tf2torch.shaping.units.dealt import DealtUnits
 from tf2torch.shaping.units.picks import Picks
 from tf2torch.shaping.units.whole_records import RecordUnits
 
 _FEWEST_BATCHES = 2  # in a group
+
+
+def _is_integer(spec: Spec) -> bool:
+    dtype = getattr(spec, "dtype", None)
+    is_number = isinstance(dtype, torch.dtype) and not isinstance(spec, Numbered)
+    return is_number and "int" in str(dtype)
 
 
 class BucketUnits(DealtUnits):
@@ -37,10 +48,12 @@ class BucketUnits(DealtUnits):
         keys: Sequence[str],
         max_tokens: int,
     ) -> None:
-        require_timesteps(parser.schema, keys, "measure")
+        specs = parser.schema.specs or {}
+        require_timesteps(parser.schema, [k for k in keys if not _is_integer(specs[k])], "measure")
         self._max_tokens = max_tokens
         narrow = parser.schema.narrowed(keys)
-        super().__init__(records, RecordLengths(records, parser, keys, narrow, longest=True))
+        super().__init__(records, LongestLengths(records, parser, keys, narrow))
+        refuse_lengths_by_chance(records, parser.with_schema(narrow), self.lengths.of)
 
     @lazy
     def _buckets(self) -> Buckets:
@@ -75,8 +88,8 @@ class BucketUnits(DealtUnits):
     def divide(self, plan: Plan, world: int) -> Plan:
         return self._buckets.divide(plan, world)
 
-    def spans(self, ids: Ids, salt: int | None) -> Spans:
-        records, edges = self._buckets.records(ids, salt)
+    def spans(self, ids: Ids, draw: Draw) -> Spans:
+        records, edges = self._buckets.records(ids, draw.layout)
         return self.spans_of(records, owner_of(self.groups.record_edges, records), None, edges)
 
 

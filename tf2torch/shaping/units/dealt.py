@@ -12,7 +12,7 @@ import numpy as np
 
 from tf2torch.engine.options import ShuffleChoice
 from tf2torch.engine.unit_protocols import Spans
-from tf2torch.order.groups import Groups, deal
+from tf2torch.order.groups import Groups, Lengths, deal
 from tf2torch.order.permutation import Ids
 from tf2torch.order.sequences import Interleaved, Sequence, chunks, ranges
 from tf2torch.order.shuffle import Grouping, Shuffle
@@ -102,24 +102,29 @@ class DealtUnits(GroupedUnits):
 
     @lazy
     def total_tokens(self) -> int:
-        return int(self.lengths.values.sum(dtype=np.int64))
+        return int(self.tokens.sum(dtype=np.int64))
+
+    @property
+    def tokens(self) -> Lengths:
+        """How much of a group each record fills."""
+        return self.lengths.values
 
     @lazy
-    def _deal(self) -> Sequence:
+    def deal(self) -> Sequence:
         return deal(self.records.piece_edges, self.grouping)
 
     @lazy
     def groups(self) -> Groups:
-        lengths = measured = self.lengths.values
+        lengths = measured = self.tokens
         if self.grouping.deals:
             lengths = np.empty_like(measured)
             for places in chunks(len(lengths)):
-                lengths[places[0] : places[-1] + 1] = measured[self._deal.take(places)]
+                lengths[places[0] : places[-1] + 1] = measured[self.deal.take(places)]
         return Groups(lengths, self.grouping.tokens or self.group_sizes()[1], self._band_edges)
 
     @property
     def _band_edges(self) -> Ids | None:
-        return self._deal.edges if isinstance(self._deal, Interleaved) else None
+        return self.deal.edges if isinstance(self.deal, Interleaved) else None
 
     def first_groups(self) -> Ids:
         edges = super().first_groups() if self._band_edges is None else self._band_edges
@@ -127,11 +132,11 @@ class DealtUnits(GroupedUnits):
 
     def spans_of(self, places: Ids, groups: Ids, table: Ids | None, edges: Ids) -> Spans:
         """For the records at these `places` in the deal. Later lots may need all of `groups`."""
-        neighbours, own = None, self._deal.take(places)
+        neighbours, own = None, self.deal.take(places)
         if not self.reads_singly:
             groups, record_edges = np.unique(groups), self.groups.record_edges
             members = ranges(record_edges[groups], record_edges[groups + 1] - record_edges[groups])
-            neighbours = self.records.record_ids(np.union1d(self._deal.take(members), own))
+            neighbours = self.records.record_ids(np.union1d(self.deal.take(members), own))
         return Spans(
             self.records.record_ids(own), self.lengths.values[own], table, edges, neighbours
         )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tf2torch.engine.options import ShuffleChoice
 from tf2torch.engine.unit_protocols import Units
 from tf2torch.order.permutation import Ids
+from tf2torch.order.plan import Draw
 from tf2torch.order.shuffle import Shuffle
 from tf2torch.runtime.lazy import lazy
 from tf2torch.shaping.units.whole_records import RecordUnits
@@ -57,9 +58,8 @@ class GroupedUnits(Units):
         lanes = min(self.records.most_lanes(share), max(records // 4, min(records, _FEW_LANES)))
         return replace(shuffle, lanes=lanes, is_staggered=True, splits_clusters=access.has_entries)
 
-    def cluster_edges(self, shuffle: Shuffle) -> Ids:
-        follows_streams = shuffle.lanes > 1 or shuffle.is_staggered
-        return self.edges()[self.first_groups()] if follows_streams else self.edges()
+    def cluster_edges(self, shuffle: Shuffle, draw: Draw) -> Ids:
+        return self.edges()[self.first_groups()] if shuffle.follows_streams else self.edges()
 
     def lot_size(self, shuffle: Shuffle, share: float = 1.0) -> int:
         budget = share * self.lot_bytes

@@ -11,6 +11,7 @@ from tf2torch.formats.records import PLACE_BYTES
 from tf2torch.formats.store import Store
 from tf2torch.formats.tfrecord.lots import LOTS_HELD
 from tf2torch.order.permutation import Ids, digest_of
+from tf2torch.order.plan import Draw
 from tf2torch.order.sequences import edges_of
 from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.steps import divide_up
@@ -40,12 +41,12 @@ class RecordUnits(Units):
     noun = "records"
 
     def __init__(self, store: Store, buffer_bytes: int | None, chosen: Ids | None = None) -> None:
-        self.store, self._buffer_bytes, self.chosen = store, buffer_bytes, chosen
+        self.store, self.given_buffer, self.chosen = store, buffer_bytes, chosen
 
     def only(self, ids: Ids) -> "RecordUnits":
         """Those of these units with the rising `ids`."""
         chosen = self.chosen if len(ids) == self.size else self.record_ids(ids)
-        return RecordUnits(self.store, self._buffer_bytes, chosen)
+        return RecordUnits(self.store, self.given_buffer, chosen)
 
     def with_buffer(self, size: int | None) -> "RecordUnits":
         return RecordUnits(self.store, size, self.chosen)
@@ -88,7 +89,7 @@ class RecordUnits(Units):
 
     @property
     def buffer_bytes(self) -> int:
-        return self._buffer_bytes or default_buffer(self.unit_bytes)
+        return self.given_buffer or default_buffer(self.unit_bytes)
 
     def identity(self) -> dict[str, Any]:
         store = self.store
@@ -142,7 +143,7 @@ class RecordUnits(Units):
         fits = self.size * (self.unit_bytes + PLACE_BYTES) <= most_bytes
         return self.record_ids(np.arange(self.size)) if fits else None
 
-    def cluster_edges(self, shuffle: Shuffle) -> Ids:
+    def cluster_edges(self, shuffle: Shuffle, draw: Draw) -> Ids:
         return self.piece_edges
 
     def lot_size(self, shuffle: Shuffle, share: float = 1.0) -> int:
@@ -159,5 +160,5 @@ class RecordUnits(Units):
         # Local files in order need only enough to keep two of them inflating.
         return self.buffer_bytes // (1 if shuffled or self.store.access.is_remote else 2)
 
-    def spans(self, ids: Ids, salt: int | None) -> Spans:
+    def spans(self, ids: Ids, draw: Draw) -> Spans:
         return Spans(self.record_ids(ids))

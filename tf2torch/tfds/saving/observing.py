@@ -12,7 +12,7 @@ from tf2torch.writer.columns import is_array, split
 from tf2torch.writer.numbers import as_tensor
 
 TEXT, BYTES = "text", "string"
-_PYTHON = {bool: "bool", int: "int64", float: "float32"}
+_PYTHON = {bool: "bool", int: "int64", float: "float64"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def _common_dtype(one: Seen, other: Seen) -> str:
         return BYTES if len(dtypes) > 1 else one.dtype
     for loose, firm in [(other, one), (one, other)]:
         kinds = (
-            ("float", "bfloat") if loose.dtype == "float32" else ("int", "uint", "float", "bfloat")
+            ("float", "bfloat") if loose.dtype == "float64" else ("int", "uint", "float", "bfloat")
         )
         if loose.is_python and loose.dtype != "bool" and firm.dtype.startswith(kinds):
             return firm.dtype
@@ -104,8 +104,8 @@ def _form_of(item: Any) -> tuple[Any, ...] | None:
     forms = set(map(_form_of, item))
     if not item:
         return ()
-    if forms == {("int64", (), True), ("float32", (), True)}:
-        forms = {("float32", (), True)}
+    if forms == {("int64", (), True), ("float64", (), True)}:
+        forms = {("float64", (), True)}
     if len(forms) > 1 or not (form := forms.pop()) or form[0] in (TEXT, BYTES):
         return None
     return form[0], (len(item), *form[1]), *form[2:]

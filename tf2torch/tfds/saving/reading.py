@@ -4,21 +4,36 @@ from collections.abc import Mapping
 from typing import Any
 
 from tf2torch.dataset.base import BaseDataset, refuse_own_iter
-from tf2torch.dataset.in_bulk import in_batches, source_of
+from tf2torch.dataset.in_bulk import in_batches, is_padded, source_of
 from tf2torch.dataset.tfrecord_dataset import TFRecordDataset
 from tf2torch.runtime.launchers import rank_among_several, world_of_job
 from tf2torch.runtime.sized import length_or_none
-from tf2torch.schema.specs import Fixed, innermost
+from tf2torch.schema.specs import Fixed, Spec, innermost
+from tf2torch.schema.words import Lookup
 from tf2torch.tfds.features import spec_of
 from tf2torch.tfds.saving import sources
 from tf2torch.tfds.saving.declaring import can_declare
 from tf2torch.tfds.tree import Leaf
 
 
+def is_class_name(name: str) -> bool:
+    """TFDS stores them as trimmed lines."""
+    return name == name.strip() and len(name.splitlines()) == 1 and "\ufffd" not in name
+
+
+def _is_label(spec: Spec) -> bool:
+    if not isinstance(spec, Lookup) or spec.vocabulary.buckets:
+        return False
+    words = spec.vocabulary.words
+    is_in_range = spec.default is None or -1 <= spec.default < len(words)
+    return is_in_range and all(is_class_name(word.decode(errors="replace")) for word in words)
+
+
 class Reading:
     def __init__(self, source: Any) -> None:
         self.inherited: dict[str, Leaf] = {}
         self.class_names: dict[str, list[str]] = {}
+        self.labels: dict[str, Spec] = {}  # the `Lookup`s that give class names
         self.is_divided, self._datasets = False, set[str]()
         refuse_own_iter(source, "to_tfds")
         self._is_ours = isinstance(source, TFRecordDataset)
@@ -43,14 +58,19 @@ class Reading:
             )
         if self.is_divided:  # tensor-parallel partners would otherwise write the same records
             options |= {"rank": rank_among_several(), "world_size": world_of_job()}
+        if is_padded(source) and not (source.transforms() or source.yields_buckets):
+            options["batch_size"] = None  # a record must not keep its batch's padding
         return in_batches(dataset, **options)
 
     def _inherit(self, dataset: Any) -> None:
         """Keeps the declarations of a TFDS source, for the values that come as they were stored."""
         source, declared = source_of(dataset), getattr(dataset, "declared", [])
+        self._datasets = {leaf.dataset for leaf in declared if leaf.dataset}
         if source.transforms():
             return
-        self._datasets = {leaf.dataset for leaf in declared if leaf.dataset}
+        self.labels = {
+            k: spec for k, spec in (source.schema.specs or {}).items() if _is_label(spec)
+        }
         for leaf in filter(can_declare, declared):
             spec = (source.schema.specs or {}).get(leaf.key)
             is_file = leaf.is_image and spec and innermost(spec) == Fixed(bytes)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tf2torch.discovery.find import PathLike
+from tf2torch.ranks.together import writing_all_alone
 from tf2torch.runtime.arguments import megabytes
 from tf2torch.runtime.meter import meter
 from tf2torch.schema.specs import Spec, innermost
@@ -14,11 +15,12 @@ from tf2torch.schema.words import Lookup
 from tf2torch.storage.access import Storage
 from tf2torch.storage.paths import child
 from tf2torch.tfds.saving import sources
-from tf2torch.tfds.saving.declaring import can_declare, describe
-from tf2torch.tfds.saving.reading import Reading
+from tf2torch.tfds.saving.declaring import can_declare, describe, leaf_of_spec
+from tf2torch.tfds.saving.reading import Reading, is_class_name
 from tf2torch.tfds.saving.split_writer import SplitEncoder, declare, glimpse
-from tf2torch.tfds.saving.target import Target
+from tf2torch.tfds.saving.target import Target, merged
 from tf2torch.tfds.tree import Leaf, flatten
+from tf2torch.writer.encoder import naming
 from tf2torch.writer.shards import Output
 from tf2torch.writer.tfrecord_writer import specs_of
 
@@ -46,7 +48,8 @@ def to_tfds(
         folder: A version's folder, or a URL. It may have other splits with the same features.
         split: The split's name.
         features: Specs for some keys, such as "steps/image", whose values do not say enough:
-            `Image()` to store PNGs or files, `Lookup(names)` for class names, or sizes that vary.
+            `Image()` to store PNGs or files' bytes, `Lookup(names)` for class names, or sizes that
+            vary.
         shard_mb: The most that one file holds.
         storage_options: For fsspec.
     """
@@ -54,12 +57,14 @@ def to_tfds(
         raise ValueError(
             f"split must be a name of letters and digits, such as 'train', not {split!r}"
         )
-    specs, storage, reading = specs_of(features), Storage(storage_options), Reading(source)
+    storage, reading = Storage(storage_options), Reading(source)
+    specs = {**reading.labels, **specs_of(features)}
     target = Target(folder, split, storage, {**reading.class_names, **_class_names(specs)})
     path, shard_bytes = child(target.path, target.stem), megabytes("shard_mb", shard_mb)
     output = Output(path, None, shard_bytes, reading.is_divided, storage)
     try:
         with (
+            writing_all_alone(),
             contextlib.closing(reading.batches()) as batches,
             meter("writing", reading.total) as advance,
         ):
@@ -81,7 +86,7 @@ def _class_names(specs: Mapping[str, Spec]) -> dict[str, list[str]]:
     }
     names = {key: [word.decode() for word in words] for key, words in lookups.items()}
     for key, own in names.items():
-        if odd := [name for name in own if name != name.strip() or len(name.splitlines()) != 1]:
+        if odd := [name for name in own if not is_class_name(name)]:
             raise ValueError(
                 f"TFDS stores class names as trimmed lines, so {key!r} cannot have {odd[0]!r}"
             )
@@ -108,7 +113,12 @@ def _encoder_for(
         is_ours = (
             all(map(can_declare, leaves.values())) and describe([*leaves.values()]) == existing
         )
-        return SplitEncoder(leaves, leaves.keys() - specs.keys() if is_ours else set(), specs)
+        for key in specs.keys() & leaves.keys():
+            with naming(key):
+                wanted = leaf_of_spec(key, leaves[key].dataset, specs[key])
+            leaves[key] = merged([{key: leaves[key]}, {key: wanted}])[key]
+        open_keys = leaves.keys() - specs.keys() if is_ours else set()
+        return SplitEncoder(leaves, open_keys, specs, is_bound=True)
     own = glimpse(sample, {*specs, *inherited})
     if output.together:
         leaves = output.together.decide(own, lambda each: declare(each, specs, inherited))

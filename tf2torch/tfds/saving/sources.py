@@ -8,7 +8,8 @@ import torch
 
 from tf2torch.dataset.in_bulk import batches_of
 from tf2torch.schema.encode import STRINGS, BadItemError
-from tf2torch.writer.columns import is_array, rows_of
+from tf2torch.tfds.tree import is_under
+from tf2torch.writer.columns import is_array, rows_of, split
 from tf2torch.writer.encoder import naming
 
 _MOST_ROWS, _MOST_BYTES = 256, 8 << 20
@@ -21,13 +22,24 @@ class Batch(NamedTuple):
 
 
 def of_dataset(dataset: Any, datasets: set[str]) -> Iterator[Batch]:
-    for batch in batches_of(dataset):
+    """`datasets` are those of its source. A transform may have made something else of them."""
+    for number, batch in enumerate(batches_of(dataset)):
         columns, rows = _flattened(_require_dict(batch), "", set()), 0
         for key, value in columns.items():
             with naming(key):
                 columns[key] = rows_of(value)
             rows = len(columns[key])
+        if not number:
+            datasets = {name for name in datasets if _has_steps(columns, name)}
         yield Batch(columns, datasets, rows)
+
+
+def _has_steps(columns: dict[str, Any], name: str) -> bool:
+    try:
+        offsets = {split(rows)[1].tobytes() for key, rows in columns.items() if is_under(key, name)}
+    except BadItemError:
+        return False
+    return len(offsets) == 1
 
 
 def of_records(records: Iterable[Any]) -> Iterator[Batch]:
@@ -62,6 +74,7 @@ def _flattened(record: Mapping[Any, Any], prefix: str, datasets: set[str]) -> di
     for name, value in record.items():
         if not isinstance(name, str) or not name.strip("/"):
             raise TypeError(f"a feature's name must be a str with some letters, not {name!r}")
+        value = list(value) if isinstance(value, Iterator) else value
         key, found = prefix + name, {prefix + name: value}
         if isinstance(value, Mapping):
             found = _flattened(value, f"{key}/", datasets)
@@ -86,7 +99,9 @@ def _joined(records: list[dict[str, Any]], datasets: set[str], first_row: int | 
         with naming(key, first_row):
             for number, record in enumerate(records):
                 if key not in record and not any(name in record for name in owners):
-                    raise BadItemError(number, ValueError("it is missing, but others have it"))
+                    step = "" if first_row is not None else f" in step {number}"
+                    missing = ValueError(f"it is missing{step}, but others have it")
+                    raise BadItemError(number, missing)
         columns[key] = [record.get(key, []) for record in records]
     return Batch(columns, set(datasets), len(records))
 

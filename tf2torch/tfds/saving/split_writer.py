@@ -1,5 +1,6 @@
 """Settles the features of a split that is being written, and encodes its batches by them."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,9 @@ from typing import Any
 import numpy as np
 
 import tf2torch.tfds.saving.storing  # noqa: F401
+from tf2torch.native import Kind
 from tf2torch.schema.encode import refuse, within
+from tf2torch.schema.image.codecs import BadImageError, EncodedImage
 from tf2torch.schema.specs import Spec, innermost
 from tf2torch.schema.words import Lookup
 from tf2torch.tfds.features import spec_of
@@ -17,7 +20,7 @@ from tf2torch.tfds.saving.observing import Seen, observe
 from tf2torch.tfds.saving.sources import Batch
 from tf2torch.tfds.tree import Leaf, is_under
 from tf2torch.writer.backwards import flatten
-from tf2torch.writer.columns import split
+from tf2torch.writer.columns import column_of, split
 from tf2torch.writer.encoder import Encoder, Frames, naming
 
 # Of a rank's first records: what each key's values are like, and the keys of lists of dicts.
@@ -68,13 +71,18 @@ def declare(
 
 
 class SplitEncoder:
-    """The sizes of the `open_keys` may still turn out to vary."""
+    """The sizes of the `open_keys` may still turn out to vary. It `is_bound` by other splits."""
 
-    def __init__(self, leaves: dict[str, Leaf], open_keys: set[str], given: Mapping[str, Spec]):
-        self.leaves, self._open_keys, self._rows = leaves, open_keys, 0
+    def __init__(
+        self,
+        leaves: dict[str, Leaf],
+        open_keys: set[str],
+        given: Mapping[str, Spec],
+        is_bound: bool = False,
+    ) -> None:
+        self.leaves, self._open_keys, self._is_bound, self._rows = leaves, open_keys, is_bound, 0
         self._given = {key: innermost(spec) for key, spec in given.items()}
-        self._specs = {key: _spec_for(leaf) for key, leaf in leaves.items()}
-        self._encoder = Encoder(self._specs)
+        self._encoder = Encoder({key: _spec_for(leaf) for key, leaf in leaves.items()})
 
     def encode(self, batch: Batch) -> Frames:
         columns = dict(batch.columns)
@@ -92,6 +100,10 @@ class SplitEncoder:
                     raise ValueError("it is missing, but TFDS needs it in every record")
                 if isinstance(words := self._given.get(key), Lookup):
                     columns[key] = _numbered(columns[key], words, len(leaf.lengths))
+                elif leaf.kind == "ClassLabel":
+                    _require_classes(columns[key], int(leaf.options.get("num_classes") or 2**63))
+                elif leaf.is_image:
+                    columns[key] = _readable_by_tfds(columns[key])
                 elif key in self._open_keys:
                     self._loosen(leaf, columns[key])
         self._require_equal_steps(columns)
@@ -112,13 +124,16 @@ class SplitEncoder:
                 f"size {n}" if len(leaf.shape) > 1 else -1 for n in range(len(leaf.shape))
             )
             row = next(n for n in range(len(rows)) if not widened(rows[: n + 1]))
+            others = "the folder's other splits" if self._is_bound else "the first records"
+            advice = "Write all splits in a new folder, with" if self._is_bound else "Give it"
             error = ValueError(
-                f"its shape varies more than in the first records, which had {leaf.shape}. Give it "
-                f"a spec in features=, such as Raw(torch.{leaf.dtype}, {sizes})"
+                f"its shape varies more than in {others}, which had {leaf.shape}. {advice} a spec "
+                f"in features=, such as Raw(torch.{leaf.dtype}, {sizes})"
             )
             refuse(np.arange(len(rows)) == row, error)
         elif wider is not leaf:
-            self.leaves[leaf.key], self._specs[leaf.key] = wider, _spec_for(wider)
+            self.leaves[leaf.key] = wider
+            self._encoder.specs = {**self._encoder.specs, leaf.key: _spec_for(wider)}
 
     def _require_equal_steps(self, columns: dict[str, Any]) -> None:
         firsts: dict[str, tuple[str, Any]] = {}
@@ -140,6 +155,23 @@ def _spec_for(leaf: Leaf) -> Spec:
     if (spec := spec_of(leaf)) is None:
         raise TypeError(f"Cannot write feature {leaf.key!r}: it is a {leaf.kind} of {leaf.shape}")
     return spec
+
+
+def _require_classes(rows: Any, count: int) -> None:
+    if (flat := column_of(rows)).kind == Kind.INT64:
+        with within(flat.steps if flat.steps is not None else 1), within(flat.edges):
+            error = ValueError(f"it is a label, so it must be below {count}, or -1 for none")
+            refuse((flat.values < -1) | (flat.values > count - 1), error)
+
+
+def _readable_by_tfds(images: Any) -> Any:
+    """A file that is neither a JPEG nor a PNG is opened, and so will be stored as a PNG."""
+    if isinstance(images, list):
+        return list(map(_readable_by_tfds, images))
+    if isinstance(images, bytes) and not images.startswith((b"\xff\xd8", b"\x89PNG")):
+        with contextlib.suppress(BadImageError):  # the encoder says which row it is in
+            return EncodedImage(images).opened()
+    return images
 
 
 def _numbered(rows: Any, words: Lookup, depth: int) -> Any:

@@ -71,7 +71,7 @@ class Target:
             raise ValueError("The source has no record, and TFDS has no empty split")
         existing, files = self.existing(), {}
         stored = {leaf.key: leaf for leaf in flatten(existing)} if existing else {}
-        leaves = _merged([stored, *by_rank] if stored else by_rank)
+        leaves = merged([stored, *by_rank] if stored else by_rank)
         if leaves != stored:
             description = describe([*leaves.values()])
             files["features.json"] = json.dumps(description, indent=2)
@@ -89,11 +89,11 @@ class Target:
         return {name: text.encode() for name, text in files.items()}
 
 
-def _merged(sets: list[dict[str, Leaf]]) -> dict[str, Leaf]:
+def merged(sets: list[dict[str, Leaf]]) -> dict[str, Leaf]:
     """The leaves that read what was written under any of these, by ranks or for other splits."""
-    merged = dict(sets[0])
-    for leaves, key in itertools.product(sets[1:], merged):
-        leaf, other = merged[key], leaves.get(key)
+    common = dict(sets[0])
+    for leaves, key in itertools.product(sets[1:], common):
+        leaf, other = common[key], leaves.get(key)
         one, theirs = seen_in(leaf), other and seen_in(other)
         if one and theirs and other and (one.dtype, one.depth) == (theirs.dtype, theirs.depth):
             shape = one.merged(theirs).shape
@@ -101,10 +101,10 @@ def _merged(sets: list[dict[str, Leaf]]) -> dict[str, Leaf]:
             wider = loosened(leaf, shape) if is_same and loosened(other, shape) else None
         else:
             wider = leaf if other and spec_of(other) == spec_of(leaf) else None
-        if wider is None or leaves.keys() != merged.keys():
+        if wider is None or leaves.keys() != common.keys():
             raise ValueError(
                 f"Cannot write feature {key!r}: another rank or split has given it another form, "
-                "or has other keys. Give it one spec in features= for all."
+                "or has other keys. Write all of them with one spec in features=, in a new folder."
             )
-        merged[key] = wider
-    return merged
+        common[key] = wider
+    return common

@@ -19,6 +19,7 @@ from tf2torch.schema.batch.rows import join_rows, take_rows
 from tf2torch.schema.ragged import Ragged
 from tf2torch.shaping.lengths import LOST, timesteps_of
 from tf2torch.shaping.units.windows.frame_cache import FrameCache
+from tf2torch.shaping.units.windows.window_shape import Rule
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Episodes:
 
     timesteps: dict[str, Any]
     lengths: Ids  # in timesteps
-    static: dict[str, Any]  # one row a record
+    static: dict[str, Any]  # one row a record. Sound and video are here too, as they stay whole
 
     @lazy
     def edges(self) -> Ids:
@@ -38,20 +39,19 @@ def parse_episodes(
     parser: Parser,
     keys: Sequence[str],
     records: Records,
+    lengths: Ids,
     bench: Workbench,
     check: Callable[[Parsed], None],
 ) -> tuple[Episodes, Ids]:
     """The sound records as episodes whose timesteps are in `keys`, and which records those are."""
-    timed, lengths, static, kept = [], [], [], []
+    timed, static, kept = [], [], []
     for wait in keep_ahead(parser.start_assembling(records, bench), bench.threads):
         check(parsed := wait())
-        split = {key: timesteps_of(parsed.batch.pop(key)) for key in keys}
-        timed.append({key: values for key, (values, _) in split.items()})
-        lengths.append(split[keys[0]][1])
+        timed.append({key: timesteps_of(parsed.batch.pop(key))[0] for key in keys})
         static.append(parsed.batch)
         kept.append(parsed.rows)
-    episodes = Episodes(join_rows(timed), np.concatenate(lengths), join_rows(static))
-    return episodes, np.concatenate(kept)
+    rows = np.concatenate(kept)
+    return Episodes(join_rows(timed), lengths[rows].astype(np.int64), join_rows(static)), rows
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ class WindowLot:
     episode_of: Ids  # each record's, or LOST
     places: Ids
     anchors: Ids
-    offsets: Mapping[str, tuple[int, ...] | None]
+    copies: Ids | None  # of each window
+    rules: Mapping[str, Rule | None]
+    chosen: Mapping[str, Ids]  # by each function, for each window
     frames: Mapping[str, FrameCache]
     is_cut: bool = False  # each window is an episode that has just the timesteps at its offsets
 
@@ -76,7 +78,8 @@ class WindowLot:
         return kept
 
     def records_of(self, windows: Ids) -> Records:
-        return self.records[self.places[windows]]
+        copies = None if self.copies is None else self.copies[windows]
+        return self.records[self.places[windows]].as_copies(copies)
 
     def lengths_of(self, windows: Ids) -> Ids:
         return self.episodes.lengths[self._episodes(windows)]
@@ -87,12 +90,19 @@ class WindowLot:
     def anchors_in_lot(self, windows: Ids) -> Ids:
         return self.episodes.edges[self._episodes(windows)] + self.anchors[windows]
 
+    def wanted(self, rule: Rule | None, windows: Ids) -> Ids:
+        """[windows, k]: steps of their records, which may lie outside those."""
+        if isinstance(rule, str):
+            return self.chosen[rule].take(windows, axis=0)
+        steps: Ids = self.anchors[windows, None] + (rule or (0,))
+        return steps
+
     def timesteps(self, key: str, windows: Ids) -> Ids:
-        """[windows, offsets]: places in the key's timesteps. The nearest stands for one outside."""
-        offsets, episodes = self.offsets[key] or (0,), self._episodes(windows)[:, None]
+        """[windows, k]: places in the key's timesteps. The nearest stands for one outside."""
+        wanted, episodes = self.wanted(self.rules[key], windows), self._episodes(windows)[:, None]
         if self.is_cut:
-            return episodes * len(offsets) + np.arange(len(offsets))
-        wanted = self.anchors[windows, None] + offsets
+            count: int = wanted.shape[1]
+            return episodes * count + np.arange(count)
         nearest = np.minimum(np.maximum(wanted, 0), self.episodes.lengths[episodes] - 1)
         places: Ids = self.episodes.edges[episodes] + nearest
         return places
@@ -106,10 +116,12 @@ class WindowLot:
         return replace(
             self,
             episodes=Episodes(timesteps, self.lengths_of(sound), self.static_of(sound)),
-            records=self.records_of(units),
+            records=self.records[self.places[units]],
             episode_of=np.where(is_sound, np.cumsum(is_sound) - 1, LOST),
             places=np.arange(len(units)),
             anchors=self.anchors[units],
+            copies=None if self.copies is None else self.copies[units],
+            chosen={name: steps[units] for name, steps in self.chosen.items()},
             frames={},
             is_cut=True,
         )

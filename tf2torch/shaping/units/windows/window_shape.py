@@ -1,45 +1,58 @@
 """The arguments of `windows`, as the timesteps that each feature takes around an anchor."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from tf2torch.order.permutation import Ids
+from tf2torch.order.permutation import Ids, digest_of
 from tf2torch.order.steps import divide_up
-from tf2torch.runtime.arguments import integer
+from tf2torch.runtime.arguments import integer, optional_integer
+from tf2torch.runtime.callables import Portable
+from tf2torch.runtime.lazy import lazy
 from tf2torch.schema.inference.survey import suggest
+from tf2torch.schema.media.timeline import Timeline
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import FeatureList, Spec, innermost
 from tf2torch.shaping.lengths import require_timesteps
 
 MASK = "mask"
 
+_LONGEST_LISTED = 64  # offsets, in a state
+
 Offsets = tuple[int, ...]
+# Which steps a key takes: those at some offsets from the anchor, or those that a function chooses,
+# which goes by the name of its mask.
+Rule = Offsets | str
 Pad = bool | Literal["edge"]
+Size = int | Mapping[str, Iterable[int] | Callable[..., Any] | None]
 
 
 @dataclass(frozen=True)
 class WindowShape:
-    given: int | dict[str, list[int]]  # the size, or the offsets by key or prefix
-    offsets: dict[str, Offsets | None]  # for each per-step key; None takes the anchor alone
-    masks: dict[str, Offsets]
+    given: int | dict[str, Any]  # the size; or by key or prefix, offsets, "function" or None
+    rules: dict[str, Rule | None]  # for each per-step key; None takes the anchor alone
+    masks: dict[str, Rule]
+    functions: dict[str, Portable]
     stride: int
     pad: Pad
     where: str | None
+    per_record: int | None
+    files: list[str]  # the per-step keys that are sound or video
 
     @classmethod
     def of(
         cls,
         schema: Schema,
         implied: Sequence[str],
-        size: int | Mapping[str, Iterable[int]],
+        size: Size,
         stride: int,
         pad: Pad,
         keys: Iterable[str] | None,
         where: str | None,
+        per_record: int | None,
     ) -> "WindowShape":
         """`implied` are the keys that are known to be per-step."""
         if schema.specs is None:
@@ -51,68 +64,102 @@ class WindowShape:
         listed = None if keys is None else _with_prefixes_expanded(keys, schema.specs)
         listed = listed and schema.named("keys", listed)
         flags = [] if where is None else _flags_key(schema, where)
-        given: int | dict[str, list[int]]
-        offsets: dict[str, Offsets | None]
+        given: int | dict[str, Any]
+        rules: dict[str, Rule | None]
         if isinstance(size, Mapping):
-            given = {name: _as_offsets(name, value) for name, value in size.items()}
-            offsets = dict.fromkeys([*implied, *(listed or ()), *flags])
-            offsets |= _by_key(given, schema.specs)
-            masks = {_mask_name(name, given): tuple(value) for name, value in given.items()}
-        elif isinstance(size, (list, tuple, range)):
+            by_name = {
+                name: _as_rule(name, each, _mask_name(name, size)) for name, each in size.items()
+            }
+            given = {
+                name: "function" if type(r) is str else r and list(r) for name, r in by_name.items()
+            }
+            masks = {_mask_name(name, size): rule for name, rule in by_name.items() if rule}
+            functions = {
+                _mask_name(name, size): Portable(f"the function for {name!r}", each)
+                for name, each in size.items()
+                if callable(each)
+            }
+            named = _by_key(by_name, schema.specs)
+            rules = dict.fromkeys([*implied, *(listed or ()), *flags]) | named
+            rules = {k: rule for k, rule in rules.items() if rule or k not in named or k in flags}
+        elif isinstance(size, (list, tuple, range)) or callable(size):
             raise TypeError(
                 f"Offsets need the key or prefix they are for: windows({{KEY: {size}}})"
             )
         else:
-            given = integer("size", size, 1)
+            given, functions = integer("size", size, 1), {}
             masks = {MASK: tuple(range(given))}
-            offsets = dict.fromkeys([*(implied if listed is None else listed), *flags], masks[MASK])
-        if not offsets or not masks:
+            sounds = [key for key, spec in schema.specs.items() if isinstance(spec, Timeline)]
+            timed = (implied or sounds) if listed is None else listed
+            rules = dict.fromkeys([*timed, *flags], masks[MASK])
+        if not rules or not masks:
             raise ValueError(
                 "No feature is known to have steps. Name those that do with keys=[...]."
             )
-        require_timesteps(schema, list(offsets), "cut into windows")
+        require_timesteps(schema, list(rules), "cut into windows")
         if pad and (taken := masks.keys() & schema.specs.keys()):
             raise ValueError(
                 f"pad={pad!r} adds {min(taken)!r}, but a feature has that name. Leave it out."
             )
-        pad = "edge" if pad == "edge" else bool(pad)
-        return cls(given, offsets, masks, integer("stride", stride, 1), pad, where)
+        pad, stride = "edge" if pad == "edge" else bool(pad), integer("stride", stride, 1)
+        per_record = optional_integer("per_record", per_record, 1)
+        files = [key for key in rules if isinstance(schema.specs[key], Timeline)]
+        return cls(given, rules, masks, functions, stride, pad, where, per_record, files)
+
+    @lazy
+    def reach(self) -> tuple[int, int]:
+        """The least and the greatest offset, 0 among them."""
+        offsets = [0, *(n for rule in self.masks.values() if type(rule) is tuple for n in rule)]
+        return min(offsets), max(offsets)
 
     @property
     def first_anchor(self) -> int:
         """Anchors are multiples of the stride."""
-        before = 0 if self.pad else max(0, *(-min(each) for each in self.masks.values()))
+        before = 0 if self.pad else -self.reach[0]
         return divide_up(before, self.stride) * self.stride
 
     @property
     def last_margin(self) -> int:
         """How many timesteps at a record's end cannot be anchors."""
-        return 0 if self.pad else max(0, *map(max, self.masks.values()))
+        return 0 if self.pad else self.reach[1]
 
     def count_anchors(self, lengths: Ids) -> Ids:
         """In each record, before `where` is applied."""
         return divide_up(np.maximum(lengths - self.last_margin - self.first_anchor, 0), self.stride)
 
     def identity(self) -> dict[str, Any]:
-        extent = {"size" if isinstance(self.given, int) else "offsets": self.given}
-        return {**extent, "stride": self.stride, "pad": self.pad}
+        given: Any = self.given
+        if self.files and isinstance(given, dict):  # a second of sound has thousands of offsets
+            given = {name: _shortened(value) for name, value in given.items()}
+        extent = {"size" if isinstance(given, int) else "offsets": given}
+        drawn = {"per_record": self.per_record} if self.per_record else {}
+        return {**extent, "stride": self.stride, "pad": self.pad, **drawn}
 
 
-def _as_offsets(name: str, value: Iterable[int]) -> list[int]:
+def _shortened(value: Any) -> Any:
+    is_long = isinstance(value, list) and len(value) > _LONGEST_LISTED
+    return digest_of(np.array(value, np.int64)) if is_long else value
+
+
+def _as_rule(name: str, value: Any, mask: str) -> Rule | None:
+    """None leaves it whole."""
+    if value is None or callable(value):
+        return value if value is None else mask
     try:
-        offsets = [integer("an offset", offset) for offset in value]
+        if offsets := tuple(integer("an offset", offset) for offset in value):
+            return offsets
     except TypeError:
-        offsets = []
-    if not isinstance(name, str) or not offsets:
-        raise TypeError(
-            f"windows takes a size, or keys each with some integer offsets such as range(-1, 1) or "
-            f"[0], but {name!r} has {value!r}"
-        )
-    return offsets
+        pass
+    raise TypeError(
+        "windows takes a size, or keys each with some integer offsets such as range(-1, 1) or "
+        f"[0], a function, or None; but {name!r} has {value!r}"
+    )
 
 
 def _mask_name(name: str, names: Collection[str]) -> str:
     """A prefix keeps its slash only where a key has the same name without one."""
+    if not isinstance(name, str):
+        raise TypeError(f"windows takes a size, or keys each with some offsets, but not {name!r}")
     bare = name.rstrip("/")
     return f"{MASK}/{name if bare in names else bare}"
 
@@ -129,14 +176,14 @@ def _with_prefixes_expanded(names: Iterable[str], specs: Mapping[str, Spec]) -> 
     return keys
 
 
-def _by_key(given: dict[str, list[int]], specs: Mapping[str, Spec]) -> dict[str, Offsets]:
+def _by_key(given: dict[str, Rule | None], specs: Mapping[str, Spec]) -> dict[str, Rule | None]:
     """Where several names fit a key, the longest wins."""
-    found: dict[str, Offsets] = {}
+    found: dict[str, Rule | None] = {}
     for name in sorted(given, key=len):
         if not (matches := [name] if name in specs else _under(name, specs)):
             hint = suggest(name, specs)
             raise ValueError(f"windows names {name!r}, which fits no feature with steps. {hint}")
-        found |= dict.fromkeys(matches, tuple(given[name]))
+        found |= dict.fromkeys(matches, given[name])
     return found
 
 

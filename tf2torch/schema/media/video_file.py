@@ -1,0 +1,102 @@
+"""Decodes some frames of a video file, each from the keyframe before it."""
+
+import bisect
+import contextlib
+import io
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tf2torch.errors import import_extra
+from tf2torch.schema.image.codecs import MOST_PIXELS
+from tf2torch.schema.media.media_file import BadMediaError
+
+# Other containers, such as playlists, would have FFmpeg open the files or URLs that they name.
+_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,gif,h264,hevc"
+_LIMITS = {"max_pixels": str(MOST_PIXELS)}
+
+
+class VideoFile:
+    """Frames are numbered as they are shown. Opening it lists its packets, which a header's count
+    and rate cannot replace: those may be absent, and ignore edit lists and uneven rates.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        av = import_extra("av", "video")
+        with (
+            _errors_worded(),
+            av.open(
+                io.BytesIO(data),
+                options=_LIMITS,
+                container_options={"format_whitelist": _CONTAINERS},
+            ) as container,
+        ):
+            if not container.streams.video or not container.streams.video[0].codec_context:
+                raise BadMediaError("it has no video that FFmpeg decodes")
+            stream, kind = container.streams.video[0], container.format.name
+            codec = stream.codec_context
+            self.height, self.width = int(codec.height), int(codec.width)
+            if not 0 < self.height * self.width <= MOST_PIXELS:
+                raise BadMediaError(f"its frames have no size, or over {MOST_PIXELS:,} pixels")
+            self.rate = float(stream.average_rate or stream.guessed_rate or 0)
+            self._codec = codec.name, codec.extradata, codec.codec_tag
+            self._packets = [packet for packet in container.demux(stream) if packet.size]
+            if kind.startswith("mov") and len(self._packets) < len(stream.index_entries):
+                raise BadMediaError("it is cut short")
+            is_reordered = kind == "avi" and codec.has_b_frames  # which stores no time of showing
+        times = [packet.pts for packet in self._packets if not packet.is_discard]
+        self.length = len(times)
+        self._is_timed = not is_reordered and None not in times and len({*times}) == len(times)
+        self._times = sorted(times) if self._is_timed else range(len(times))
+        keys = [(p.pts, n) for n, p in enumerate(self._packets) if self._is_timed and p.is_keyframe]
+        self._keys = sorted(keys)
+
+    def frames(self, steps: Iterable[int]) -> Iterator[Any]:
+        """uint8 [height, width, 3] for each of the rising `steps`."""
+        converter = import_extra("av", "video").video.reformatter.VideoReformatter()
+        with _errors_worded():
+            for frame in self._decoded(steps):
+                rgb = converter.reformat(frame, self.width, self.height, "rgb24", threads=1)
+                yield rgb.to_ndarray()
+
+    def _decoded(self, steps: Iterable[int]) -> Iterator[Any]:
+        decoder = import_extra("av", "video").CodecContext.create(self._codec[0], "r")
+        decoder.extradata, decoder.codec_tag = self._codec[1:]
+        decoder.height, decoder.width = self.height, self.width
+        decoder.thread_count, decoder.options = 1, dict(_LIMITS)
+        self._fed = -1
+        coming: Iterator[tuple[int, Any]] = iter(())
+        shown = ahead = None
+        for step in steps:
+            time = self._times[step]
+            place = bisect.bisect_right(self._keys, time, key=lambda key: key[0])
+            if (key := self._keys[place - 1][1] if place else 0) > self._fed:
+                coming, shown, ahead = self._from_packet(decoder, key), None, None
+            # A packet that gives no frame, as Xvid writes for a still scene, repeats the last one.
+            while (not shown or shown[0] < time) and (ahead := ahead or next(coming, None)):
+                if ahead[0] > time:
+                    break
+                shown, ahead = ahead, None
+            if not shown or shown[1].is_corrupt:
+                raise BadMediaError(f"its frame {step} is damaged")
+            yield shown[1]
+
+    def _from_packet(self, decoder: Any, first: int) -> Iterator[tuple[int, Any]]:
+        """Each frame from that keyframe on, with its place in `_times`' terms."""
+        if self._fed >= 0:
+            decoder.flush_buffers()
+        count = 0
+        for number, packet in enumerate([*self._packets[first:], None], first):
+            self._fed = number
+            if packet is not None and packet.is_corrupt:
+                raise BadMediaError("it is damaged or cut short")
+            for frame in decoder.decode(packet):
+                yield frame.pts if self._is_timed and frame.pts is not None else count, frame
+                count += 1
+
+
+@contextlib.contextmanager
+def _errors_worded() -> Iterator[None]:
+    try:
+        yield
+    except import_extra("av", "video").FFmpegError as error:
+        raise BadMediaError(f"it is damaged, or no video file (FFmpeg: {error.strerror})") from None

@@ -1,0 +1,1 @@
+"""Packs: rows of one length, filled with the values of several records."""
