@@ -150,11 +150,11 @@ def test_a_frame_is_decoded_once_for_all_its_windows_if_there_is_room(film, deco
 
 
 def test_the_frames_kept_are_those_needed_soonest_within_the_budget():
-    cache = FrameCache(np.array([2, 3, 0, 1]), np.arange(3), timesteps=6, budget=250)
+    cache = FrameCache(np.add.outer([2, 3, 0, 1], range(3)), np.arange(4), budget=350)
     steps, names = np.array([2, 3, 4]), [b"2", b"3", b"4"]
-    assert cache.recall(np.array([2]), steps, names) == names
+    assert cache.recall(np.array([0]), steps, names) == names
     cache.offer({step: np.full(100, step, np.uint8) for step in (2, 3, 4)})
-    assert plain(cache.recall(np.array([3]), steps, names)) == [b"2", [3] * 100, [4] * 100]
+    assert plain(cache.recall(np.array([1]), steps, names)) == [b"2", [3] * 100, [4] * 100]
 
 
 def test_raw_trajectories_are_cut_along_their_first_dimension(tmp_path):

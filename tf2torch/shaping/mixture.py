@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-import torch
 
+from tf2torch.device.pinned import pageable
 from tf2torch.engine.assembler import RecordAssembler
 from tf2torch.engine.source import Pass, Setup
 from tf2torch.engine.sources.pipeline import Pipeline
@@ -25,7 +25,7 @@ from tf2torch.order.quotas import Quotas
 from tf2torch.order.rounds import cycle
 from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.state import History, Position
-from tf2torch.schema.batch.rows import count_rows, join_rows, take_rows
+from tf2torch.schema.batch.rows import count_rows, mingle_rows
 from tf2torch.schema.media.audio import Audio
 from tf2torch.schema.specs import innermost
 from tf2torch.shaping.agreement import Agreement
@@ -285,7 +285,7 @@ class Mixture(TaskSource[_Taken]):
 
         return result()
 
-    def _start_apart(self, task: Task[_Taken], step: int, bench: Workbench) -> Iterator[_Parts]:
+    def _start_apart(self, task: Task[_Taken], step: int, bench: Workbench) -> Iterator[Any]:
         """Has each member make its own rows of one of the task's steps."""
         started = {
             number: self.members[number].start(
@@ -294,36 +294,37 @@ class Mixture(TaskSource[_Taken]):
             for number, part in task.material.of_step(step).items()
         }
 
-        def result() -> Iterator[_Parts]:
+        def result() -> Iterator[Any]:
             items = {number: item for number, (item,) in started.items() if item is not None}
             if not items:
                 number = next(iter(started))
                 items[number] = self.members[number].stand_in(0, task.squeeze, bench)
-            yield _Parts(items, task.material.salts[step])
+            salt = task.material.salts[step]
+            # A member's transform must wait for the loop's thread. Joining need not.
+            waits = self._transforms_each and any(m.transforms() for m in self.members)
+            yield _Parts(items, salt) if waits else self._joined(items, salt)
 
         return result()
 
     def transform(self, item: Any) -> Any:
         """Also joins the members' rows, which lies between their transforms and a shared one."""
-        if type(item) is not _Parts:
-            return super().transform(item)
-        by_member, salt = item
-        parts = [
-            self.members[number].transform(part) if self._transforms_each else part
-            for number, part in by_member.items()
-        ]
-        if self._agreement:
-            for number, part in zip(by_member, parts, strict=True):
-                self._agreement.check(number, part, self.options.batch_size is not None, self._pads)
-        if self.options.batch_size is None:
-            return super().transform(parts[0])
+        if type(item) is _Parts:
+            by_member = {n: self.members[n].transform(part) for n, part in item.by_member.items()}
+            item = self._joined(by_member, item.salt)
+        return super().transform(item)
+
+    def _joined(self, by_member: dict[int, Any], salt: int) -> Any:
+        parts, is_batch = list(by_member.values()), self.options.batch_size is not None
+        for number, part in by_member.items() if self._agreement else ():
+            self._agreement.check(number, part, is_batch, self._pads)  # type: ignore[union-attr]
+        if not is_batch:
+            return parts[0]
         rows = sum(count_rows(part, "a member's batch") for part in parts)
-        batch = join_rows(parts, self._pads)
-        if len(parts) > 1:
-            batch = take_rows(
-                batch, torch.from_numpy(Permutation(rows, salt).take(np.arange(rows)))
-            )
-        return super().transform(batch)
+        if len(parts) == 1:
+            return parts[0]
+        return mingle_rows(
+            parts, Permutation(rows, salt).take(np.arange(rows)), self._pads, pageable
+        )
 
 
 def _take(

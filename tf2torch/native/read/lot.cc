@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace tf2torch {
 namespace {
 
 // What one thread reads at a time: soon done, so that it is soon free for a batch that is due.
 constexpr size_t kPartBytes = 1 << 20, kPartRuns = 256, kPartSingles = 32;
+constexpr int64_t kWidestGap = 4 << 10;  // between two records, that is sooner read than left out
 
 }  // namespace
 
@@ -90,25 +92,35 @@ void Lot::locate() {
 }
 
 void Lot::plan_reads() {
+  // Without pages, the table is filled while the runs are read.
+  const auto size_at = [&](uint32_t place) { return pages ? table[kSize * count + place] : catalog.size_of(ids[place]); };
   size_t used = 0, records = 0, runs = 0;
+  int64_t spare = room, last = -1;
+  for (const uint32_t place : order_) spare -= std::exchange(last, ids[place]) == ids[place] ? 0 : size_at(place);
   Run* run = nullptr;
+  last = -1;
   for (const uint32_t place : order_) {
-    // Without pages, the table is filled while the runs are read.
     const int64_t id = ids[place], offset = pages ? table[kOffset * count + place] : catalog.offset_of(id);
-    const int64_t size = pages ? table[kSize * count + place] : catalog.size_of(id);
-    if (used + size > room) break;  // where large records lie together, only some of a lot fit
-    const bool is_same_file = run && id < catalog.edges[run->file + 1];
-    const bool is_full = !run || used - parts_to_read_.back().start >= kPartBytes;
-    if (is_full || !is_same_file || offset != run->offset + run->size) {
-      const int64_t file = is_same_file ? run->file : catalog.file_of(id);
-      if (is_full || parts_to_read_.back().runs.size() >= (reads_singles ? kPartSingles : kPartRuns))
-        parts_to_read_.push_back({{}, used});
-      run = &parts_to_read_.back().runs.emplace_back(Run{file, offset, 0});
-      ++runs;
+    const int64_t size = size_at(place);
+    if (std::exchange(last, id) != id) {  // the copies of a record share its bytes
+      if (used + size > room) break;      // where large records lie together, only some of a lot fit
+      const bool is_same_file = run && id < catalog.edges[run->file + 1];
+      const bool is_full = !run || used - parts_to_read_.back().start >= kPartBytes;
+      const int64_t gap = is_same_file ? offset - run->offset - run->size : -1;
+      if (!is_full && gap >= 0 && gap <= std::clamp<int64_t>(spare, 0, kWidestGap)) {
+        run->size += gap, used += gap, spare -= gap;
+      } else {
+        const int64_t file = is_same_file ? run->file : catalog.file_of(id);
+        if (is_full || parts_to_read_.back().runs.size() >= (reads_singles ? kPartSingles : kPartRuns))
+          parts_to_read_.push_back({{}, used});
+        run = &parts_to_read_.back().runs.emplace_back(Run{file, offset, 0});
+        ++runs;
+      }
+      run->size += size, used += size;
     }
     table[kBuffer * count + place] = 0;
-    table[kStart * count + place] = used;
-    run->size += size, used += size, ++records;
+    table[kStart * count + place] = used - size;
+    ++records;
   }
   // A rank with a small share of a lot has single records, which would only be copied twice.
   if (2 * runs >= records && !reads_singles) {

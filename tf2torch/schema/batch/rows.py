@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tf2torch.schema.batch.indexing import select_rows
-from tf2torch.schema.batch.nest import Path, is_strings, walk
+from tf2torch.schema.batch.indexing import as_bytes, is_plain_memory, select_rows
+from tf2torch.schema.batch.nest import Path, is_plain, is_strings, walk
+from tf2torch.schema.context import Allocator
 from tf2torch.schema.ragged import Ragged
 
 
@@ -90,6 +91,31 @@ def join_rows(parts: Sequence[Any], pads: Mapping[str, Any] | None = None) -> An
         return _join_column(columns, pads.get(path[0]) if pads and path else None)
 
     return parts[0] if len(parts) == 1 else walk(join, parts, columns=True, strict=True)
+
+
+def mingle_rows(
+    parts: Sequence[Any], order: NDArray[np.int64], pads: Mapping[str, Any], allocate: Allocator
+) -> Any:
+    """The rows at `order` among all the parts' rows. Tensors of one form are copied only once.
+
+    NumPy does that, since torch's own threads would spin beside those that decode.
+    """
+    places = np.argsort(order)
+
+    def mingle(columns: Sequence[Any], path: Path) -> Any:
+        forms = {
+            (x.dtype, x.shape[1:]) if is_plain(x) and is_plain_memory(x) else None for x in columns
+        }
+        if len(forms) > 1 or not (form := forms.pop()):
+            joined = _join_column(columns, pads.get(path[0]) if path else None)
+            return _take_column(joined, torch.from_numpy(order))
+        rows, first = as_bytes(mingled := allocate((len(order), *form[1]), form[0]), 1), 0
+        for column in columns:
+            rows[places[first : first + len(column)]] = as_bytes(column, 1)
+            first += len(column)
+        return mingled
+
+    return walk(mingle, parts, columns=True, strict=True)
 
 
 def _join_column(parts: Sequence[Any], pad: Any) -> Any:

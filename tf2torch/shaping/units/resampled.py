@@ -1,13 +1,16 @@
 """Copies: each record comes as often as a function says."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tf2torch.engine.options import ShuffleChoice
 from tf2torch.engine.parser import Parser
 from tf2torch.engine.unit_protocols import Spans
 from tf2torch.errors import Place
@@ -19,6 +22,8 @@ from tf2torch.runtime.callables import Portable
 from tf2torch.runtime.lazy import lazy
 from tf2torch.shaping.asking import Question, as_vector, ask
 from tf2torch.shaping.units.whole_records import RecordUnits
+
+_RECORDS_A_BLOCK = 8
 
 Counts = NDArray[np.float32]
 
@@ -76,6 +81,14 @@ class CopyUnits(RecordUnits):
 
     def all_records(self, most_bytes: float) -> Ids | None:
         return self.records.all_records(most_bytes)
+
+    def make_shuffle(self, choice: ShuffleChoice, world: int, share: float = 1.0) -> Shuffle:
+        shuffle = super().make_shuffle(choice, world, share)
+        if shuffle.mode != "block" or not shuffle.block:
+            return shuffle
+        # A block's edge can part a record's copies, and then the record is downloaded again.
+        repeats = self.size / float(np.minimum(self.counts, 1).sum(dtype=np.float64)) - 1
+        return replace(shuffle, block=max(shuffle.block, math.ceil(_RECORDS_A_BLOCK * repeats)))
 
     def cluster_edges(self, shuffle: Shuffle, draw: Draw) -> Ids:
         return self._drawn.firsts(self.records.piece_edges, draw.salt)

@@ -4,6 +4,7 @@ import copy
 import functools
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -75,18 +76,14 @@ class WindowAssembler(Assemble[Picks[WindowLot]]):
         if shape.where:
             allowed = self._allowed_anchors(episodes, measured[kept], records[kept])
             anchors[sound] = allowed[edges_of(measured["anchors"][kept])[owners] + nths[sound]]
-        caches = self._frame_caches(episodes, episodes.edges[owners] + anchors[sound], spans.share)
-        bare = Records(records.table)
-        chosen = (
-            self._chosen(
-                bare[places].as_copies(spans.copies), anchors, lengths[places], sound, spans.epoch
-            )
-            if shape.functions
-            else {}
-        )
+        bare, chosen = Records(records.table), {}
+        if shape.functions:
+            units = bare[places].as_copies(spans.copies)
+            chosen = self._chosen(units, anchors, lengths[places], sound, spans.epoch)
         lot = WindowLot(
-            episodes, bare, episode_of, places, anchors, spans.copies, shape.rules, chosen, caches
+            episodes, bare, episode_of, places, anchors, spans.copies, shape.rules, chosen, {}
         )
+        lot = replace(lot, frames=self._frame_caches(lot, np.flatnonzero(sound), spans.share))
         return Picks.all_of(lot, len(places))
 
     def _chosen(
@@ -116,21 +113,17 @@ class WindowAssembler(Assemble[Picks[WindowLot]]):
             )
         return anchors
 
-    def _frame_caches(
-        self, episodes: Episodes, anchors: Ids, share: float
-    ) -> dict[str, FrameCache]:
-        """For the costly keys whose windows overlap. `anchors` count through the whole lot."""
-        shared = {
-            key: np.array(offsets)
-            for key, offsets in self._shape.rules.items()
-            if type(offsets) is tuple and len(anchors) and self._shape.per_record != 1
-            if max(offsets) - min(offsets) >= self._shape.stride
-            if isinstance(spec := self._specs[key], Repeated) and spec.item.is_reusable
-        }
+    def _frame_caches(self, lot: WindowLot, windows: Ids, share: float) -> dict[str, FrameCache]:
+        """For the costly keys of which several of these windows take the same timesteps."""
         # The next lot's part of the buffer is idle until this one is used up. Frames get it.
-        budget = int(share * self._units.lot_bytes) // max(1, len(shared))
-        total = int(episodes.edges[-1])
-        return {key: FrameCache(anchors, offsets, total, budget) for key, offsets in shared.items()}
+        room, shared = int(share * self._units.lot_bytes), {}
+        for key, rule in self._shape.rules.items() if len(windows) else ():
+            is_reusable = isinstance(spec := self._specs[key], Repeated) and spec.item.is_reusable
+            if is_reusable and lot.wanted(rule, windows[:1]).nbytes * len(windows) < room:
+                uses = lot.timesteps(key, windows)
+                if np.bincount(uses.ravel()).max() > 1:
+                    shared[key] = uses
+        return {key: FrameCache(uses, windows, room // len(shared)) for key, uses in shared.items()}
 
     def start(self, task: Task[Picks[WindowLot]], bench: Workbench) -> Iterator[Any]:
         for start, stop in itertools.pairwise(task.bounds):
@@ -184,7 +177,7 @@ def _finish_timesteps(spec: Spec, runs: Runs, taken: Tensor, context: Context) -
     for (lot, windows), own in zip(runs, numbers, strict=True):
         parts.append(take_rows({key: lot.episodes.timesteps[key]}, torch.from_numpy(own))[key])
         if cache := lot.frames.get(key):
-            parts[-1] = cache.recall(lot.anchors_in_lot(windows), own, parts[-1])
+            parts[-1] = cache.recall(windows, own, parts[-1])
     values = join_rows([{key: part} for part in parts])[key]
     context = context.within(torch.from_numpy(edges_of(taken.numpy().sum(1))))
     if not isinstance(spec, Repeated):

@@ -87,9 +87,6 @@ class WindowLot:
     def static_of(self, windows: Ids) -> Any:
         return take_rows(self.episodes.static, torch.from_numpy(self._episodes(windows)))
 
-    def anchors_in_lot(self, windows: Ids) -> Ids:
-        return self.episodes.edges[self._episodes(windows)] + self.anchors[windows]
-
     def wanted(self, rule: Rule | None, windows: Ids) -> Ids:
         """[windows, k]: steps of their records, which may lie outside those."""
         if isinstance(rule, str):
