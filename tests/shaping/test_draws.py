@@ -69,15 +69,15 @@ def test_each_copy_has_its_own_seed_and_crop_and_epochs_differ_without_a_shuffle
 def test_remote_copies_are_downloaded_once(tmp_path, compression):
     rng = np.random.default_rng(0)
     for file in range(4):
-        records = [{"n": 100 * file + n, "pad": rng.bytes(5000)} for n in range(100)]
+        records = [{"n": 300 * file + n, "pad": rng.bytes(5000)} for n in range(300)]
         write(tmp_path / f"part-{file}", records, compression)
     with Server(tmp_path) as server:
         urls = [f"{server.url}/part-{file}" for file in range(4)]
-        dataset = TFRecordDataset(urls, batch_size=32, shuffle=True, shuffle_buffer_mb=1)
+        dataset = TFRecordDataset(urls, batch_size=32, shuffle=True, shuffle_buffer_mb=8)
         copies = dataset.resample(lambda b: 2.5 + b["n"] % 9, keys="n")
         before = server.sent
-        assert sum(len(batch["n"]) for batch in copies) == sum(2.5 + n % 9 for n in range(400))
-        assert server.sent - before < 1.3 * 400 * 5000
+        assert sum(len(batch["n"]) for batch in copies) == sum(2.5 + n % 9 for n in range(1200))
+        assert server.sent - before < 1.25 * 1200 * 5000
 
 
 @pytest.mark.parametrize(
