@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 from pathlib import Path
@@ -40,6 +41,13 @@ def pytest_ignore_collect(collection_path, config):
     """With `-m cuda`, other tests are not even imported, since they need other packages."""
     elsewhere = collection_path.is_file() and collection_path.parent.name != "cuda"
     return True if config.option.markexpr == "cuda" and elsewhere else None
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """TensorFlow and the trainers leave millions of objects, which each collection would visit."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -15,6 +15,7 @@ from tests.support.tfds_folders import folder_of
 from tf2torch import (
     Audio,
     CorruptRecordError,
+    FeatureList,
     Fixed,
     RecordId,
     SchemaError,
@@ -27,7 +28,14 @@ from tf2torch import (
 )
 from tf2torch.schema.media.sound_file import SoundFile
 
-FORMATS = [("WAV", "PCM_16"), ("WAV", "FLOAT"), ("FLAC", None), ("OGG", None), ("MP3", None)]
+FORMATS = [
+    ("WAV", "IMA_ADPCM"),
+    ("WAV", "PCM_16"),
+    ("WAV", "FLOAT"),
+    ("FLAC", None),
+    ("OGG", None),
+    ("MP3", None),
+]
 
 
 def dataset_of(path, files, spec, **options):
@@ -115,6 +123,10 @@ BAD = {
     "ends before|cut short|lost sync": sound(tone(50_000))[:9000],
     "limit is 2": claiming(2**35),
     "limit of 1 GiB": claiming(2**30),
+    "MP4, WebM": piped_sound(tone(999), "webm", "libopus"),
+    "joined": 2 * sound(tone(9000), kind="MP3"),
+    "several files": 2 * sound(tone(9000), kind="OGG"),
+    "far outside": sound(tone(99) * 2**15, kind="WAV", subtype="FLOAT"),
     "NaN": sound(np.full(99, np.nan), kind="WAV", subtype="FLOAT"),
 }
 
@@ -180,3 +192,34 @@ def test_inspect_gives_rates_and_durations_and_code_that_reads_them(tmp_path, co
     assert "8000 to 16000 Hz, 0.5 to 1 s, 1 channel" in " ".join(output.split())
     exec(output[output.index("import tf2torch") :], names := {})
     assert sorted(names["batch"]["x"].lengths.tolist()) == [4000, 4000, 8000]
+
+
+def test_an_mp3_whose_first_frames_are_the_densest_is_read_to_its_end(tmp_path):
+    import av
+
+    noisy = np.random.default_rng(0).uniform(-0.9, 0.9, 80_000) * (np.arange(80_000) < 3000)
+    data = piped_sound(noisy.astype(np.float32), "mp3", "libmp3lame", flags="+qscale")
+    length = sum(frame.samples for frame in av.open(io.BytesIO(data)).decode())
+    assert soundfile.info(io.BytesIO(data)).frames < length / 2
+    assert next(iter(dataset_of(tmp_path / "a", [data], Audio())))["x"].lengths.tolist() == [length]
+
+
+def test_a_length_that_is_stated_too_short_is_refused_where_it_describes_a_feature(tmp_path):
+    records = [{"x": sound(tone(100), 8000), "n": n, "ms": 12} for n in (100, 100, 100, 99)]
+    path, numbers = write(tmp_path / "a", records), dict.fromkeys(["n", "ms"], Fixed(int))
+    for rate, record in [(None, 3), (16_000, 0)]:
+        dataset = TFRecordDataset(path, {"x": Audio(rate), **numbers})
+        with pytest.raises(SchemaError, match=f"record {record} .* Bucket by 'x' itself"):
+            list(dataset.bucket("n", 999))
+        assert len(list(dataset.bucket("ms", 24))) == 2
+
+
+def test_what_windows_would_leave_out_or_could_mistake_is_said(tmp_path):
+    records = [({"x": sound(tone(n))}, {"words": [1, 2]}) for n in (50, 200)]
+    dataset = TFRecordDataset(
+        write(tmp_path / "a", records), {"x": Audio(), "words": FeatureList(int)}
+    )
+    with pytest.raises(ValueError, match=r"as in keys=\['x'\]"):
+        dataset.windows(100, per_record=1)
+    with pytest.warns(match="1 of the 2 records are too short in 'x'"):
+        assert len(dataset.windows(100, per_record=1, keys=["x"])) == 1

@@ -30,6 +30,7 @@ FRAMES = moving(40)
 KINDS = {
     "h264": {"g": "8"},
     "open groups": {"x264-params": "keyint=9:open-gop=1:bframes=3:b-adapt=0:scenecut=0"},
+    "gradual refresh": {"x264-params": "keyint=10:intra-refresh=1"},
     "uneven rate": {"g": "8", "times": [n * n for n in range(40)]},
     "edit list": {"g": "8", "times": list(range(-3, 37))},
     "webm": {"kind": "webm", "codec": "libvpx-vp9", "g": "8", "cpu-used": "8"},
@@ -120,7 +121,9 @@ def garbled():
     return bytes(data)
 
 
-@pytest.mark.parametrize("kind", ["text", "sound", "cut", "garbled", "playlist"])
+@pytest.mark.parametrize(
+    "kind", ["text", "sound", "cut", "cut mkv", "cut avi", "garbled", "playlist"]
+)
 def test_on_error_governs_what_cannot_be_decoded(tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "other.mp4").write_bytes(good := video(FRAMES[:4]))
@@ -128,6 +131,8 @@ def test_on_error_governs_what_cannot_be_decoded(tmp_path, monkeypatch, kind):
         "text": b"no video",
         "sound": sound(tone(99), kind="OGG"),
         "cut": good[:-300],
+        "cut mkv": video(FRAMES, "matroska")[:-900],
+        "cut avi": video(FRAMES, "avi", "mpeg4")[:-2000],
         "garbled": garbled(),
         "playlist": b"ffconcat version 1.0\nfile other.mp4\n",
     }[kind]
@@ -163,3 +168,12 @@ def test_inspect_gives_rate_duration_and_size(tmp_path, command):
     assert expected in " ".join(output.split())
     exec(output[output.index("import tf2torch") :], names := {})
     assert names["batch"]["x"].values.shape == (40, 3, 32, 48)
+
+
+def test_what_is_derived_from_frames_counts_against_the_buffer(tmp_path):
+    dataset = dataset_of(
+        tmp_path / "a", [video(FRAMES)] * 99, Video(), shuffle=True, shuffle_buffer_mb=1
+    )
+    flipped = dataset.derive(lambda record: {"x": record["x"].flip(-1)}, keys="x")
+    (shuffle,) = flipped.windows(2, per_record=1).state_dict()["shuffles"]
+    assert shuffle["window"] * FRAMES.nbytes < 2**20

@@ -95,6 +95,13 @@ def test_a_bad_count_names_its_record(tmp_path, function, message):
         TFRecordDataset(write_documents(tmp_path, [1] * 4)).resample(function, keys="n")
 
 
+def test_counts_cannot_follow_the_seed(tmp_path):
+    with pytest.raises(ValueError, match="give them fractions"):
+        TFRecordDataset(write_documents(tmp_path, [1]), ALL).resample(
+            lambda b: b["seed"] % 2, keys="seed"
+        )
+
+
 def test_a_split_after_resampling_would_share_records_so_it_is_refused(tmp_path):
     copies = TFRecordDataset(write_documents(tmp_path, [1] * 4)).resample(
         lambda b: b["n"], keys="n"

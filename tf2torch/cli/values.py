@@ -33,7 +33,7 @@ _VIDEOS = {
     "AVI": re.compile(rb"RIFF....AVI ", re.DOTALL),
 }
 SOUND_FORMATS, VIDEO_FORMATS = frozenset(_SOUNDS), frozenset(_VIDEOS)
-_FILES = _IMAGES | _SOUNDS | _VIDEOS
+_FILES = _IMAGES | _SOUNDS | _VIDEOS | {"M4A": re.compile(rb"\0\0..ftypM4A", re.DOTALL)}
 TENSOR = "serialized tensor of "
 # Names that say that a feature holds a record's class.
 LABEL_NAME = re.compile(r"label|class|categor|target|(^|[/_])y$", re.IGNORECASE)

@@ -269,6 +269,7 @@ class TFRecordDataset(BaseDataset):
                 them. With offsets, these are added to the implied ones.
             where: A per-step bool feature that says which steps may be anchors.
             per_record: Each epoch draws that many of a record's anchors, or all if it has fewer.
+                Without `pad`, a record that is shorter than a window has none.
         """
         records = self._counted("windows")
         arguments = size, stride, pad, keys, where, per_record
@@ -315,7 +316,8 @@ class TFRecordDataset(BaseDataset):
         """A dataset of batches of similar length, where rows x the longest is at most `max_tokens`.
 
         `key` names the feature whose length counts, or an integer scalar that states the length.
-        If it is a list, the longest of them counts.
+        If it is a list, the longest of them counts. Where a stated length is that of a stored
+        feature in the first records, a longer record is an error; any other is taken on trust.
 
         >>> pairs.bucket(["source", "target"], 4096)
         """

@@ -101,8 +101,8 @@ class Parser:
             return parsed._replace(rows=first + parsed.rows)
 
         # Parts of one size can reuse each other's memory.
-        ends = np.cumsum(records.table[SIZE])
-        count = max(1, round(int(ends[-1]) / _PART_BYTES))
+        ends = np.cumsum(records.table[SIZE] * self.schema.growth + self.schema.derived_bytes)
+        count = max(1, min(len(records), round(int(ends[-1]) / _PART_BYTES)))
         cuts = [0, *np.searchsorted(ends, np.arange(1, count) * ends[-1] // count).tolist()]
         cuts = sorted({*cuts, len(records)})
         for start, stop in itertools.pairwise(cuts):

@@ -50,12 +50,14 @@ class Apportion:
             first, wrap, end = (_before(x, shift) for x in (start, stop - turn, stop))
             # The points that the rotation takes past the block's end come first in it.
             ids = ids + wrap - first
-            points = np.where(ids < end, (ids << _BITS) - stop + start, ids - end + first << _BITS)
+            points = np.where(
+                ids < end, (ids << _BITS) - stop + start, (ids - end + first) << _BITS
+            )
             points += shift + turn
         records, step = blocks * _BLOCK, _BLOCK
         while step := step // 2:
             records += step * (self._line[records + step] <= points)
-        return records, points - self._line[records] >> _BITS
+        return records, (points - self._line[records]) >> _BITS
 
     def firsts(self, records: Ids, salt: int) -> Ids:
         """The id at which each record's units begin. That of `count` is `size`."""
@@ -76,13 +78,13 @@ class Apportion:
     def _rotations(self, blocks: Ids, salt: int) -> tuple[Ids, Ids, Ids]:
         """Where each block starts and stops, and by how much it is rotated: by whole records."""
         start, stop = self._block_edges[blocks], self._block_edges[blocks + 1]
-        firsts = blocks * _BLOCK + (scramble(salt, blocks) & _BLOCK - 1)
+        firsts = blocks * _BLOCK + (scramble(salt, blocks) & (_BLOCK - 1))
         return start, stop, self._line[firsts] - start
 
 
 def _before(places: Ids, shift: int) -> Ids:
     """How many points lie before each place."""
-    return places - shift + _ONE - 1 >> _BITS
+    return (places - shift + _ONE - 1) >> _BITS
 
 
 def _spread(lengths: Ids, missing: int, room: int) -> None:

@@ -69,10 +69,11 @@ def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
         members.add(threading.get_ident())
 
     pool = ThreadPoolExecutor(threads, "tf2torch-read", initializer=join)
+    is_exiting = _exiting.is_set  # by then the threads are joined, and this module may be emptied
     try:
         yield pool
     finally:
-        if os.getpid() == owner:
+        if not is_exiting() and os.getpid() == owner:
             stop.set()
             # A generator can also be let go, and so ended, on one of the pool's own threads.
             wait = may_join() and threading.get_ident() not in members

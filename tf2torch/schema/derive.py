@@ -58,6 +58,7 @@ class Derived(Spec):
         return f"derived {dtype_name(self.dtype)}{f' {self.shape}' if self.shape else ''}"
 
 
+_TRIAL_BYTES = 64 << 20  # of decoded inputs
 _NO_STRINGS = Derived(bytes, (0,))
 
 
@@ -67,6 +68,7 @@ class Derivation:
     inputs: Mapping[str, Spec]
     outputs: Mapping[str, Derived]
     timed: frozenset[str]  # the keys whose number of timesteps a replacement must keep
+    mean_bytes: int  # of a record's results, in the trial
 
     @classmethod
     def tried_on(
@@ -78,10 +80,11 @@ class Derivation:
         context: Context,
     ) -> "Derivation":
         """Learns the names and forms of the function's results from a sample, `batch`."""
-        tried = [
-            (row, record, _call(function, record, context, row))
-            for row, record in _records(inputs, batch, context)
-        ]
+        tried, size = [], 0
+        for row, record in _records(inputs, batch, context):
+            tried.append((row, record, _call(function, record, context, row)))
+            if (size := size + _size_of(record)) > _TRIAL_BYTES and len(tried) > 1:
+                break
         if not tried:
             raise ValueError("derive has no sound record to try its function on")
         forms = {key: _form_of(value) for key, value in tried[0][2].items()}
@@ -109,7 +112,8 @@ class Derivation:
             ):
                 shape[0] = -1
             forms[key] = Derived(form.dtype, tuple(shape))
-        return cls(function, inputs, forms, timed & forms.keys())
+        mean_bytes = sum(map(_size_of, results)) // len(results)
+        return cls(function, inputs, forms, timed & forms.keys(), mean_bytes)
 
     def apply(self, batch: dict[str, Any], rows: int, context: Context) -> None:
         """Adds the results to an unfinished batch."""
@@ -168,6 +172,12 @@ def _records(
         if row not in (context.dropped or ()):
             # The function may change its input in place.
             yield row, dict(zip(specs, map(_copy_of, values), strict=True))
+
+
+def _size_of(record: dict[str, Any]) -> int:
+    return sum(
+        value.numel() * value.itemsize for value in record.values() if isinstance(value, Tensor)
+    )
 
 
 def _copy_of(value: Any) -> Any:

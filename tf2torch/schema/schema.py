@@ -66,6 +66,8 @@ class Schema:
         derived = {key: form for each in derivations for key, form in each.outputs.items()}
         self.is_final = not (self._built or derived)  # no spec has to see a sound batch
         self.is_costly = any(spec.is_costly for spec in (given or {}).values())
+        self.derived_bytes = sum(each.mean_bytes for each in derivations)  # of a record, roughly
+        self.growth = max((innermost(spec).growth for spec in (given or {}).values()), default=1)
         self._describe(None if given is None else {**given, **derived})
 
     def _describe(self, specs: dict[str, Spec] | None) -> None:

@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -38,6 +38,8 @@ class Spec(ABC):
     Decoding has two stages. `assemble` is cheap and takes about the stored size; `finish` does
     what is costly or large, so windows can put it off until they know which timesteps they use.
     """
+
+    growth: ClassVar[int] = 1  # how much smaller than usual to make what is finished at one time
 
     def among(self, specs: Mapping[str, "Spec"]) -> "Spec":
         """This spec, knowing what it needs to about the other features of its dataset."""

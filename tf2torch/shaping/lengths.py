@@ -73,7 +73,7 @@ class RecordLengths:
     `schema` is what to measure. It may have fewer of the keys than a batch that is checked.
     """
 
-    way: object = False  # tells its measurements from those of a subclass
+    way = "agreed"  # tells its measurements from those of a subclass
 
     def __init__(
         self,
@@ -164,7 +164,7 @@ class RecordLengths:
 class LongestLengths(RecordLengths):
     """The longest of the keys counts. One that is an integer scalar states a length."""
 
-    way = True
+    way = "longest"
 
     def of(self, parsed: Parsed) -> Ids:
         longest: Ids = np.max([self._of_key(key, parsed) for key in self._keys], axis=0)

@@ -42,6 +42,8 @@ from tf2torch.writer.columns import column_of, is_array, split
 from tf2torch.writer.numbers import as_tensor, bytes_of, cast, require_shape, stacked
 from tf2torch.writer.pictures import encode_pictures
 
+_MOST_CHANNELS = 8  # that are not suspect
+
 
 def may_be_left_out(spec: Spec, key: str) -> bool:
     return isinstance(spec, CropBox) or all(
@@ -249,6 +251,8 @@ def _timeline(spec: Timeline, items: Any) -> Flat:
                 raise TypeError(f"{spec!r} takes a file's bytes; only an Audio with a rate encodes")
             else:
                 require_shape((samples := as_tensor(item)).shape, spec.last_sizes())
+                if samples.ndim == 2 and samples.shape[1] > max(len(samples), _MOST_CHANNELS):
+                    raise ValueError("it must be [samples, channels]. Transpose it")
                 if not (samples.is_floating_point() and (samples.abs() <= 1).all()):
                     raise ValueError("its samples must be floats in [-1, 1]")
                 item = encode_wav(samples.float().numpy(), spec.sample_rate)

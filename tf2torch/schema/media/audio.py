@@ -20,6 +20,7 @@ from tf2torch.schema.media.timeline import Timeline, Use
 from tf2torch.schema.specs import Simple, Spec, set_fields
 
 _MARGIN = 1024  # samples at the lower rate, beyond which the resampler's filter has died away
+_MOST_OVERSHOOT = 8  # beyond which samples are on another scale, and clipping would ruin them
 _FULL_SCALE = 1 << 15
 
 
@@ -131,8 +132,8 @@ class Audio(Timeline):
         size = 4 * file.channels * max(last - first, stop - start)
         require_room(size, "its samples", "Crop it with windows()")
         samples = file.read(first, last)
-        if not np.isfinite(samples).all():
-            raise BadMediaError("some of its samples are NaN or infinite")
+        if not np.abs(samples).max(initial=0) < _MOST_OVERSHOOT:
+            raise BadMediaError("some of its samples are NaN, or far outside [-1, 1]")
         if self.mono:
             samples = samples[:, 0] if file.channels == 1 else samples.mean(1)
         if resamples:

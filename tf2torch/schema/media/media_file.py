@@ -2,6 +2,7 @@
 
 LARGEST_DECODED = 1 << 30  # bytes, of what is decoded from one file at a time
 MOST_STEPS = 2**31 - 1
+MATROSKA = b"\x1a\x45\xdf\xa3"  # with which WebM starts too
 
 
 class BadMediaError(Exception):

@@ -49,7 +49,7 @@ class Timeline(Simple):
         return int(file.length)
 
     def check(self, file: Any, item: int, context: Context) -> None:
-        """Raises if a sound file does not fit this spec."""
+        """Raises if a usable file does not fit this spec."""
 
     @abstractmethod
     def decode(self, file: Any, uses: list[Use], context: Context) -> list[Any]:

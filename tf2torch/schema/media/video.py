@@ -35,6 +35,7 @@ class Video(Timeline):
 
     noun = "video"
     dtype = torch.uint8
+    growth = 64
 
     def __init__(self, size: int | Size | None = None, crop: Crop | None = None) -> None:
         frame = Image(size, crop)

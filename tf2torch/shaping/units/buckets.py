@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from tf2torch.engine.options import ShuffleChoice
 from tf2torch.engine.parser import Parsed, Parser
 from tf2torch.engine.tasks import Task
@@ -20,21 +18,14 @@ from tf2torch.order.plan import Draw, Plan
 from tf2torch.order.sequences import edges_of, owner_of, ranges
 from tf2torch.order.shuffle import Shuffle
 from tf2torch.runtime.lazy import lazy
-from tf2torch.schema.specs import Spec
-from tf2torch.schema.words import Numbered
 from tf2torch.shaping.deriving import refuse_lengths_by_chance
-from tf2torch.shaping.lengths import LongestLengths, require_timesteps
+from tf2torch.shaping.lengths import LongestLengths
+from tf2torch.shaping.statements import Statements
 from tf2torch.shaping.units.dealt import DealtUnits
 from tf2torch.shaping.units.picks import Picks
 from tf2torch.shaping.units.whole_records import RecordUnits
 
 _FEWEST_BATCHES = 2  # in a group
-
-
-def _is_integer(spec: Spec) -> bool:
-    dtype = getattr(spec, "dtype", None)
-    is_number = isinstance(dtype, torch.dtype) and not isinstance(spec, Numbered)
-    return is_number and "int" in str(dtype)
 
 
 class BucketUnits(DealtUnits):
@@ -48,8 +39,8 @@ class BucketUnits(DealtUnits):
         keys: Sequence[str],
         max_tokens: int,
     ) -> None:
-        specs = parser.schema.specs or {}
-        require_timesteps(parser.schema, [k for k in keys if not _is_integer(specs[k])], "measure")
+        stated = [key for key in keys if not (parser.schema.specs or {})[key].has_timesteps]
+        self.statements = Statements(records, parser, stated)
         self._max_tokens = max_tokens
         narrow = parser.schema.narrowed(keys)
         super().__init__(records, LongestLengths(records, parser, keys, narrow))
@@ -117,6 +108,7 @@ class BucketAssembler(Assemble[Picks[BucketLot]]):
 
     def __init__(self, parser: Parser, units: BucketUnits) -> None:
         self.parser, self.schema, self._lengths = parser, parser.schema, units.lengths
+        self._statements = units.statements
 
     def prepare(self, spans: Spans, records: Records, bench: Workbench) -> Picks[BucketLot]:
         assert spans.measured is not None and spans.edges is not None
@@ -131,6 +123,7 @@ class BucketAssembler(Assemble[Picks[BucketLot]]):
     def _start(self, lot: BucketLot, occasion: int, bench: Workbench) -> Iterator[Any]:
         def check(parsed: Parsed) -> None:
             self._lengths.check(parsed, lot.lengths[parsed.rows])
+            self._statements.check(parsed)
 
         parsing = self.parser.start(lot.records, lot.edges.tolist(), bench)
         return parsing.items(occasion, bench, check=check)

@@ -20,6 +20,7 @@ from tf2torch.order.plan import Draw
 from tf2torch.order.shuffle import Shuffle
 from tf2torch.runtime.callables import Portable
 from tf2torch.runtime.lazy import lazy
+from tf2torch.schema.specs import innermost
 from tf2torch.shaping.asking import Question, as_vector, ask
 from tf2torch.shaping.units.whole_records import RecordUnits
 
@@ -31,6 +32,12 @@ Counts = NDArray[np.float32]
 def counts_by(
     records: RecordUnits, parser: Parser, function: Portable, keys: Sequence[str]
 ) -> Counts:
+    for key, spec in (parser.schema.narrowed(keys).given or {}).items():
+        if innermost(spec).is_random:
+            raise ValueError(
+                f"resample's keys depend on {key!r}, which differs in each epoch, but counts are "
+                "taken once. To draw records anew in each epoch, give them fractions, such as 0.5."
+            )
     return ask(records, parser, function, keys, Question("resample", np.dtype("<f4"), _as_counts))
 
 

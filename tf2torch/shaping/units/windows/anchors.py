@@ -45,6 +45,7 @@ class WindowUnits(GroupedUnits):
             self._counts, records = records.counts, records.records
         super().__init__(records)
         self.shape, schema, keys = shape, parser.schema, list(shape.rules)
+        self._derived_bytes = schema.derived_bytes
         self.are_drawn = bool(shape.per_record or shape.functions) or self._counts is not None
         # A derived key keeps the record's number of steps, so stored keys are enough to count them.
         given = schema.given or {}
@@ -102,8 +103,22 @@ class WindowUnits(GroupedUnits):
             counts[ids] = self._counts[ids] * self._count_windows(ids)
         return apportion(counts)
 
+    def _warn_of_short_records(self) -> None:
+        counts = (
+            np.count_nonzero(self._count_anchors(ids) == 0) for ids in chunks(self.records.size)
+        )
+        if 0 < (short := sum(counts)) < self.records.size:
+            warnings.warn(
+                f"{short} of the {self.records.size} records are too short in "
+                f"{next(iter(self.shape.rules))!r} for a window, and come in no epoch. Pass "
+                "pad=True to keep them.",
+                stacklevel=1,
+            )
+
     @lazy
     def _edges(self) -> Ids:
+        if self.shape.per_record and not (self.shape.pad or self.shape.where):
+            self._warn_of_short_records()
         if self._drawn:
             return self._drawn.rough_edges()
         edges = np.zeros(len(self._measured) + 1, np.int64)
@@ -133,6 +148,10 @@ class WindowUnits(GroupedUnits):
         taken = max(len(rule) if type(rule) is tuple else 1 for rule in self.shape.masks.values())
         mean_length = lengths.sum(dtype=np.int64) / max(1, len(lengths))
         return float(self.records.unit_bytes * taken / max(mean_length, taken))
+
+    @property
+    def record_bytes(self) -> float:
+        return self.records.unit_bytes + self._derived_bytes
 
     def identity(self) -> dict[str, Any]:
         windows = {**self.shape.identity(), "count": self.size}

@@ -28,7 +28,7 @@ class Episodes:
 
     timesteps: dict[str, Any]
     lengths: Ids  # in timesteps
-    static: dict[str, Any]  # one row a record. Sound and video are here too, as they stay whole
+    static: dict[str, Any]  # one row a record. Audio and video are here too, as they stay whole
 
     @lazy
     def edges(self) -> Ids:

@@ -13,7 +13,9 @@ from tf2torch.runtime.arguments import integer, optional_integer
 from tf2torch.runtime.callables import Portable
 from tf2torch.runtime.lazy import lazy
 from tf2torch.schema.inference.survey import suggest
+from tf2torch.schema.media.audio import Audio
 from tf2torch.schema.media.timeline import Timeline
+from tf2torch.schema.media.video import Video
 from tf2torch.schema.schema import Schema
 from tf2torch.schema.specs import FeatureList, Spec, innermost
 from tf2torch.shaping.lengths import require_timesteps
@@ -40,7 +42,7 @@ class WindowShape:
     pad: Pad
     where: str | None
     per_record: int | None
-    files: list[str]  # the per-step keys that are sound or video
+    files: list[str]  # the per-step keys that are an `Audio` or a `Video`
 
     @classmethod
     def of(
@@ -89,8 +91,7 @@ class WindowShape:
         else:
             given, functions = integer("size", size, 1), {}
             masks = {MASK: tuple(range(given))}
-            sounds = [key for key, spec in schema.specs.items() if isinstance(spec, Timeline)]
-            timed = (implied or sounds) if listed is None else listed
+            timed = _default_keys(schema, implied) if listed is None else listed
             rules = dict.fromkeys([*timed, *flags], masks[MASK])
         if not rules or not masks:
             raise ValueError(
@@ -129,11 +130,23 @@ class WindowShape:
 
     def identity(self) -> dict[str, Any]:
         given: Any = self.given
-        if self.files and isinstance(given, dict):  # a second of sound has thousands of offsets
+        if self.files and isinstance(given, dict):  # a second of audio has thousands of offsets
             given = {name: _shortened(value) for name, value in given.items()}
         extent = {"size" if isinstance(given, int) else "offsets": given}
         drawn = {"per_record": self.per_record} if self.per_record else {}
         return {**extent, "stride": self.stride, "pad": self.pad, **drawn}
+
+
+def _default_keys(schema: Schema, implied: Sequence[str]) -> Sequence[str]:
+    """For a plain size. An `Audio` beside a `Video` is its track, and stays whole."""
+    given = schema.given or {}
+    audio = [key for key, spec in given.items() if isinstance(spec, Audio)]
+    if audio and implied and not any(isinstance(given.get(key), Video) for key in implied):
+        raise ValueError(
+            f"Both {audio[0]!r} and {implied[0]!r} have steps. Name those to cut, as in "
+            f"keys=[{audio[0]!r}]."
+        )
+    return implied or audio
 
 
 def _shortened(value: Any) -> Any:
