@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+TESTS = Path(__file__).parent
+
 pytest_plugins = ["tests.support.fixtures"]
 
 # Nothing may leave this machine: several libraries look for cloud credentials unless told not to.
@@ -19,7 +21,7 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo" if os.path.exists("/sys/class/net/lo") else "lo0",
     TF_CPP_MIN_LOG_LEVEL="3",
     PYTHONPATH=os.pathsep.join(
-        filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")])
+        filter(None, [str(TESTS.parent), str(TESTS / "startup"), os.getenv("PYTHONPATH")])
     ),
 )
 

@@ -114,7 +114,7 @@ def test_entries_are_for_those_who_may_write_to_the_folder(tmp_path, cache, mode
 
 
 def test_samples_are_evicted(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr("tf2torch.formats.sample._MOST_CACHED", 50_000)
+    monkeypatch.setattr("tf2torch.formats.sample.MOST_CACHED", 50_000)
     for number in range(8):
         fsspec.filesystem("memory").pipe_file(
             url := f"memory://{tmp_path.name}/{number}", records([1], 20_000)

@@ -213,17 +213,17 @@ def test_the_bridge_folder_is_filtered_and_rewritten_as_rlds(tfds, tmp_path, kee
     folder = PUBLIC / "corpus/octo-models+octo/bridge_dataset"
     cameras = [f"steps/observation/image_{n}" for n in range(4)]
     features = dict.fromkeys(cameras if keeps_files else (), VarLen(bytes))
-    episodes = from_tfds(folder, "train[:6]", features=features)
+    episodes = from_tfds(folder, "train[:2]", features=features)
     key = "steps/language_instruction"
     pots = episodes.filter(lambda batch: [b"pot" in each[0] for each in batch[key]], keys=key)
     to_tfds(pots, tmp_path, "train")
-    stored = read_by_tfds(tfds, folder / "1.0.0", "train[:6]")
+    stored = read_by_tfds(tfds, folder / "1.0.0", "train[:2]")
     expected = [each for each in stored if b"pot" in at(each, key)[0]]
     found = read_by_tfds(tfds, tmp_path, "train")
     for step in () if keeps_files else (step for episode in found for step in episode["steps"]):
         for name in (camera.rpartition("/")[2] for camera in cameras):
             step["observation"][name] = np.moveaxis(step["observation"][name], 0, 2).tolist()
-    assert 0 < len(found) < 6 and found == expected
+    assert len(found) == 1 and found == expected
 
 
 @pytest.mark.parametrize("batch_size", [None, 2])
