@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from tests.support.documents import FEATURES, write_documents
 from tests.support.helpers import ROOT, flip, plain, write
 from tests.support.server import Server
-from tf2torch import Seed, TFRecordDataset, VarLen, mix
+from tf2torch import Seed, TFRecordDataset, VarLen, from_tfds, mix, to_tfds
 
 LENGTHS = [3 + n % 7 for n in range(2000)]
 
@@ -204,3 +204,17 @@ def test_quantiles_stay_exact_where_one_file_has_most_of_the_values(tmp_path, mo
         found += [TFRecordDataset(paths, {"x": VarLen(torch.float32)}).statistics("x")["x"].q99]
     exact = np.quantile(np.concatenate(values).astype(np.float32).astype(float), 0.99)
     assert found[0].item() == exact != found[1].item() == pytest.approx(exact, rel=0.01)
+
+
+@pytest.mark.filterwarnings("error:Ignoring")
+def test_statistics_that_were_saved_from_a_disk_serve_a_store_that_is_read_as_streams(tmp_path):
+    to_tfds(({"x": n} for n in range(999)), tmp_path, "train")
+    (tmp_path / "tf2torch.index").unlink()
+
+    def mean_in(folder):
+        dataset = from_tfds(folder, "train").derive(lambda r: {"y": r["x"]}, keys="x", version=1)
+        return dataset.statistics("y")["y"].mean, dataset
+
+    mean_in(tmp_path)[1].save_measurements()
+    with Server(tmp_path) as server:
+        assert mean_in(server.url)[0] == 499

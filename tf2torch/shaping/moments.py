@@ -15,7 +15,7 @@ from torch import Tensor
 from tf2torch.engine.parser import Parsed, Parser
 from tf2torch.engine.workbench import Workbench
 from tf2torch.errors import SchemaError
-from tf2torch.order.permutation import derive_salt, digest_of, scramble
+from tf2torch.order.permutation import Ids, derive_salt, digest_of, scramble
 from tf2torch.ranks.divide import Part, divide
 from tf2torch.runtime.meter import meter
 from tf2torch.schema.context import Context
@@ -66,11 +66,9 @@ def moments_of(
             for file in units.store.files:
                 cache.wait_until_settled(file)
             taking = _Taking(units, parser, specs, timed, bench)
-            trial = taking.trial()
-            data = data or keeping.saved()
-            data = data or _packed({**taking.results(keeping, trial), _TRIAL: {"trial": trial}})
-        if not _agree(_unpacked(data)[_TRIAL]["trial"], trial):
-            raise keeping.refusal(place_of(units, parser, 0))
+            data = data or keeping.saved() or _packed(taking.results_and_trials(keeping))
+            if not taking.agrees_with(_unpacked(data)[_TRIAL]):
+                raise keeping.refusal(place_of(units, parser, 0))
         if path and not path.exists():
             cache.keep(path, data)
     keeping.offer_for_saving(functools.partial(bytes, data))
@@ -102,16 +100,30 @@ class _Taking:
         self._merged = 0  # pieces
         self._shapes: dict[str, tuple[int, ...]] = {}
 
-    def trial(self) -> Numbers:
-        """[mean, deviation, minimum and maximum; all keys' positions], of a few records."""
+    def results_and_trials(self, keeping: Keeping) -> dict[int, dict[str, Any]]:
+        """Another machine may read the files as streams, and so afford only the first records."""
         ids = trials.ids_to_check(self._units, self._pieces)
+        tried: dict[str, Any] = {
+            "ids": ids,
+            "spread": self._trial(ids),
+            "first": self._trial(np.arange(len(ids))),
+        }
+        return {**self._results(keeping, tried["spread"]), _TRIAL: tried}
+
+    def agrees_with(self, tried: Mapping[str, Any]) -> bool:
+        if self._units.store.access.has_streams:
+            return _agree(tried["first"], self._trial(np.arange(len(tried["ids"]))))
+        return _agree(tried["spread"], self._trial(tried["ids"]))
+
+    def _trial(self, ids: Ids) -> Numbers:
+        """[mean, deviation, minimum and maximum; all keys' positions], of a few records."""
         found = self._tally(trials.parsed(self._units, self._parser, ids, self._bench), 0, 0)
         columns = [
             np.reshape([m.mean, m.deviation, m.min, m.max], (4, -1)) for m, *_ in found.values()
         ]
         return np.concatenate([np.zeros((4, 0)), *columns], axis=1)
 
-    def results(self, keeping: Keeping, trial: Numbers) -> dict[int, dict[str, Any]]:
+    def _results(self, keeping: Keeping, trial: Numbers) -> dict[int, dict[str, Any]]:
         """By each key's number. Only ranks whose `trial` is the same share their results."""
         units, tried = self._units, digest_of(trial.ravel())
 
