@@ -153,3 +153,31 @@ def test_ranks_that_cannot_reach_each_other_are_told_how_to(tmp_path, monkeypatc
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(RuntimeError, match="init_process_group"):
         TFRecordWriter(tmp_path / "b", distributed=True)
+
+
+MISHAPS = """
+import json, os, resource, signal, sys, tf2torch
+
+def write_much(then):
+    with tf2torch.TFRecordWriter(f"{sys.argv[1]}/a", shard_mb=8) as writer:
+        for _ in range(12):
+            writer.write_batch({"id": [9] * 10, "pad": [bytes(100_000)] * 10})
+        then()
+
+if not os.fork():
+    write_much(lambda: os.kill(os.getpid(), signal.SIGKILL))
+os.wait()
+left = sorted(os.listdir(sys.argv[1]))
+resource.setrlimit(resource.RLIMIT_FSIZE, (5 << 20, 5 << 20))
+try:
+    write_much(lambda: None)
+except OSError as error:
+    print(json.dumps([error.errno, sorted(os.listdir(sys.argv[1])) == left]))
+"""
+
+
+def test_a_kill_or_a_full_disk_leaves_the_older_set_alone(tmp_path):
+    place = str(tmp_path / "out"), None
+    write_ids(place, range(4), shard_mb=0.001)
+    assert run_script(tmp_path, MISHAPS, place[0]) == [errno.EFBIG, True]
+    assert read(place) == [0, 1, 2, 3]
