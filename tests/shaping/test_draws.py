@@ -66,18 +66,21 @@ def test_each_copy_has_its_own_seed_and_crop_and_epochs_differ_without_a_shuffle
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])
-def test_remote_copies_are_downloaded_once(tmp_path, compression):
+@pytest.mark.parametrize("as_windows", [False, True])
+def test_remote_copies_are_downloaded_once(tmp_path, compression, as_windows):
     rng = np.random.default_rng(0)
     for file in range(4):
-        records = [{"n": 300 * file + n, "pad": rng.bytes(5000)} for n in range(300)]
+        records = [{"n": 300 * file + n, "pad": rng.bytes(17_000), "t": [1, 2]} for n in range(300)]
         write(tmp_path / f"part-{file}", records, compression)
     with Server(tmp_path) as server:
         urls = [f"{server.url}/part-{file}" for file in range(4)]
-        dataset = TFRecordDataset(urls, batch_size=32, shuffle=True, shuffle_buffer_mb=8)
+        dataset = TFRecordDataset(urls, batch_size=32, shuffle=True, shuffle_buffer_mb=24)
         copies = dataset.resample(lambda b: 2.5 + b["n"] % 9, keys="n")
+        copies = copies.windows(1, keys=["t"], per_record=1) if as_windows else copies
+        len(copies)  # which scans the lengths
         before = server.sent
         assert sum(len(batch["n"]) for batch in copies) == sum(2.5 + n % 9 for n in range(1200))
-        assert server.sent - before < 1.25 * 1200 * 5000
+        assert server.sent - before < 1.3 * 1200 * 17_000
 
 
 @pytest.mark.parametrize(

@@ -251,3 +251,16 @@ def test_a_frames_integers_stay_exact_beside_a_missing_one(tmp_path):
         paths = written(tmp_path / str(n), {"id": column})
         (batch,) = TFRecordDataset(paths, {"id": Fixed(int, default=-1)}, batch_size=3)
         assert batch["id"].tolist() == [123456789, -1, 123456791]
+
+
+def test_single_numbers_equal_protobufs_bytes_under_a_name_of_any_length(tf, tmp_path):
+    integers = [-1, *(2**bits - 1 for bits in range(0, 64, 3))]
+    for size in range(1, 130, 3):
+        columns = {"i" * size: torch.tensor(integers), "f" * size: torch.rand(len(integers))}
+        for key, column in columns.items():
+            found = list(TFRecordDataset(written(tmp_path / "a", {key: column}), bytes))
+            expected = [tf.train.Example() for _ in integers]
+            for example, value in zip(expected, column.tolist(), strict=True):
+                feature = example.features.feature[key]
+                (feature.int64_list if "i" in key else feature.float_list).value.append(value)
+            assert found == [example.SerializeToString() for example in expected]

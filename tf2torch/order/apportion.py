@@ -25,7 +25,6 @@ class Apportion:
     """Ids follow the records' order. The counts' sum must be below `MOST_UNITS`."""
 
     def __init__(self, counts: NDArray[Any]) -> None:
-        self.count = len(counts)
         self._line = line = np.zeros(1 + len(counts) + -len(counts) % _BLOCK, np.int64)
         lengths, parts, partial = line[1:], 0, 0
         for ids in chunks(len(counts)):
@@ -60,17 +59,13 @@ class Apportion:
         return records, (points - self._line[records]) >> _BITS
 
     def firsts(self, records: Ids, salt: int) -> Ids:
-        """The id at which each record's units begin. That of `count` is `size`."""
+        """The id at which each record's units begin. For one past the last, that is `size`."""
         blocks = np.minimum(records // _BLOCK, len(self._block_edges) - 2)
         (start, stop, turn), shift = self._rotations(blocks, salt), self._shift(salt)
         unturned = self._line[records] - turn
         wrapped = _before(np.minimum(unturned + stop - start, stop), shift)
         wrapped -= _before(stop - turn, shift)
         return wrapped + _before(np.maximum(unturned, start), shift)
-
-    def rough_edges(self) -> Ids:
-        """`firsts` of all records and of `count`, to within one or two, for any salt."""
-        return self._line[: self.count + 1] >> _BITS
 
     def _shift(self, salt: int) -> int:
         return derive_salt(salt, "shift") % _ONE

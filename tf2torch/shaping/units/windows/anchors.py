@@ -117,10 +117,6 @@ class WindowUnits(GroupedUnits):
 
     @lazy
     def _edges(self) -> Ids:
-        if self.shape.per_record and not (self.shape.pad or self.shape.where):
-            self._warn_of_short_records()
-        if self._drawn:
-            return self._drawn.rough_edges()
         edges = np.zeros(len(self._measured) + 1, np.int64)
         for ids in chunks(len(self._measured)):
             edges[ids[0] : ids[-1] + 2] = edges[ids[0]] + edges_of(self._count_windows(ids))
@@ -135,10 +131,19 @@ class WindowUnits(GroupedUnits):
     def edges(self) -> Ids:
         return self._edges
 
+    @lazy
+    def size(self) -> int:
+        if self.shape.per_record and not (self.shape.pad or self.shape.where):
+            self._warn_of_short_records()
+        return self._drawn.size if self._drawn else int(self._edges[-1])
+
     def cluster_edges(self, shuffle: Shuffle, draw: Draw) -> Ids:
-        if self._drawn and shuffle.follows_streams:  # one stray unit would cost a whole file
-            return self._drawn.firsts(self.records.piece_edges, draw.salt)
-        return super().cluster_edges(shuffle, draw)
+        if not self._drawn:
+            return super().cluster_edges(shuffle, draw)
+        parts = (
+            [self.records.piece_edges] if shuffle.follows_streams else chunks(self.records.size + 1)
+        )
+        return np.concatenate([self._drawn.firsts(records, draw.salt) for records in parts])
 
     @lazy
     def unit_bytes(self) -> float:
