@@ -29,8 +29,11 @@ def active(accelerator: Any, loader: object) -> Iterator[None]:
 def is_sharding() -> bool:
     """Whether the items are on their way, through any wrappers, to be divided by Accelerate."""
     require("accelerate", "data_loader", " ".join(_SHARDERS))
-    return _LOADERS in sys.modules and any(
-        module == _LOADERS and type(frame.f_locals.get("self")).__name__ in _SHARDERS
+    if (loaders := sys.modules.get(_LOADERS)) is None:
+        return False
+    sharders = tuple(getattr(loaders, name) for name in _SHARDERS if hasattr(loaders, name))
+    return any(
+        module == _LOADERS and isinstance(frame.f_locals.get("self"), sharders)
         for module, frame in callers()
     )
 
