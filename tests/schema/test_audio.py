@@ -121,6 +121,8 @@ def claiming(samples):
 BAD = {
     "no WAV, FLAC": b"plain bytes" * 9,
     "ends before|cut short|lost sync": sound(tone(50_000))[:9000],
+    "cut short": sound(tone(50_000), kind="WAV")[:9000],
+    "it is cut short": sound(tone(90_000), kind="OGG")[:-99],
     "limit is 2": claiming(2**35),
     "limit of 1 GiB": claiming(2**30),
     "MP4, WebM": piped_sound(tone(999), "webm", "libopus"),
@@ -142,6 +144,14 @@ def test_on_error_governs_what_cannot_be_decoded(tmp_path, message):
         with pytest.warns(match="Skipped 1"):
             ids = torch.cat([item["id"].reshape(-1) for item in shaped])
         assert sorted(ids.tolist()) == [0, 2]
+
+
+@pytest.mark.parametrize("size", [0x7FFFF000, 0xFFFFFFFF, 2 * (999 + 44)])
+def test_a_wav_from_a_pipe_or_with_its_header_counted_twice_is_whole(tmp_path, size):
+    data = bytearray(sound(tone(999), kind="WAV"))
+    data[4:8] = data[40:44] = size.to_bytes(4, "little")
+    (record,) = dataset_of(tmp_path / "a", [bytes(data)], Audio(), batch_size=None)
+    assert np.array_equal(record["x"], tone(999)[:, 0])
 
 
 def test_a_state_stays_small_and_a_recording_can_be_derived_from(tmp_path):

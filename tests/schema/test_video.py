@@ -60,6 +60,27 @@ def test_any_frames_equal_those_of_a_plain_decoding(tmp_path, kind):
         assert np.array_equal(clip["x"], expected[steps])
 
 
+@pytest.mark.parametrize("kind", ["mp4", "matroska"])
+@pytest.mark.parametrize("mirrors", [False, True])
+@pytest.mark.parametrize("quarters", range(4))
+def test_frames_are_upright_as_a_player_shows_them(tmp_path, kind, mirrors, quarters):
+    data = video(FRAMES[:12], kind, turn=(90 * quarters, mirrors), g="4")
+    expected = np.rot90(all_frames(data), quarters, (2, 3))[..., :: -1 if mirrors else 1]
+    dataset = dataset_of(tmp_path / "a", [data], Video())
+    assert np.array_equal(next(iter(dataset))["x"], expected)
+    clips = [clip["x"] for clip in dataset.windows(3, stride=3)]
+    assert np.array_equal(torch.cat(clips), expected)
+
+
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    data = video(FRAMES[:3], "avi", "mpeg4")
+    latin = data.replace(b"Lavf", "Café".encode("latin-1"))
+    assert latin != data
+    assert np.array_equal(
+        next(iter(dataset_of(tmp_path / "a", [latin], Video())))["x"], all_frames(data)
+    )
+
+
 def test_only_the_frames_from_a_keyframe_on_are_decoded(tmp_path, monkeypatch):
     decoded, real = [], VideoFile._from_packet  # noqa: SLF001
     monkeypatch.setattr(

@@ -48,12 +48,15 @@ def moving(count, height=32, width=48):
     return (127 + 120 * np.sin((x + 3 * t) / 7 + c) * np.cos((y - t) / 5)).astype(np.uint8)
 
 
-def video(frames, kind="mp4", codec="libx264", pixels="yuv420p", times=None, **options):
+def video(frames, kind="mp4", codec="libx264", pixels="yuv420p", times=None, turn=(), **options):
+    """`turn` has the degrees anticlockwise, and then whether to mirror."""
     import av
 
     with av.open(out := io.BytesIO(), "w", format=kind) as container:
         stream = container.add_stream(codec, rate=25, options=options)
         stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pixels
+        if turn:
+            stream.set_display_rotation(*turn)
         for time, array in zip(times or range(len(frames)), frames, strict=True):
             (frame := av.VideoFrame.from_ndarray(array, format="rgb24")).pts = time
             container.mux(stream.encode(frame))

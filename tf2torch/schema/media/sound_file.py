@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 
 from tf2torch.errors import import_extra
-from tf2torch.schema.media.media_file import MATROSKA, MOST_STEPS, BadMediaError
+from tf2torch.schema.media.media_file import MATROSKA, MOST_STEPS, BadMediaError, riff_size
 
 _UNKNOWN = 2**63 - 1  # the length of a FLAC that was written to a pipe
 _SEEKS_EXACTLY = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # the first is also FLAC's
-_OGG_START = b"OggS\0\2"
+_WAV_HEADER = 44  # bytes, which some programs count twice in the size that they state
+_OGG_PAGE = b"OggS\0"
+_OGG_START = _OGG_PAGE + b"\2"
+_OGG_HEADER = 27  # bytes, of which the last counts the segments, whose sizes follow
 _RATES_APART = 64  # more than the highest bit rate of an MP3 over the lowest
 _BLOCK = 1 << 16
 _FIRST_FRAME = 64  # bytes of an MP3, within which a tag says how long it is
@@ -30,6 +33,8 @@ class SoundFile:
                 "it is in an MP4, WebM or Matroska container, but Audio reads WAV, FLAC, Ogg and "
                 "MP3. Convert it, or read it with Fixed(bytes) and decode it in a transform"
             )
+        if riff_size(data) > len(data) + _WAV_HEADER or _ends_within_a_page(data):
+            raise BadMediaError("it is cut short")
         with self._opened() as file:
             self.rate, self.channels = int(file.samplerate), int(file.channels)
             self.format, self.length = str(file.format), int(file.frames)
@@ -111,6 +116,15 @@ class _Overstated(io.BytesIO):
             return super().readinto(buffer)
         buffer[:] = bytes(len(buffer))
         return len(buffer)
+
+
+def _ends_within_a_page(data: bytes) -> bool:
+    """Of an Ogg file, which states no length."""
+    if not data.startswith(_OGG_PAGE):
+        return False
+    page = data[data.rindex(_OGG_PAGE) :]
+    body = _OGG_HEADER + sum(page[_OGG_HEADER - 1 : _OGG_HEADER])
+    return body + sum(page[_OGG_HEADER:body]) > len(page)
 
 
 def _length_tag(mp3: bytes) -> bytes:

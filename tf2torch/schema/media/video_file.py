@@ -8,7 +8,8 @@ from typing import Any
 
 from tf2torch.errors import import_extra
 from tf2torch.schema.image.codecs import MOST_PIXELS
-from tf2torch.schema.media.media_file import MATROSKA, BadMediaError
+from tf2torch.schema.media.media_file import MATROSKA, BadMediaError, riff_size
+from tf2torch.schema.media.orientation import orientation_of
 
 # Other containers, such as playlists, would have FFmpeg open the files or URLs that they name.
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,gif,h264,hevc"
@@ -33,6 +34,7 @@ class VideoFile:
             av.open(
                 io.BytesIO(data),
                 options=_LIMITS,
+                metadata_errors="ignore",  # a title may be in any encoding
                 container_options={"format_whitelist": _CONTAINERS},
             ) as container,
         ):
@@ -40,8 +42,8 @@ class VideoFile:
                 raise BadMediaError("it has no video that FFmpeg decodes")
             stream, kind = container.streams.video[0], container.format.name
             codec = stream.codec_context
-            self.height, self.width = int(codec.height), int(codec.width)
-            if not 0 < self.height * self.width <= MOST_PIXELS:
+            height, width = int(codec.height), int(codec.width)
+            if not 0 < height * width <= MOST_PIXELS:
                 raise BadMediaError(f"its frames have no size, or over {MOST_PIXELS:,} pixels")
             self.rate = float(stream.average_rate or stream.guessed_rate or 0)
             self._codec = codec.name, codec.extradata, codec.codec_tag
@@ -52,6 +54,10 @@ class VideoFile:
             if lacks_packets or _stated_size(data) > len(data):
                 raise BadMediaError("it is cut short")
             is_reordered = kind == "avi" and codec.has_b_frames  # which stores no time of showing
+            codec.thread_count, codec.options = 1, dict(_LIMITS)
+            self._orientation = orientation_of(data, codec, self._packets)
+        self._stored = height, width
+        self.height, self.width = (width, height) if self._orientation.transposes else self._stored
         times = [packet.pts for packet in self._packets if not packet.is_discard]
         self.length = len(times)
         self._is_timed = not is_reordered and None not in times and len({*times}) == len(times)
@@ -60,12 +66,12 @@ class VideoFile:
         self._keys = sorted(keys)
 
     def frames(self, steps: Sequence[int]) -> Iterator[Any]:
-        """uint8 [height, width, 3] for each of the rising `steps`."""
+        """Upright uint8 [height, width, 3] for each of the rising `steps`."""
         converter = import_extra("av", "video").video.reformatter.VideoReformatter()
         with _errors_worded():
             for frame in self._decoded(steps):
-                rgb = converter.reformat(frame, self.width, self.height, "rgb24", threads=1)
-                yield rgb.to_ndarray()
+                rgb = converter.reformat(frame, *self._stored[::-1], "rgb24", threads=1)
+                yield self._orientation.upright(rgb.to_ndarray())
 
     def _decoded(self, steps: Sequence[int]) -> Iterator[Any]:
         done = 0
@@ -81,7 +87,7 @@ class VideoFile:
         """`keys` has each keyframe's time and packet."""
         decoder = import_extra("av", "video").CodecContext.create(self._codec[0], "r")
         decoder.extradata, decoder.codec_tag = self._codec[1:]
-        decoder.height, decoder.width = self.height, self.width
+        decoder.height, decoder.width = self._stored
         decoder.thread_count, decoder.options = 1, dict(_LIMITS)
         self._fed = -1
         coming: Iterator[tuple[int, Any]] = iter(())
@@ -120,10 +126,8 @@ class VideoFile:
 
 def _stated_size(data: bytes) -> int:
     """Of an AVI or a Matroska file. 0 if it states none, as one that was written to a pipe."""
-    if data.startswith(b"RIFF"):
-        return (int.from_bytes(data[4:8], "little") + 1) % 2**32 - 1
     if not data.startswith(MATROSKA) or (at := data.find(_SEGMENT, 0, 100) + 4) < 4:
-        return 0
+        return riff_size(data)
     width = 9 - data[at].bit_length()
     unknown = (1 << 7 * width) - 1
     return (int.from_bytes(data[at : at + width], "big") & unknown) % unknown
