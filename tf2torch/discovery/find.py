@@ -110,7 +110,7 @@ def _search(names: list[str], storage: Storage, partial: bool) -> Found:
     expand = functools.partial(_expand, storage=storage, partial=partial)
     is_slow = len(names) > 1 and any(map(is_url, names))
     whole = Found()
-    for part in map_ahead(expand, names, REMOTE_THREADS) if is_slow else map(expand, names):
+    for part in map_ahead(expand, names, REMOTE_THREADS if is_slow else 0):
         for name, noticed in vars(whole).items():
             noticed += getattr(part, name)
     if len(names) > 1 and whole.missing:  # several folders can hold one set between them

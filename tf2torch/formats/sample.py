@@ -86,7 +86,7 @@ def _sample(
 
     pairs = zip(selected, budgets, strict=True)
     remote = any(file.remote for file in selected)
-    for records in map_ahead(head, pairs, REMOTE_THREADS) if remote else map(head, pairs):
+    for records in map_ahead(head, pairs, REMOTE_THREADS if remote else 0):
         yield from records
 
 

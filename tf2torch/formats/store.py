@@ -66,10 +66,14 @@ class Store(ABC):
         return self._threads or thread_budget()
 
     @property
+    def is_remote(self) -> bool:
+        """As in `access`, but without indexing the files."""
+        return any(file.remote for file in self.files)
+
+    @property
     def files_at_once(self) -> int:
         """For a scan. Remote ones are mostly waited for."""
-        is_remote = any(file.remote for file in self.files)
-        return _REMOTE_FILES_AT_ONCE if is_remote and not self._threads else self.threads
+        return _REMOTE_FILES_AT_ONCE if self.is_remote and not self._threads else self.threads
 
     @property
     @abstractmethod

@@ -42,8 +42,7 @@ def divide(parts: Sequence[Part], threads: int) -> None:
     parts = [*parts[first:], *parts[:first]]
 
     def run(function: Callable[[Part], Any], some: Sequence[Part]) -> list[Any]:
-        is_threaded = threads and len(some) > 1
-        return list(map_ahead(function, some, threads) if is_threaded else map(function, some))
+        return list(map_ahead(function, some, threads if len(some) > 1 else 0))
 
     store = job_store() if any(part.identity is not None for part in parts) else None
     if store is None:

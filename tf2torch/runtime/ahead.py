@@ -42,7 +42,10 @@ def keep_ahead(
 def map_ahead(
     function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int | None = None
 ) -> Generator[R, None, None]:
-    """`map` on threads, in order, with a bounded number of results waiting."""
+    """`map` on threads, in order, with a bounded number of results waiting. With 0, plain `map`."""
+    if not threads:
+        yield from map(function, items)
+        return
     with thread_pool(threads) as pool:
         futures = (pool.submit(function, item) for item in items)
         yield from map(Future.result, keep_ahead(futures, ahead or 4 * threads))

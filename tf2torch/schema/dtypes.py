@@ -61,6 +61,11 @@ def dtype_name(dtype: DType) -> str:
     return str(dtype) if isinstance(dtype, torch.dtype) else dtype.__name__
 
 
+def bare_name(dtype: torch.dtype) -> str:
+    """As NumPy, TensorFlow and TFDS spell it."""
+    return str(dtype).removeprefix("torch.")
+
+
 def kind_of(dtype: DType) -> Kind:
     if not isinstance(dtype, torch.dtype):
         return Kind.BYTES

@@ -1,17 +1,47 @@
 """Checks that the members of a mixture, though their features differ, yield the same things."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
+from tf2torch.engine.sources.pipeline import Pipeline
 from tf2torch.schema.batch.nest import Path, walk
+from tf2torch.schema.media.audio import Audio
 from tf2torch.schema.ragged import Ragged
+from tf2torch.schema.specs import innermost
 
 _ADVICE = (
     "Make them agree with their specs, such as Image(size=...), or with a transform for each that "
     "returns the same keys, dtypes and shapes, as to_padded(length=...) does."
 )
+
+
+def require_same_options(members: list[Pipeline[Any]]) -> None:
+    for name, read in [("batch_size", "batch_size"), ("(rank, world_size)", "ranks.given")]:
+        first, *others = (operator.attrgetter(read)(member.options) for member in members)
+        for number, own in enumerate(others, 1):
+            if own != first:
+                raise ValueError(
+                    f"The datasets must agree on {name}, but datasets[0] has {first} and "
+                    f"datasets[{number}] has {own}. Give them the same arguments."
+                )
+
+
+def require_same_rates(members: list[Pipeline[Any]]) -> None:
+    """A batch does not show its rate."""
+    rates: dict[str, int | None] = {}
+    for number, member in enumerate(members):
+        for key, spec in (member.schema.specs or {}).items():
+            if (
+                isinstance(sound := innermost(spec), Audio)
+                and (first := rates.setdefault(key, sound.sample_rate)) != sound.sample_rate
+            ):
+                raise ValueError(
+                    f"The datasets must agree on the sample rate of {key!r}, but it is {first} in "
+                    f"one and {sound.sample_rate} in datasets[{number}]. Give all Audio({first})."
+                )
 
 
 class Agreement:

@@ -26,9 +26,7 @@ from tf2torch.order.rounds import cycle
 from tf2torch.order.shuffle import Shuffle
 from tf2torch.order.state import History, Position
 from tf2torch.schema.batch.rows import count_rows, mingle_rows
-from tf2torch.schema.media.audio import Audio
-from tf2torch.schema.specs import innermost
-from tf2torch.shaping.agreement import Agreement
+from tf2torch.shaping.agreement import Agreement, require_same_options, require_same_rates
 
 
 class _Taken(NamedTuple):
@@ -64,8 +62,8 @@ class Mixture(TaskSource[_Taken]):
     def __init__(
         self, members: list[Pipeline[Any]], weights: list[float], steps: int, seed: int
     ) -> None:
-        _require_same_options(members)
-        _require_same_rates(members)
+        require_same_options(members)
+        require_same_rates(members)
         members = [_as_member(member, number) for number, member in enumerate(members)]
         options = replace(members[0].options, shuffle=True, seed=seed, even=True, drop_last=False)
         functions = [{name: f.function for name, f in m.transforms().items()} for m in members]
@@ -360,29 +358,3 @@ def _as_member(pipeline: Pipeline[Any], number: int) -> Pipeline[Any]:
     assemble.parser = copy.copy(assemble.parser)
     assemble.parser.member = (number,)
     return Pipeline(pipeline.store, pipeline.units, assemble, pipeline.options)
-
-
-def _require_same_options(members: list[Pipeline[Any]]) -> None:
-    for name, read in [("batch_size", "batch_size"), ("(rank, world_size)", "ranks.given")]:
-        first, *others = (operator.attrgetter(read)(member.options) for member in members)
-        for number, own in enumerate(others, 1):
-            if own != first:
-                raise ValueError(
-                    f"The datasets must agree on {name}, but datasets[0] has {first} and "
-                    f"datasets[{number}] has {own}. Give them the same arguments."
-                )
-
-
-def _require_same_rates(members: list[Pipeline[Any]]) -> None:
-    """A batch does not show its rate."""
-    rates: dict[str, int | None] = {}
-    for number, member in enumerate(members):
-        for key, spec in (member.schema.specs or {}).items():
-            if (
-                isinstance(sound := innermost(spec), Audio)
-                and (first := rates.setdefault(key, sound.sample_rate)) != sound.sample_rate
-            ):
-                raise ValueError(
-                    f"The datasets must agree on the sample rate of {key!r}, but it is {first} in "
-                    f"one and {sound.sample_rate} in datasets[{number}]. Give all Audio({first})."
-                )

@@ -71,9 +71,6 @@ def publish(
     aside = [(path, hidden_name(path, "old")) for path in older]
     done: list[Move] = []
 
-    def run(function: Callable[[Move], object], moves: Sequence[Move]) -> None:
-        list(map_ahead(function, moves, threads) if threads else map(function, moves))
-
     def make(one: Move) -> None:
         move(*one)
         done.append(one)
@@ -83,8 +80,8 @@ def publish(
             remove(one[1])
 
     try:
-        run(make, aside)
-        run(make, hidden)
+        list(map_ahead(make, aside, threads))
+        list(map_ahead(make, hidden, threads))
         for one in last:
             move(*one)
     except BaseException:
@@ -93,4 +90,4 @@ def publish(
             for before, after in reversed(done):
                 move(after, before)
         raise
-    run(remove_older, aside)
+    list(map_ahead(remove_older, aside, threads))

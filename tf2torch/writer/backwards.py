@@ -13,7 +13,7 @@ import torch
 from tf2torch.native import Kind
 from tf2torch.order.sequences import edges_of, ranges
 from tf2torch.schema.computed import Computed
-from tf2torch.schema.dtypes import kind_of
+from tf2torch.schema.dtypes import bare_name, kind_of
 from tf2torch.schema.encode import (
     STRINGS,
     BadItemError,
@@ -211,11 +211,8 @@ def _serialized(spec: Serialized, items: Any) -> Flat:
         with blaming(number):
             if isinstance(spec.dtype, torch.dtype):
                 array = cast(as_tensor(item), spec.dtype)
-                name, shape, data = (
-                    str(spec.dtype)[6:],
-                    tuple(array.shape),
-                    bytes_of(array).tobytes(),
-                )
+                name, shape = bare_name(spec.dtype), tuple(array.shape)
+                data = bytes_of(array).tobytes()
             else:
                 name, shape = "string", np.shape(np.array(item, object))
                 data = _strings([item], spec.dtype is str).values

@@ -34,9 +34,8 @@ def encode_pictures(spec: Picture, items: list[Any]) -> list[bytes]:
             except BadImageError as error:
                 raise ValueError(f"it is not a usable image: {error}") from None
 
-    if len(items) < _WORTH_THREADS:
-        return list(map(encode, range(len(items))))
-    return list(map_ahead(encode, range(len(items)), thread_budget()))
+    threads = 0 if len(items) < _WORTH_THREADS else thread_budget()
+    return list(map_ahead(encode, range(len(items)), threads))
 
 
 def _pixels(spec: Picture, item: Any) -> Any:

@@ -56,7 +56,7 @@ class Pipeline(TaskSource[U]):
         self.can_pace = isinstance(assemble, RecordAssembler) and not self.is_costly
         self.yields_buckets = units.is_batch
         self.yields_batches |= units.is_batch
-        self.is_remote = any(file.remote for file in store.files)
+        self.is_remote = store.is_remote
         self._shuffles: dict[int, Shuffle] = {}  # by world size
 
     def __len__(self) -> int:

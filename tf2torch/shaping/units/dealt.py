@@ -92,6 +92,11 @@ class DealtUnits(GroupedUnits):
     def _arrangements(self) -> dict[Grouping, "DealtUnits"]:
         return {}
 
+    def with_buffer(self, size: int | None) -> GroupedUnits:
+        other = super().with_buffer(size)
+        vars(other).pop("_arrangements", None)  # which have the old one
+        return other
+
     def arranged(self, shuffle: Shuffle) -> "DealtUnits":
         if shuffle.grouping == self.grouping:
             return self

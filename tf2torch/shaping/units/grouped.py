@@ -42,7 +42,6 @@ class GroupedUnits(Units):
     def with_buffer(self, size: int | None) -> "GroupedUnits":
         other = copy.copy(self)
         other.records = self.records.with_buffer(size)
-        vars(other).pop("_arrangements", None)  # which have the old one
         return other
 
     def make_shuffle(self, choice: ShuffleChoice, world: int, share: float = 1.0) -> Shuffle:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tf2torch.schema.dtypes import bare_name
 from tf2torch.schema.image.spec import CHANNELS, Image
 from tf2torch.schema.specs import Fixed, Repeated, Spec, innermost
 from tf2torch.schema.tensors import Raw
@@ -99,7 +100,7 @@ def leaf_of_spec(key: str, dataset: str, spec: Spec) -> Leaf:
     shape = tuple(-1 if size is None else size for size in item.last_sizes())
     if not isinstance(item.dtype, torch.dtype):
         return leaf_for(key, dataset, Seen(depth, TEXT if item.dtype is str else BYTES, shape))
-    dtype = str(item.dtype).removeprefix("torch.")
+    dtype = bare_name(item.dtype)
     if isinstance(item, Raw):
         return leaf_for(key, dataset, Seen(depth, dtype, shape), "bytes")
     if depth == 1 and not dataset:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tf2torch.schema.dtypes import bare_name
 from tf2torch.schema.encode import BadItemError, blaming, within
 from tf2torch.schema.ragged import Ragged
 from tf2torch.writer.columns import is_array, split
@@ -112,4 +113,4 @@ def _form_of(item: Any) -> tuple[Any, ...] | None:
 
 
 def _name_of(dtype: torch.dtype | np.dtype[Any]) -> str:
-    return str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype.name
+    return bare_name(dtype) if isinstance(dtype, torch.dtype) else dtype.name

@@ -50,7 +50,8 @@ class Reading:
     def _once_each(self, dataset: Any) -> Any:
         source, options = source_of(dataset), dict[str, Any](even=False, drop_last=False)
         source.refuse_doubt()
-        shares, self.is_divided = source.count_shares() or 1, (source.count_shares() or 1) > 1
+        shares = source.count_shares() or 1
+        self.is_divided = shares > 1
         if shares > world_of_job():
             raise ValueError(
                 f"The dataset is divided among {shares} ranks, but this job has {world_of_job()}. "
