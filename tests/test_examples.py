@@ -50,8 +50,9 @@ def test_each_of_the_five_failures_has_a_working_answer(number, expected):
     assert re.search(expected, run(sys.executable, path).stdout)
 
 
-def test_three_ranks_with_two_workers_see_each_record_once_in_equal_steps(tmp_path):
-    done = torchrun(3, EXAMPLES / "distributed.py", tmp_path)
+@pytest.mark.parametrize("options", [[], ["--gzip"]])
+def test_three_ranks_with_two_workers_see_each_record_once_in_equal_steps(tmp_path, options):
+    done = torchrun(3, EXAMPLES / "distributed.py", tmp_path, *options)
     assert "0 duplicates, 0 missing, steps by rank: [9, 9, 9]" in done.stdout
 
 

@@ -283,7 +283,7 @@ def test_what_cannot_be_shaped_says_why(tmp_path, dataset):
     ]:
         with pytest.raises(ValueError, match="index=True"):
             call()
-    with pytest.raises(ValueError, match=r"features=bytes|Payload"):
+    with pytest.raises(ValueError, match=r"In place of bytes, pass .*Payload"):
         TFRecordDataset(tmp_path, bytes).filter(bool, keys="n")
     with pytest.raises(AttributeError, match="first; then resample"):
         dataset.pack("tokens", 4).filter(bool, keys="n")

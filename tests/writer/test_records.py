@@ -96,8 +96,12 @@ def test_a_writer_that_is_never_closed_says_where_its_records_are(tmp_path):
 def test_a_feature_keeps_its_type_and_a_refused_record_changes_nothing(tmp_path):
     with TFRecordWriter(tmp_path / "a") as writer:
         writer.write({"x": 0.5, "n": [1]}, {"steps": [0, 0.5]})
-        for record in ({"new": 1, "n": 0.5}, {"x": "text"}, {"x": 2**24 + 1}):
-            with pytest.raises(TypeError, match=r"no spec reads both|would round it"):
+        for record, message in [
+            ({"new": 1, "n": 0.5}, "no spec reads both"),
+            ({"x": "text"}, "no spec reads both"),
+            ({"x": 2**24 + 1}, "would round it"),
+        ]:
+            with pytest.raises(TypeError, match=message):
                 writer.write(record)
         writer.write({"x": 3, "n": np.zeros(0), "new": b"ok"}, {"steps": [2]})
     (batch,) = TFRecordDataset(tmp_path / "a", batch_size=2)
